@@ -1,0 +1,45 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "core/files.h"
+
+namespace ebb::hub {
+
+/// Whether `text` is one harmless path component. Whatever a server names must pass this before
+/// it becomes part of a path or an address.
+bool is_plain_name(const std::string& text);
+
+/// One model's part of the cache, laid out as `huggingface_hub` lays it out:
+///
+///     models--owner--name/blobs/ETAG              a file's bytes
+///                         snapshots/COMMIT/FILE   a link to its blob
+///                         .no_exist/COMMIT/FILE   the commit has no such file
+///                         refs/main               the commit that was last fetched
+///     .locks/models--owner--name/ETAG.lock
+class ModelCache {
+ public:
+  ModelCache(const fs::path& root, const std::string& model);
+
+  std::optional<std::string> main_commit() const;
+  void set_main_commit(const std::string& commit) const;
+
+  fs::path snapshot(const std::string& commit) const;
+  bool has(const std::string& commit, const std::string& file) const;
+
+  bool known_absent(const std::string& commit, const std::string& file) const;
+  void mark_absent(const std::string& commit, const std::string& file) const;
+
+  /// Puts a file into a snapshot. Unless its blob is there already, `complete` is called, under
+  /// the blob's lock, with a path that may hold the start of the file from an earlier attempt.
+  void add(const std::string& commit, const std::string& file, const std::string& etag,
+           const std::function<void(const fs::path&)>& complete) const;
+
+ private:
+  fs::path folder_;
+  fs::path locks_;
+};
+
+}  // namespace ebb::hub

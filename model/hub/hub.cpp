@@ -1,0 +1,182 @@
+#include "model/hub/hub.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+#include <vector>
+
+#include "core/json.h"
+#include "core/log.h"
+#include "core/text.h"
+#include "model/hub/cache.h"
+#include "model/hub/remote_model.h"
+
+namespace ebb {
+namespace {
+
+constexpr std::array kDescriptionFiles = {"config.json",
+                                          "generation_config.json",
+                                          "tokenizer.json",
+                                          "tokenizer_config.json",
+                                          "special_tokens_map.json",
+                                          "added_tokens.json",
+                                          "vocab.txt",
+                                          "vocab.json",
+                                          "merges.txt",
+                                          "chat_template.jinja"};
+constexpr const char* kWeights = "model.safetensors";
+constexpr const char* kIndex = "model.safetensors.index.json";
+
+std::set<std::string> shards_named_by(const fs::path& index) {
+  const Json contents = read_json_file(index);
+  require_input(contents.contains("weight_map") && contents["weight_map"].is_object(),
+                index.string(), ": expected an object 'weight_map'");
+  std::set<std::string> shards;
+  for (const Json& shard : contents["weight_map"]) {
+    require_input(shard.is_string() && hub::is_plain_name(shard.get<std::string>()), index.string(),
+                  ": the shard ", shard.dump(), " is not the name of a file beside the index");
+    shards.insert(shard.get<std::string>());
+  }
+  return shards;
+}
+
+/// Finds one named model, in the cache and on the hub.
+class Locator {
+ public:
+  Locator(const std::string& model, ModelFiles wanted, const hub::Settings& settings)
+      : model_(model), wanted_(wanted), settings_(settings), cache_(settings.cache, model) {}
+
+  fs::path locate() const {
+    if (settings_.offline) return use_cache("HF_HUB_OFFLINE is set", "unset it");
+
+    hub::RemoteModel remote(settings_, model_);
+    hub::Revision revision;
+    const auto cached = cache_.main_commit();
+    try {
+      revision = remote.latest(/*retry=*/!cached || !missing_files(*cached).empty());
+    } catch (const hub::NetworkError& error) {
+      const std::string cause =
+          concat(settings_.endpoint, " cannot be reached (", error.what(), ")");
+      fs::path folder = use_cache(cause, "check the connection");
+      log::warning(cause, "; using the cached copy of ", model_);
+      return folder;
+    }
+    try {
+      return fetch_revision(remote, revision);
+    } catch (const hub::NetworkError& error) {
+      throw Error("the download of ", model_, " failed: ", error.what(),
+                  "; run again to resume it");
+    }
+  }
+
+ private:
+  fs::path fetch_revision(hub::RemoteModel& remote, const hub::Revision& revision) const {
+    const std::string& commit = revision.commit;
+    const auto listed = [&](const std::string& file) { return revision.files.contains(file); };
+    const auto fetch = [&](const std::string& name) {
+      if (cache_.has(commit, name)) return;
+      const hub::RemoteFile file = remote.describe(commit, name);
+      cache_.add(commit, name, file.etag, [&](const fs::path& to) { remote.download(file, to); });
+    };
+    require_input(wanted_ != ModelFiles::kAll || listed(kWeights) || listed(kIndex), model_,
+                  " has no safetensors weights (", kWeights, " or ", kIndex,
+                  "); load it in transformers, call save_pretrained, and give that folder");
+    require_input(std::ranges::any_of(kDescriptionFiles, listed), model_,
+                  " has no config.json or tokenizer at its top level; name a transformers model");
+
+    for (const char* file : kDescriptionFiles) {
+      listed(file) ? fetch(file) : cache_.mark_absent(commit, file);
+    }
+    if (wanted_ == ModelFiles::kAll && listed(kWeights)) {
+      fetch(kWeights);
+    } else if (wanted_ == ModelFiles::kAll) {
+      cache_.mark_absent(commit, kWeights);
+      fetch(kIndex);
+      for (const std::string& shard : shards_named_by(cache_.snapshot(commit) / kIndex)) {
+        require_input(listed(shard), model_, ": ", kIndex, " names ", shard,
+                      ", which the repository lacks");
+        fetch(shard);
+      }
+    }
+    // Last, so that an interrupted update leaves the older commit in use offline.
+    cache_.set_main_commit(commit);
+    return cache_.snapshot(commit);
+  }
+
+  fs::path use_cache(const std::string& cause, const std::string& remedy) const {
+    const auto commit = cache_.main_commit();
+    require_input(commit.has_value(), "'", model_, "' is not a folder, no such model is cached in ",
+                  settings_.cache.string(), ", and ", cause, ": ", remedy, ", or give a folder");
+    const std::vector<std::string> missing = missing_files(*commit);
+    require_input(missing.empty(), "the cached copy of ", model_, " lacks ", join(missing),
+                  ", and ", cause, ": ", remedy, ", or give a folder");
+    for (const char* file : {"generation_config.json", "chat_template.jinja"}) {
+      if (!settled(*commit, file)) {
+        log::warning("the cache does not say whether ", model_, " has a ", file, "; assuming not");
+      }
+    }
+    return cache_.snapshot(*commit);
+  }
+
+  /// What the cache lacks. Python fetches only the files that it opens, so this asks for those
+  /// that nothing can do without, not for all.
+  std::vector<std::string> missing_files(const std::string& commit) const {
+    const auto has = [&](const std::string& file) { return cache_.has(commit, file); };
+    std::vector<std::string> needed = {"config.json", "tokenizer_config.json"};
+    if (!has("tokenizer.json") && !has("vocab.txt")) {
+      needed.emplace_back(has("vocab.json") ? "merges.txt" : "tokenizer.json");
+    }
+    std::erase_if(needed, [&](const std::string& file) { return settled(commit, file); });
+
+    if (wanted_ == ModelFiles::kDescription || has(kWeights)) return needed;
+    const std::set<std::string> weights = has(kIndex)
+                                              ? shards_named_by(cache_.snapshot(commit) / kIndex)
+                                              : std::set<std::string>{kWeights};
+    for (const std::string& file : weights) {
+      if (!has(file)) needed.push_back(file);
+    }
+    return needed;
+  }
+
+  /// Whether the hub would have nothing to add about this file.
+  bool settled(const std::string& commit, const std::string& file) const {
+    return cache_.has(commit, file) || cache_.known_absent(commit, file);
+  }
+
+  std::string model_;
+  ModelFiles wanted_;
+  hub::Settings settings_;
+  hub::ModelCache cache_;
+};
+
+bool is_name_part(const std::string& part) {
+  // "--" stands for the slash in the cache's folder names.
+  return hub::is_plain_name(part) && part.size() <= 96 && !part.starts_with('-') &&
+         !part.ends_with('-') && !part.ends_with('.') && part.find("--") == std::string::npos &&
+         part.find("..") == std::string::npos;
+}
+
+}  // namespace
+
+bool is_hub_name(const std::string& text) {
+  const size_t slash = text.find('/');
+  return is_name_part(text.substr(0, slash)) &&
+         (slash == std::string::npos || is_name_part(text.substr(slash + 1)));
+}
+
+fs::path locate_model(const std::string& model, ModelFiles wanted) {
+  std::error_code ignored;
+  if (fs::is_directory(model, ignored)) return model;
+  require_input(!fs::exists(model, ignored), "'", model,
+                "' is a file; give the folder that holds the model's config.json");
+  require_input(is_hub_name(model), "'", model,
+                "' is neither a folder nor a Hugging Face name such as distilbert/distilgpt2");
+  try {
+    return Locator(model, wanted, hub::Settings::from_environment()).locate();
+  } catch (const fs::filesystem_error& error) {
+    throw Error("cannot use the Hugging Face cache: ", error.path1().string(), ": ",
+                error.code().message(), "; HF_HOME chooses another folder");
+  }
+}
+
+}  // namespace ebb

@@ -1,0 +1,172 @@
+#include "model/hub/remote_model.h"
+
+#include <cerrno>
+#include <charconv>
+#include <chrono>
+#include <cstring>
+#include <fstream>
+#include <thread>
+#include <utility>
+
+#include "core/json.h"
+#include "core/log.h"
+#include "model/hub/cache.h"
+#include "model/hub/progress.h"
+
+namespace ebb::hub {
+namespace {
+
+constexpr int kAttempts = 4;
+constexpr std::chrono::milliseconds kFirstPause{250};
+constexpr size_t kMaxListingBytes = size_t{64} << 20;
+
+/// Waits before another attempt, or rethrows `error` when `failures` has used them all.
+void pause_or_give_up(const NetworkError& error, int failures, const std::string& what) {
+  if (failures >= kAttempts) throw error;
+  log::warning(what, ": ", error.what(), "; trying again");
+  std::this_thread::sleep_for(kFirstPause * (1 << (failures - 1)));
+}
+
+Reply with_retries(const std::string& what, const std::function<Reply()>& request) {
+  for (int failures = 1;; ++failures) {
+    try {
+      return request();
+    } catch (const NetworkError& error) {
+      pause_or_give_up(error, failures, what);
+    }
+  }
+}
+
+Revision parse_revision(const std::string& text) {
+  Revision revision;
+  try {
+    const Json listing = Json::parse(text);
+    revision.commit = listing.at("sha").get<std::string>();
+    for (const Json& file : listing.at("siblings")) {
+      revision.files.insert(file.at("rfilename").get<std::string>());
+    }
+  } catch (const Json::exception&) {
+    // A network's sign-in page looks like this, so it counts as not getting through.
+    throw NetworkError("the reply is not a list of a model's files");
+  }
+  require(is_plain_name(revision.commit), "the hub's reply has a malformed commit id");
+  return revision;
+}
+
+/// The hub describes a large file in "x-linked-" headers, as the plain ones are the redirect's.
+std::string file_header(const Reply& reply, const std::string& linked, const std::string& plain) {
+  return reply.header(reply.headers.contains(linked) ? linked : plain);
+}
+
+int64_t size_on_disk(const fs::path& path) {
+  return fs::exists(path) ? static_cast<int64_t>(fs::file_size(path)) : 0;
+}
+
+}  // namespace
+
+RemoteModel::RemoteModel(const Settings& settings, std::string model)
+    : http_(settings),
+      model_(std::move(model)),
+      endpoint_(settings.endpoint),
+      has_token_(!settings.token.empty()) {}
+
+Revision RemoteModel::latest(bool retry) {
+  std::string body;
+  const auto request = [&] {
+    body.clear();
+    return http_.get(concat("/api/models/", model_, "/revision/main"), 0,
+                     [&](const Reply&, std::string_view bytes) {
+                       body += bytes;
+                       require(body.size() <= kMaxListingBytes, model_, ": endless list of files");
+                     });
+  };
+  check_access(retry ? with_retries(model_, request) : request());
+  return parse_revision(body);
+}
+
+RemoteFile RemoteModel::describe(const std::string& commit, const std::string& file) {
+  const std::string path = concat("/", model_, "/resolve/", commit, "/", file);
+  const std::string label = concat(model_, "/", file);
+  const Reply reply = with_retries(label, [&] { return http_.head(path); });
+  require_input(reply.status != 404, label, " is listed at ", endpoint_,
+                " but is not served; download the model another way and give its folder");
+  check_access(reply);
+
+  std::string etag = file_header(reply, "x-linked-etag", "etag");
+  if (etag.starts_with("W/")) etag.erase(0, 2);
+  std::erase(etag, '"');
+  require(is_plain_name(etag), label, ": the hub's reply has no usable ETag");
+
+  const std::string length = file_header(reply, "x-linked-size", "content-length");
+  int64_t size = -1;
+  std::from_chars(length.data(), length.data() + length.size(), size);
+  require(size >= 0, label, ": the hub's reply does not give the file's size");
+  return {.name = file, .path = path, .etag = etag, .size = size};
+}
+
+void RemoteModel::download(const RemoteFile& file, const fs::path& target) {
+  if (size_on_disk(target) > file.size) fs::remove(target);
+  int64_t furthest = size_on_disk(target);
+  for (int failures = 1;; ++failures) {
+    try {
+      return download_rest(file, target);
+    } catch (const NetworkError& error) {
+      // A long download may break many times; only attempts that gain nothing add up.
+      if (size_on_disk(target) > furthest) failures = 1;
+      furthest = std::max(furthest, size_on_disk(target));
+      pause_or_give_up(error, failures, concat(model_, "/", file.name));
+    }
+  }
+}
+
+void RemoteModel::download_rest(const RemoteFile& file, const fs::path& target) {
+  const int64_t offset = size_on_disk(target);
+  std::ofstream out(target, std::ios::binary | std::ios::app);
+  const auto check_written = [&] {
+    if (!out) throw Error("cannot write ", target.string(), ": ", std::strerror(errno));
+  };
+  check_written();
+  if (offset == file.size) return;
+
+  Progress progress(concat(model_, "/", file.name), offset, file.size);
+  int64_t done = offset;
+  bool first_piece = true;
+  check_access(http_.get(file.path, offset, [&](const Reply& reply, std::string_view bytes) {
+    if (std::exchange(first_piece, false) && offset > 0 &&
+        !reply.header("content-range").starts_with(concat("bytes ", offset, "-"))) {
+      fs::resize_file(target, 0);
+      done = 0;
+      if (reply.status != 200) throw NetworkError("the server sent the wrong part of the file");
+    }
+    done += std::ssize(bytes);
+    if (done > file.size) {
+      fs::remove(target);
+      throw Error(model_, "/", file.name, " is longer than the ", file.size, " bytes announced");
+    }
+    out.write(bytes.data(), std::ssize(bytes));
+    check_written();
+    progress.update(done);
+  }));
+  out.close();
+  check_written();
+  if (size_on_disk(target) != file.size) {
+    throw NetworkError("received ", size_on_disk(target), " of ", file.size, " bytes");
+  }
+}
+
+// The server's own words are left out of these errors: they could quote the token.
+void RemoteModel::check_access(const Reply& reply) const {
+  if (reply.succeeded() || reply.headers.contains("x-linked-size")) return;
+  const char* sign_in = has_token_ ? "check that your token (HF_TOKEN) is valid and may read it"
+                                   : "set HF_TOKEN to an access token that may read it";
+  require_input(reply.header("x-error-code") != "GatedRepo", model_,
+                " is gated: accept its terms at ", endpoint_, "/", model_, " and ", sign_in);
+  // The hub does not tell a stranger whether a model is missing or private.
+  const bool hidden = reply.status == 401 || reply.status == 403 || reply.status == 404;
+  require_input(!hidden, "'", model_, "' is not a folder, and ", endpoint_,
+                " does not offer such a model (HTTP status ", reply.status,
+                "): check the spelling; if the model is private, ", sign_in);
+  throw Error(endpoint_, " answered a request for ", model_, " with HTTP status ", reply.status);
+}
+
+}  // namespace ebb::hub

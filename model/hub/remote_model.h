@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string>
+
+#include "model/hub/http.h"
+
+namespace ebb::hub {
+
+struct Revision {
+  std::string commit;
+  std::set<std::string> files;
+};
+
+struct RemoteFile {
+  std::string name;
+  std::string path;  ///< Relative to the endpoint.
+  std::string etag;
+  int64_t size = 0;
+};
+
+/// One model's repository on the hub. A refusal by the hub is an InputError. A failure of the
+/// network is retried a few times, and then is a NetworkError.
+class RemoteModel {
+ public:
+  RemoteModel(const Settings& settings, std::string model);
+
+  /// The head of the main branch. A caller that can do without it need not wait for retries.
+  Revision latest(bool retry);
+
+  RemoteFile describe(const std::string& commit, const std::string& file);
+
+  /// Brings `target` to the file's full size, going on from the bytes that it already holds.
+  void download(const RemoteFile& file, const fs::path& target);
+
+ private:
+  void download_rest(const RemoteFile& file, const fs::path& target);
+  void check_access(const Reply& reply) const;
+
+  Http http_;
+  std::string model_;
+  std::string endpoint_;
+  bool has_token_;
+};
+
+}  // namespace ebb::hub

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+
+#include "core/files.h"
+
+namespace ebb::hub {
+
+/// What the environment says about the hub, under the names that `huggingface_hub` reads.
+struct Settings {
+  std::string endpoint;   ///< Without a final slash.
+  std::string token;      ///< Empty if there is none. Never print it.
+  std::string ca_bundle;  ///< Empty for the system's certificates.
+  fs::path cache;
+  bool offline = false;
+  long stall_seconds = 30;  ///< A connection that is silent for this long counts as broken.
+
+  static Settings from_environment();
+};
+
+}  // namespace ebb::hub
