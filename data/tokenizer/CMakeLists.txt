@@ -1,0 +1,20 @@
+target_sources(ebb_base PRIVATE
+  added_tokens.cpp
+  added_vocabulary.cpp
+  bpe.cpp
+  byte_tokens.cpp
+  decoder.cpp
+  generated.cpp
+  normalizer.cpp
+  pattern.cpp
+  post_processor.cpp
+  pre_tokenizer.cpp
+  setting.cpp
+  stages.cpp
+  tokenizer.cpp
+  tokenizer_class.cpp
+  tokenizer_files.cpp
+  unicode.cpp
+  vocabulary.cpp
+  word_piece.cpp
+)

@@ -1,0 +1,128 @@
+#include "data/tokenizer/tokenizer.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "data/tokenizer/generated.h"
+#include "data/tokenizer/stages.h"
+
+namespace ebb {
+
+using namespace tokenization;
+
+struct Tokenizer::Parts {
+  explicit Parts(TokenizerFiles source) : files(std::move(source)), stages(read_stages(files)) {
+    for (auto [id, token] : stages.added.tokens) {
+      if (token.normalized) token.content = stages.normalizer(token.content);
+      (token.normalized ? normalized_finder : raw_finder).add(token, id);
+      added_tokens[id] = std::move(token);
+    }
+  }
+
+  /// The text's own tokens, without the frame.
+  Tokens encode(std::string_view text) const {
+    const size_t bad = find_invalid_utf8(text);
+    require_input(bad == std::string_view::npos, "cannot tokenize a text whose byte ", bad,
+                  " is not UTF-8");
+    Tokens ids;
+    for (const auto& [id, raw] : raw_finder.split(text)) {
+      if (id) {
+        ids.push_back(*id);
+      } else {
+        encode_normalized(stages.normalizer(raw), raw.data() == text.data(), ids);
+      }
+    }
+    return ids;
+  }
+
+  void encode_normalized(std::string_view text, bool starts_input, Tokens& ids) const {
+    for (const auto& [id, plain] : normalized_finder.split(text)) {
+      if (id) {
+        ids.push_back(*id);
+        continue;
+      }
+      std::vector<Word> words;
+      stages.pre_tokenizer({std::string(plain), starts_input && plain.data() == text.data()},
+                           words);
+      for (const Word& word : words) stages.word_encoder(word.text, ids);
+    }
+  }
+
+  Tokens framed(std::span<const TokenId> ids) const {
+    Tokens all = stages.frame.before;
+    all.insert(all.end(), ids.begin(), ids.end());
+    all.insert(all.end(), stages.frame.after.begin(), stages.frame.after.end());
+    return all;
+  }
+
+  /// Null if no token has this id, or if it is skipped.
+  const std::string* token(TokenId id, bool skip_special = false) const {
+    const auto added = added_tokens.find(id);
+    if (added == added_tokens.end()) return stages.vocabulary->token(id);
+    return skip_special && added->second.special ? nullptr : &added->second.content;
+  }
+
+  TokenizerFiles files;
+  Stages stages;
+  std::map<TokenId, AddedToken> added_tokens;  ///< Spelled as they are sought and decoded.
+  AddedTokenFinder raw_finder;
+  AddedTokenFinder normalized_finder;
+};
+
+Tokenizer::Tokenizer(std::shared_ptr<const Parts> parts) : parts_(std::move(parts)) {}
+
+Tokenizer Tokenizer::load(const fs::path& folder) {
+  return Tokenizer(std::make_shared<const Parts>(TokenizerFiles::read(folder)));
+}
+
+Tokenizer Tokenizer::generated(int64_t vocab_size) {
+  return Tokenizer(std::make_shared<const Parts>(generate_files(vocab_size)));
+}
+
+Tokens Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
+  return add_special_tokens ? parts_->framed(parts_->encode(text)) : parts_->encode(text);
+}
+
+Tokens Tokenizer::encode_keeping_end(std::string_view text, int64_t max_tokens) const {
+  const int64_t frame_size = std::ssize(parts_->stages.frame);
+  require_input(max_tokens >= frame_size, "cannot fit a text into ", max_tokens,
+                " tokens: the tokenizer adds ", frame_size, " special tokens to each");
+  const Tokens ids = parts_->encode(text);
+  return parts_->framed(std::span(ids).last(std::min<size_t>(ids.size(), max_tokens - frame_size)));
+}
+
+std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special_tokens) const {
+  std::vector<std::string> tokens;
+  for (const TokenId id : ids) {
+    if (const std::string* token = parts_->token(id, skip_special_tokens)) tokens.push_back(*token);
+  }
+  const std::string text = join(parts_->stages.decoder(std::move(tokens)), "");
+  return parts_->stages.clean_up_spaces ? clean_up_spaces(text) : text;
+}
+
+int64_t Tokenizer::size() const {
+  const TokenId last_added =
+      parts_->added_tokens.empty() ? 0 : parts_->added_tokens.rbegin()->first;
+  return std::max(parts_->stages.vocabulary->size(), last_added + 1);
+}
+
+std::optional<TokenId> Tokenizer::eos_id() const {
+  return parts_->stages.added.id_of_role("eos_token");
+}
+
+bool Tokenizer::same_vocabulary(const Tokenizer& other) const {
+  if (size() != other.size()) return false;
+  for (TokenId id = 0; id < size(); ++id) {
+    const std::string* mine = parts_->token(id);
+    const std::string* theirs = other.parts_->token(id);
+    const bool same = mine != nullptr && theirs != nullptr ? *mine == *theirs : mine == theirs;
+    if (!same) return false;
+  }
+  return true;
+}
+
+void Tokenizer::save(const fs::path& folder) const { parts_->files.save(folder); }
+
+}  // namespace ebb
