@@ -1,0 +1,9 @@
+target_sources(ebb_base PRIVATE files.cpp host_memory.cpp json.cpp log.cpp text.cpp)
+target_sources(ebb PRIVATE
+  copy_engine.cpp device.cpp host_store.cpp parameter.cpp region.cpp stream.cpp)
+
+if(EBB_CUDA)
+  target_sources(ebb PRIVATE cuda/runtime.cpp)
+else()
+  target_sources(ebb PRIVATE cuda/runtime_absent.cpp)
+endif()

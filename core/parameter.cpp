@@ -1,0 +1,47 @@
+#include "core/parameter.h"
+
+#include "core/error.h"
+#include "core/region.h"
+
+namespace ebb {
+
+Parameter::Parameter(std::string name, at::IntArrayRef shape, at::TensorOptions options,
+                     ParameterTraits traits)
+    : name(std::move(name)),
+      traits(traits),
+      weight(at::zeros({}, options).expand(shape).detach()) {}
+
+void Parameter::allocate() {
+  if (!weight.is_contiguous()) relocate(weight, at::empty(weight.sizes(), weight.options()));
+}
+
+void Parameter::gradient_added() {
+  require(pending_gradients_ > 0, name, ": got a gradient that no forward pass announced");
+  if (--pending_gradients_ == 0 && on_ready) on_ready();
+}
+
+Parameter& ParameterSet::add(std::string name, at::IntArrayRef shape, ParameterTraits traits,
+                             std::optional<at::ScalarType> dtype) {
+  return parameters_.emplace_back(std::move(name), shape, dtype ? options_.dtype(*dtype) : options_,
+                                  traits);
+}
+
+void ParameterSet::require_resident(std::string_view operation) const {
+  for (const Parameter& parameter : parameters_) {
+    ebb::require_resident(parameter.weight, operation, parameter.name);
+  }
+}
+
+int64_t ParameterSet::numel() const {
+  int64_t count = 0;
+  for (const Parameter& parameter : parameters_) count += parameter.weight.numel();
+  return count;
+}
+
+void relocate(const Tensor& tensor, const Tensor& place) {
+  const at::NoGradGuard no_grad;
+  place.copy_(tensor);
+  tensor.set_data(place);
+}
+
+}  // namespace ebb

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "core/device.h"
+
+namespace ebb {
+
+struct ParameterTraits {
+  bool decays = true;     ///< Weight decay applies. Not so for norms and biases.
+  bool trainable = true;  ///< Not so for frozen weights and derived tables.
+  bool derived = false;   ///< Computed from the config, and in no checkpoint.
+  bool expert = false;    ///< Belongs to a mixture's expert, which only some ranks hold.
+};
+
+/// A model's tensor. Backward passes add its gradient straight into `main_grad`.
+class Parameter {
+ public:
+  /// The weight reads as zeros and has no storage, until it is packed or `allocate` is called.
+  Parameter(std::string name, at::IntArrayRef shape, at::TensorOptions options,
+            ParameterTraits traits = {});
+  Parameter(const Parameter&) = delete;
+  Parameter& operator=(const Parameter&) = delete;
+
+  /// Gives the weight storage of its own, unless it has some.
+  void allocate();
+
+  /// A forward pass will add to `main_grad` on its way back.
+  void expect_gradient() { ++pending_gradients_; }
+
+  /// One expected contribution is in. The last calls `on_ready`, so a tied weight checks in once.
+  void gradient_added();
+
+  const std::string name;
+  ParameterTraits traits;
+  Tensor weight;
+  Tensor main_grad;  ///< A view of a grad buffer. Undefined outside a DDP wrapper.
+  std::function<void()> on_ready;
+
+ private:
+  int pending_gradients_ = 0;
+};
+
+/// Owns a model's parameters, in order of first use.
+class ParameterSet {
+ public:
+  explicit ParameterSet(at::TensorOptions options) : options_(options) {}
+
+  Parameter& add(std::string name, at::IntArrayRef shape, ParameterTraits traits = {},
+                 std::optional<at::ScalarType> dtype = std::nullopt);
+
+  /// Throws if any weight is offloaded.
+  void require_resident(std::string_view operation) const;
+
+  int64_t numel() const;
+  at::TensorOptions options() const { return options_; }
+
+  auto begin() { return parameters_.begin(); }
+  auto end() { return parameters_.end(); }
+  auto begin() const { return parameters_.begin(); }
+  auto end() const { return parameters_.end(); }
+
+ private:
+  at::TensorOptions options_;
+  std::deque<Parameter> parameters_;  // A deque never moves its elements.
+};
+
+/// Moves `tensor`'s values into `place` and makes every handle to `tensor` refer to it.
+void relocate(const Tensor& tensor, const Tensor& place);
+
+}  // namespace ebb

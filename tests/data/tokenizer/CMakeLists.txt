@@ -1,1 +1,0 @@
-target_sources(ebb_base_tests PRIVATE tokenizer_files_test.cpp tokenizer_test.cpp)
