@@ -1,0 +1,8 @@
+target_sources(ebb_base PRIVATE launcher.cpp placement.cpp sockets.cpp)
+target_sources(ebb PRIVATE group.cpp rendezvous.cpp)
+
+if(EBB_CUDA)
+  target_sources(ebb PRIVATE nccl.cpp)
+else()
+  target_sources(ebb PRIVATE nccl_absent.cpp)
+endif()

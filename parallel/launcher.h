@@ -1,0 +1,15 @@
+#pragma once
+
+#include <functional>
+
+#include "parallel/placement.h"
+
+namespace ebb {
+
+/// Runs `rank_main` in `count` child processes that talk over loopback only. When one fails, the
+/// rest are ended. Returns 0, or the exit status of the first failure.
+///
+/// The children are forks, so call this before any thread is started or any GPU is touched.
+int launch_ranks(int count, const std::function<int(const Placement&)>& rank_main);
+
+}  // namespace ebb

@@ -1,0 +1,13 @@
+// The twin of nccl.cpp in a build without CUDA.
+#include "core/cuda/runtime.h"
+#include "core/error.h"
+#include "parallel/nccl.h"
+
+namespace ebb {
+
+c10::intrusive_ptr<c10d::Backend> make_nccl_backend(const c10::intrusive_ptr<c10d::Store>&,
+                                                    const Placement&, std::chrono::seconds) {
+  throw Error(cuda::absence_reason());
+}
+
+}  // namespace ebb
