@@ -1,0 +1,43 @@
+#pragma once
+
+#include <vector>
+
+#include "core/device.h"
+
+namespace ebb {
+
+/// One layer's attention. Its input, `qkv`, is [tokens, heads + 2 * kv_heads, head_size].
+struct AttentionRule {
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  bool causal = true;
+  int64_t window = 0;  ///< A token sees this many tokens, itself included. 0 is no limit.
+
+  Tensor queries(const Tensor& qkv) const { return qkv.slice(1, 0, heads); }
+  Tensor keys(const Tensor& qkv) const { return qkv.slice(1, heads, heads + kv_heads); }
+  Tensor values(const Tensor& qkv) const { return qkv.slice(1, heads + kv_heads); }
+  Tensor keys_and_values(const Tensor& qkv) const { return qkv.slice(1, heads); }
+};
+
+/// Where packed sequences begin and end.
+struct Boundaries {
+  Boundaries(const std::vector<int64_t>& lengths, at::Device device);
+
+  std::vector<int32_t> offsets;  ///< One more than there are sequences.
+  Tensor device_offsets;
+  int64_t longest = 0;
+};
+
+struct Attended {
+  Tensor out;                 ///< [tokens, heads, head_size]
+  std::vector<Tensor> saved;  ///< What flash attention's backward pass needs.
+};
+
+/// Attention within each packed sequence. 16-bit tensors on a GPU use flash attention.
+Attended attend_packed(const Tensor& qkv, const Boundaries& boundaries, const AttentionRule& rule);
+
+/// The gradient of `qkv`.
+Tensor attend_packed_backward(const Tensor& grad, const Tensor& qkv, const Attended& attended,
+                              const Boundaries& boundaries, const AttentionRule& rule);
+
+}  // namespace ebb

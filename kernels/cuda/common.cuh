@@ -1,0 +1,104 @@
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <cmath>
+#include <initializer_list>
+#include <type_traits>
+
+#include "core/arithmetic.h"
+#include "core/error.h"
+#include "kernels/cuda/kernels.h"
+
+namespace ebb::cuda {
+
+constexpr int kWarp = 32;
+constexpr unsigned kWholeWarp = 0xFFFFFFFF;
+
+/// N neighbouring elements that move as one load or store.
+template <typename T, int N>
+struct alignas(sizeof(T) * N) Pack {
+  using Element = T;
+  static constexpr int kSize = N;
+
+  __device__ float operator[](int i) const { return static_cast<float>(values[i]); }
+  __device__ void set(int i, float value) { values[i] = static_cast<T>(value); }
+
+  T values[N];
+};
+
+/// Calls `launch_as(T{})` with the launch's element type, and checks that the kernel started.
+template <typename Function>
+void with_element(Launch launch, const char* name, Function launch_as) {
+  if (launch.dtype == Dtype::kFloat32) launch_as(float{});
+  if (launch.dtype == Dtype::kBFloat16) launch_as(__nv_bfloat16{});
+  if (launch.dtype == Dtype::kFloat16) launch_as(__half{});
+  const cudaError_t status = cudaGetLastError();
+  require(status == cudaSuccess, name, ": the kernel did not start: ", cudaGetErrorString(status));
+}
+
+/// Calls `launch_as(Pack{})`: of 16 bytes if `width` and the addresses allow, else of one element.
+template <typename Function>
+void with_pack(Launch launch, const char* name, int64_t width,
+               std::initializer_list<const void*> arrays, Function launch_as) {
+  with_element(launch, name, [&](auto element) {
+    using Wide = Pack<decltype(element), 16 / sizeof(element)>;
+    const bool aligned = std::all_of(arrays.begin(), arrays.end(), [](const void* array) {
+      return reinterpret_cast<uintptr_t>(array) % 16 == 0;
+    });
+    if (aligned && width % Wide::kSize == 0) return launch_as(Wide{});
+    launch_as(Pack<decltype(element), 1>{});
+  });
+}
+
+inline cudaStream_t stream_of(Launch launch) { return static_cast<cudaStream_t>(launch.stream); }
+
+/// Whole warps for a block that shares `count` items, up to `limit` threads.
+inline int threads_for(int64_t count, int limit = 1024) {
+  return static_cast<int>(std::min<int64_t>(round_up(count, kWarp), limit));
+}
+
+__device__ inline int64_t global_thread() {
+  return static_cast<int64_t>(blockIdx.x) * blockDim.x + threadIdx.x;
+}
+
+struct Sum {
+  template <typename T>
+  __device__ T operator()(T a, T b) const {
+    return a + b;
+  }
+};
+
+struct Max {
+  template <typename T>
+  __device__ T operator()(T a, T b) const {
+    return a > b ? a : b;
+  }
+};
+
+template <typename T, typename Op>
+__device__ T warp_reduce(T value, Op op) {
+#pragma unroll
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+    value = op(value, __shfl_xor_sync(kWholeWarp, value, distance));
+  }
+  return value;
+}
+
+/// Every thread gets the same result, and the order is fixed, so runs repeat bit for bit.
+template <typename T, typename Op>
+__device__ T block_reduce(T value, Op op) {
+  __shared__ T of_warp[kWarp];
+  value = warp_reduce(value, op);
+  __syncthreads();  // The last call's readers are done.
+  if (threadIdx.x % kWarp == 0) of_warp[threadIdx.x / kWarp] = value;
+  __syncthreads();
+  value = of_warp[0];
+  for (int warp = 1; warp < blockDim.x / kWarp; ++warp) value = op(value, of_warp[warp]);
+  return value;
+}
+
+}  // namespace ebb::cuda

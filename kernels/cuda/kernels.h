@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/random.h"
+
+/// The GPU kernels, on raw pointers. Each op's own header says what it computes. A `void*` holds
+/// elements of the launch's dtype, and arrays are contiguous unless a stride is given.
+namespace ebb::cuda {
+
+enum class Dtype { kFloat32, kBFloat16, kFloat16 };
+
+struct Launch {
+  Dtype dtype;
+  void* stream;
+};
+
+struct AdamWArgs {
+  float* main;
+  float* exp_avg;
+  float* exp_avg_sq;
+  const void* grad;
+  bool grad_is_fp32;
+  void* weight;  ///< Null if `main` is the weight.
+  int64_t count;
+  float grad_scale, decay, mean_rate, square_rate, step_size, inverse_sqrt_correction, eps;
+};
+void adamw(Launch launch, const AdamWArgs& args);
+
+struct NormShape {
+  int64_t rows;
+  int width;
+  bool centered;
+  float eps;
+};
+void add_norm(Launch launch, NormShape shape, const void* x, const void* residual,
+              const void* weight, const void* bias, void* normed, void* sum);
+/// `partials` is [blocks, centered ? 2 : 1, width]: each block's weight and bias gradients.
+void add_norm_backward(Launch launch, NormShape shape, const void* grad_normed,
+                       const void* grad_sum, const void* sum, const void* weight, void* grad_input,
+                       float* partials, int blocks);
+
+struct RotaryShape {
+  int64_t tokens;
+  int heads, rotated_heads, head_size;
+};
+void rotate(Launch launch, RotaryShape shape, void* heads, const float* cos_sin, float direction);
+
+void swiglu(Launch launch, int64_t rows, int width, const void* gate_up, void* out);
+void swiglu_backward(Launch launch, int64_t rows, int width, const void* grad, const void* gate_up,
+                     void* grad_gate_up);
+
+struct LogitShape {
+  int64_t rows;
+  int width;
+  int vocab_size;
+  float inverse_temperature;
+};
+void score_tokens(Launch launch, LogitShape shape, const void* logits, const int64_t* targets,
+                  float* logprob, float* entropy, float* log_sum);
+void score_tokens_backward(Launch launch, LogitShape shape, void* logits, const int64_t* targets,
+                           const float* entropy, const float* log_sum, const float* grad_logprob,
+                           const float* grad_entropy);
+
+struct SampleArgs {
+  bool greedy;
+  int top_k;
+  float top_p;
+  const void* logits;
+  const int64_t* keys;
+  const int64_t* positions;
+  int64_t* tokens;
+  float* logprobs;
+};
+void sample(Launch launch, LogitShape shape, const SampleArgs& args);
+
+constexpr int kPageTokens = 16;
+
+struct PagedAttentionArgs {
+  int rows, heads, kv_heads, head_size, window;
+  const void* queries;
+  int64_t query_stride;
+  const void* cache;
+  const int64_t* page_table;
+  int64_t table_stride;
+  const int64_t* positions;
+  void* out;
+};
+void paged_attention(Launch launch, const PagedAttentionArgs& args);
+
+void fill_normal(Launch launch, void* out, int64_t count, RandomKey key, float deviation);
+
+}  // namespace ebb::cuda

@@ -1,0 +1,144 @@
+// The residual sum and the norm in one kernel, a block to a row; later passes over the row hit the
+// cache. Backward recomputes the row's statistics, and each block gathers the weight's gradient
+// over its rows in shared memory, so there are no atomics and runs repeat bit for bit.
+#include "kernels/cuda/common.cuh"
+
+namespace ebb::cuda {
+namespace {
+
+constexpr int kMaxThreads = 512;
+
+struct Moments {
+  float mean;
+  float inverse_deviation;
+
+  __device__ float standardize(float x) const { return (x - mean) * inverse_deviation; }
+};
+
+/// `row(index)` gives one of the row's packs.
+template <typename P, typename Row>
+__device__ Moments moments_of(NormShape shape, Row row) {
+  const auto average = [&](auto term) {
+    float total = 0;
+    for (int index = threadIdx.x; index < shape.width / P::kSize; index += blockDim.x) {
+      const P pack = row(index);
+#pragma unroll
+      for (int i = 0; i < P::kSize; ++i) total += term(pack[i]);
+    }
+    return block_reduce(total, Sum{}) / shape.width;
+  };
+  const float mean = shape.centered ? average([](float x) { return x; }) : 0;
+  return {mean, rsqrtf(average([=](float x) { return (x - mean) * (x - mean); }) + shape.eps)};
+}
+
+template <typename P>
+__global__ void add_norm_kernel(NormShape shape, const P* __restrict__ x,
+                                const P* __restrict__ residual, const P* __restrict__ weight,
+                                const P* __restrict__ bias, P* __restrict__ normed,
+                                P* __restrict__ sum) {
+  const int packs = shape.width / P::kSize;
+  const int64_t start = blockIdx.x * int64_t{packs};
+  const auto row = [&](int index) {
+    P pack = x[start + index];
+    if (residual == nullptr) return pack;
+    const P other = residual[start + index];
+#pragma unroll
+    for (int i = 0; i < P::kSize; ++i) pack.set(i, pack[i] + other[i]);
+    return pack;
+  };
+  const Moments moments = moments_of<P>(shape, row);
+  for (int index = threadIdx.x; index < packs; index += blockDim.x) {
+    P pack = row(index);
+    if (residual != nullptr) sum[start + index] = pack;
+    const P scale = weight[index];
+    const P shift = bias != nullptr ? bias[index] : P{};
+#pragma unroll
+    for (int i = 0; i < P::kSize; ++i)
+      pack.set(i, moments.standardize(pack[i]) * scale[i] + shift[i]);
+    normed[start + index] = pack;
+  }
+}
+
+template <typename P>
+__global__ void add_norm_backward_kernel(NormShape shape, const P* __restrict__ grad_normed,
+                                         const P* __restrict__ grad_sum, const P* __restrict__ sum,
+                                         const P* __restrict__ weight, P* __restrict__ grad_input,
+                                         float* __restrict__ partials) {
+  // [weight or bias][element of the pack][pack]: a thread's own columns, free of bank conflicts.
+  extern __shared__ float gathered[];
+  const int packs = shape.width / P::kSize;
+  const int gathered_size = (shape.centered ? 2 : 1) * shape.width;
+  for (int at = threadIdx.x; at < gathered_size; at += blockDim.x) gathered[at] = 0;
+  __syncthreads();
+
+  for (int64_t start = blockIdx.x * int64_t{packs}; start < shape.rows * packs;
+       start += gridDim.x * int64_t{packs}) {
+    const Moments moments = moments_of<P>(shape, [&](int index) { return sum[start + index]; });
+    float mean_grad = 0;
+    float mean_product = 0;
+    for (int index = threadIdx.x; index < packs; index += blockDim.x) {
+      const P x = sum[start + index], grad = grad_normed[start + index], scale = weight[index];
+#pragma unroll
+      for (int i = 0; i < P::kSize; ++i) {
+        const float product = grad[i] * moments.standardize(x[i]);
+        mean_grad += grad[i] * scale[i];
+        mean_product += product * scale[i];
+        gathered[i * packs + index] += product;
+        if (shape.centered) gathered[shape.width + i * packs + index] += grad[i];
+      }
+    }
+    mean_grad = shape.centered ? block_reduce(mean_grad, Sum{}) / shape.width : 0;
+    mean_product = block_reduce(mean_product, Sum{}) / shape.width;
+    for (int index = threadIdx.x; index < packs; index += blockDim.x) {
+      const P x = sum[start + index], grad = grad_normed[start + index], scale = weight[index];
+      P result = grad_sum != nullptr ? grad_sum[start + index] : P{};
+#pragma unroll
+      for (int i = 0; i < P::kSize; ++i) {
+        const float through_norm =
+            grad[i] * scale[i] - mean_grad - moments.standardize(x[i]) * mean_product;
+        result.set(i, result[i] + through_norm * moments.inverse_deviation);
+      }
+      grad_input[start + index] = result;
+    }
+  }
+
+  __syncthreads();
+  for (int at = threadIdx.x; at < gathered_size; at += blockDim.x) {
+    const int column = at % shape.width;
+    partials[blockIdx.x * int64_t{gathered_size} + at] =
+        gathered[at - column + column % P::kSize * packs + column / P::kSize];
+  }
+}
+
+}  // namespace
+
+void add_norm(Launch launch, NormShape shape, const void* x, const void* residual,
+              const void* weight, const void* bias, void* normed, void* sum) {
+  with_pack(launch, "add_norm", shape.width, {x, residual, weight, bias}, [&](auto pack) {
+    using P = decltype(pack);
+    const int threads = threads_for(shape.width / P::kSize, kMaxThreads);
+    add_norm_kernel<<<shape.rows, threads, 0, stream_of(launch)>>>(
+        shape, static_cast<const P*>(x), static_cast<const P*>(residual),
+        static_cast<const P*>(weight), static_cast<const P*>(bias), static_cast<P*>(normed),
+        static_cast<P*>(sum));
+  });
+}
+
+void add_norm_backward(Launch launch, NormShape shape, const void* grad_normed,
+                       const void* grad_sum, const void* sum, const void* weight, void* grad_input,
+                       float* partials, int blocks) {
+  with_pack(launch, "add_norm_backward", shape.width, {grad_normed, grad_sum, sum, weight},
+            [&](auto pack) {
+              using P = decltype(pack);
+              const int threads = threads_for(shape.width / P::kSize, kMaxThreads);
+              const int shared_bytes = (shape.centered ? 2 : 1) * shape.width * sizeof(float);
+              cudaFuncSetAttribute(add_norm_backward_kernel<P>,
+                                   cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes);
+              add_norm_backward_kernel<<<blocks, threads, shared_bytes, stream_of(launch)>>>(
+                  shape, static_cast<const P*>(grad_normed), static_cast<const P*>(grad_sum),
+                  static_cast<const P*>(sum), static_cast<const P*>(weight),
+                  static_cast<P*>(grad_input), partials);
+            });
+}
+
+}  // namespace ebb::cuda

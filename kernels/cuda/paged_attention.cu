@@ -1,0 +1,246 @@
+// Attention of one new token per row over a paged cache. The cost is reading the cache, so a block
+// reads one KV head once for all the query heads that share it. Its warps take pages in turn, and
+// keep running softmax sums that they merge at the end.
+//
+// The query heads are the rows of a tensor-core product. Keys and values go from memory straight
+// into its operands in 16-byte loads: the order of a dot product's terms, and of the output's
+// columns, is free, so it is chosen to suit the loads.
+#include "kernels/cuda/common.cuh"
+
+namespace ebb::cuda {
+namespace {
+
+constexpr int kWarps = 4;
+constexpr int kHeadTile = 8;
+constexpr float kNoScore = -1e30F;
+
+/// The cached tokens that one row's query sees, for one KV head.
+template <typename T>
+struct Context {
+  const T* keys;
+  const int64_t* pages;
+  int token_stride;
+  int first;
+  int end;
+
+  __device__ Context(const PagedAttentionArgs& args, int row, int kv_head)
+      : keys(static_cast<const T*>(args.cache) + kv_head * args.head_size),
+        pages(args.page_table + row * args.table_stride),
+        token_stride(2 * args.kv_heads * args.head_size),
+        end(static_cast<int>(args.positions[row]) + 1) {
+    first = args.window > 0 ? max(0, end - args.window) : 0;
+  }
+
+  __device__ bool sees(int token) const { return token >= first && token < end; }
+  __device__ const T* page_keys(int page) const {
+    return keys + pages[page] * kPageTokens * token_stride;
+  }
+  __device__ int value_offset() const { return token_stride / 2; }
+};
+
+/// Slots that a row does not see may hold anything, NaN too, so they are never read.
+template <typename T>
+__device__ uint4 load_if(bool wanted, const T* address) {
+  return wanted ? __ldg(reinterpret_cast<const uint4*>(address)) : uint4{};
+}
+
+/// sum += a * b, for the first 8 rows of a 16 x 16 by 16 x 8 product.
+template <typename T>
+__device__ void multiply(float2& sum, uint32_t a_low, uint32_t a_high, uint32_t b_low,
+                         uint32_t b_high) {
+  [[maybe_unused]] float2 unused;
+  if constexpr (std::is_same_v<T, __half>) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%8,%5,%8}, {%6,%7}, "
+        "{%0,%1,%9,%9};"
+        : "+f"(sum.x), "+f"(sum.y), "=f"(unused.x), "=f"(unused.y)
+        : "r"(a_low), "r"(a_high), "r"(b_low), "r"(b_high), "r"(0), "f"(0.0F));
+  } else {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%8,%5,%8}, "
+        "{%6,%7}, {%0,%1,%9,%9};"
+        : "+f"(sum.x), "+f"(sum.y), "=f"(unused.x), "=f"(unused.y)
+        : "r"(a_low), "r"(a_high), "r"(b_low), "r"(b_high), "r"(0), "f"(0.0F));
+  }
+}
+
+template <typename T>
+__device__ uint32_t pack_pair(float2 pair) {
+  Pack<T, 2> pack;
+  pack.set(0, pair.x);
+  pack.set(1, pair.y);
+  return *reinterpret_cast<const uint32_t*>(&pack);
+}
+
+/// Element `i` of two 8-element loads, side by side.
+__device__ uint32_t pair_of(const uint4& first, const uint4& second, int i) {
+  const auto word = [&](const uint4& load) {
+    return reinterpret_cast<const uint32_t*>(&load)[i / 2];
+  };
+  return __byte_perm(word(first), word(second), i % 2 == 0 ? 0x5410 : 0x7632);
+}
+
+template <typename Op>
+__device__ float quad_reduce(float value, Op op) {
+  value = op(value, __shfl_xor_sync(kWholeWarp, value, 1));
+  return op(value, __shfl_xor_sync(kWholeWarp, value, 2));
+}
+
+template <typename T, int kHeadSize>
+__global__ void __launch_bounds__(kWarps* kWarp) tensor_core_kernel(PagedAttentionArgs args) {
+  const int row = blockIdx.x;
+  const int group = args.heads / args.kv_heads;
+  const int first_head = blockIdx.y * group + blockIdx.z * kHeadTile;
+  const int heads = min(kHeadTile, group - static_cast<int>(blockIdx.z) * kHeadTile);
+  const int warp = threadIdx.x / kWarp;
+  const int quad = threadIdx.x % kWarp / 4;  // A head of the query, or a token of the keys.
+  const int member = threadIdx.x % 4;
+  const Context<T> context(args, row, blockIdx.y);
+  const float scale = rsqrtf(kHeadSize);
+
+  uint4 query[kHeadSize / 32];
+#pragma unroll
+  for (int part = 0; part < kHeadSize / 32; ++part) {
+    query[part] =
+        load_if(quad < heads, static_cast<const T*>(args.queries) + row * args.query_stride +
+                                  (first_head + quad) * kHeadSize + part * 32 + member * 8);
+  }
+
+  float peak = kNoScore;
+  float mass = 0;
+  float2 output[kHeadSize / 8] = {};
+  for (int page = context.first / kPageTokens + warp; page * kPageTokens < context.end;
+       page += kWarps) {
+    const T* page_keys = context.page_keys(page);
+    const auto load = [&](int slot, int offset) {
+      return load_if(context.sees(page * kPageTokens + slot),
+                     page_keys + slot * context.token_stride + offset);
+    };
+    uint4 keys[2][kHeadSize / 32];
+    uint4 values[4][kHeadSize / 64];
+#pragma unroll
+    for (int i = 0; i < kHeadSize / 16; ++i) {
+      keys[i % 2][i / 2] = load(i % 2 * 8 + quad, i / 2 * 32 + member * 8);
+      values[i % 4][i / 4] =
+          load(i % 4 / 2 * 8 + member * 2 + i % 2, context.value_offset() + i / 4 * 64 + quad * 8);
+    }
+
+    float2 scores[2] = {};
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+#pragma unroll
+      for (int part = 0; part < kHeadSize / 32; ++part) {
+        multiply<T>(scores[half], query[part].x, query[part].y, keys[half][part].x,
+                    keys[half][part].y);
+        multiply<T>(scores[half], query[part].z, query[part].w, keys[half][part].z,
+                    keys[half][part].w);
+      }
+      const int token = page * kPageTokens + half * 8 + member * 2;
+      scores[half].x = context.sees(token) ? scores[half].x * scale : kNoScore;
+      scores[half].y = context.sees(token + 1) ? scores[half].y * scale : kNoScore;
+    }
+
+    const float higher = fmaxf(
+        peak, quad_reduce(fmaxf(fmaxf(scores[0].x, scores[0].y), fmaxf(scores[1].x, scores[1].y)),
+                          Max{}));
+    const float factor = __expf(peak - higher);
+    peak = higher;
+    mass *= factor;
+    uint32_t shares[2];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float2 share{__expf(scores[half].x - peak), __expf(scores[half].y - peak)};
+      mass += share.x + share.y;
+      shares[half] = pack_pair<T>(share);
+    }
+#pragma unroll
+    for (int i = 0; i < kHeadSize / 8; ++i) {
+      output[i].x *= factor;
+      output[i].y *= factor;
+      multiply<T>(output[i], shares[0], shares[1],
+                  pair_of(values[0][i / 8], values[1][i / 8], i % 8),
+                  pair_of(values[2][i / 8], values[3][i / 8], i % 8));
+    }
+  }
+
+  __shared__ float peaks[kWarps][kHeadTile];
+  __shared__ float masses[kWarps][kHeadTile];
+  __shared__ float outputs[kWarps][kHeadTile][kHeadSize + 1];
+  mass = quad_reduce(mass, Sum{});
+  if (member == 0) peaks[warp][quad] = peak, masses[warp][quad] = mass;
+#pragma unroll
+  for (int i = 0; i < kHeadSize / 8; ++i) {
+    const int column = i / 8 * 64 + member * 16 + i % 8;
+    outputs[warp][quad][column] = output[i].x;
+    outputs[warp][quad][column + 8] = output[i].y;
+  }
+  __syncthreads();
+
+  T* out = static_cast<T*>(args.out) + (int64_t{row} * args.heads + first_head) * kHeadSize;
+  for (int at = threadIdx.x; at < heads * kHeadSize; at += blockDim.x) {
+    const int head = at / kHeadSize;
+    float highest = kNoScore;
+    for (int w = 0; w < kWarps; ++w) highest = fmaxf(highest, peaks[w][head]);
+    float total = 0;
+    float total_mass = 0;
+    for (int w = 0; w < kWarps; ++w) {
+      const float factor = __expf(peaks[w][head] - highest);
+      total += factor * outputs[w][head][at % kHeadSize];
+      total_mass += factor * masses[w][head];
+    }
+    out[at] = static_cast<T>(total / total_mass);
+  }
+}
+
+/// For fp32 and for other head sizes: a block to a query head, a thread to a column.
+template <typename T>
+__global__ void general_kernel(PagedAttentionArgs args) {
+  const int row = blockIdx.x;
+  const int head = blockIdx.y;
+  const Context<T> context(args, row, head / (args.heads / args.kv_heads));
+  const bool has_column = threadIdx.x < args.head_size;
+  const auto column = [&](const T* vector) {
+    return has_column ? static_cast<float>(vector[threadIdx.x]) : 0;
+  };
+  const float query = column(static_cast<const T*>(args.queries) + row * args.query_stride +
+                             head * args.head_size) /
+                      sqrtf(args.head_size);
+  float peak = kNoScore;
+  float mass = 0;
+  float output = 0;
+  for (int token = context.first; token < context.end; ++token) {
+    const T* key =
+        context.page_keys(token / kPageTokens) + token % kPageTokens * context.token_stride;
+    const float value = column(key + context.value_offset());
+    const float score = block_reduce(query * column(key), Sum{});
+    const float higher = fmaxf(peak, score);
+    const float factor = expf(peak - higher);
+    const float share = expf(score - higher);
+    mass = mass * factor + share;
+    output = output * factor + share * value;
+    peak = higher;
+  }
+  T* out = static_cast<T*>(args.out) + (int64_t{row} * args.heads + head) * args.head_size;
+  if (has_column) out[threadIdx.x] = static_cast<T>(output / mass);
+}
+
+}  // namespace
+
+void paged_attention(Launch launch, const PagedAttentionArgs& args) {
+  with_element(launch, "paged_attention", [&](auto element) {
+    using T = decltype(element);
+    if constexpr (sizeof(T) == 2) {
+      if (args.head_size == 64 || args.head_size == 128) {
+        const dim3 blocks(args.rows, args.kv_heads,
+                          divide_up(args.heads / args.kv_heads, kHeadTile));
+        const auto kernel =
+            args.head_size == 64 ? tensor_core_kernel<T, 64> : tensor_core_kernel<T, 128>;
+        kernel<<<blocks, kWarps * kWarp, 0, stream_of(launch)>>>(args);
+        return;
+      }
+    }
+    general_kernel<T>
+        <<<dim3(args.rows, args.heads), round_up(args.head_size, kWarp), 0, stream_of(launch)>>>(
+            args);
+  });
+}
+
+}  // namespace ebb::cuda

@@ -1,0 +1,41 @@
+// Rotates the query and key heads where the merged product left them. A block takes one token.
+#include "kernels/cuda/common.cuh"
+
+namespace ebb::cuda {
+namespace {
+
+template <typename P>
+__global__ void rotate_kernel(RotaryShape shape, P* heads, const float* cos_sin, float direction) {
+  const int half = shape.head_size / 2 / P::kSize;
+  P* token = heads + blockIdx.x * int64_t{shape.heads} * 2 * half;
+  const float* angles = cos_sin + blockIdx.x * int64_t{shape.head_size};
+  for (int index = threadIdx.x; index < shape.rotated_heads * half; index += blockDim.x) {
+    const int column = index % half;
+    P* pair = token + index / half * 2 * half + column;
+    P low = pair[0];
+    P high = pair[half];
+#pragma unroll
+    for (int i = 0; i < P::kSize; ++i) {
+      const float cos = angles[column * P::kSize + i];
+      const float sin = angles[(half + column) * P::kSize + i] * direction;
+      const float x = low[i];
+      low.set(i, x * cos - high[i] * sin);
+      high.set(i, high[i] * cos + x * sin);
+    }
+    pair[0] = low;
+    pair[half] = high;
+  }
+}
+
+}  // namespace
+
+void rotate(Launch launch, RotaryShape shape, void* heads, const float* cos_sin, float direction) {
+  with_pack(launch, "rotate", shape.head_size / 2, {heads}, [&](auto pack) {
+    using P = decltype(pack);
+    const int threads = threads_for(shape.rotated_heads * shape.head_size / 2 / P::kSize, 256);
+    rotate_kernel<<<shape.tokens, threads, 0, stream_of(launch)>>>(shape, static_cast<P*>(heads),
+                                                                   cos_sin, direction);
+  });
+}
+
+}  // namespace ebb::cuda

@@ -1,0 +1,72 @@
+#include "kernels/norm.h"
+
+#include "kernels/launch.h"
+
+namespace ebb {
+namespace {
+
+/// Enough to fill a large GPU, and few enough that their partial sums cost little.
+constexpr int64_t kBackwardBlocks = 1024;
+
+struct Standardized {
+  Tensor values;
+  Tensor inverse_deviation;
+};
+
+Standardized standardize(const Tensor& rows, NormRule rule) {
+  Tensor x = rows.to(at::kFloat);
+  if (rule.centered) x = x - x.mean(1, true);
+  const Tensor inverse_deviation = x.square().mean(1, true).add_(rule.eps).rsqrt_();
+  return {x * inverse_deviation, inverse_deviation};
+}
+
+NormGrads backward_reference(const Tensor& grad_normed, const Tensor& grad_sum, const Tensor& sum,
+                             const Tensor& weight, NormRule rule) {
+  const auto [x, inverse_deviation] = standardize(sum, rule);
+  const Tensor grad = grad_normed.to(at::kFloat);
+  const Tensor scaled = grad * weight;
+  Tensor input = scaled - x * (scaled * x).mean(1, true);
+  if (rule.centered) input -= scaled.mean(1, true);
+  input *= inverse_deviation;
+  if (grad_sum.defined()) input += grad_sum;
+  return {input.to(sum.scalar_type()), (grad * x).sum(0), rule.centered ? grad.sum(0) : Tensor()};
+}
+
+cuda::NormShape shape_of(const Tensor& rows, NormRule rule) {
+  return {rows.size(0), static_cast<int>(rows.size(1)), rule.centered,
+          static_cast<float>(rule.eps)};
+}
+
+}  // namespace
+
+Normed add_norm(const Tensor& x, const Tensor& residual, const Tensor& weight, const Tensor& bias,
+                NormRule rule) {
+  if (!runs_on_gpu(x)) {
+    const Tensor sum = residual.defined() ? x + residual : x;
+    Tensor normed = standardize(sum, rule).values.mul_(weight);
+    if (bias.defined()) normed += bias;
+    return {normed.to(x.scalar_type()), sum};
+  }
+  Normed result{at::empty_like(x), residual.defined() ? at::empty_like(x) : x};
+  cuda::add_norm(launch_for("add_norm", {x, residual, weight, bias}), shape_of(x, rule),
+                 address_of(x), address_of(residual), address_of(weight), address_of(bias),
+                 result.normed.data_ptr(), result.sum.data_ptr());
+  return result;
+}
+
+NormGrads add_norm_backward(const Tensor& grad_normed, const Tensor& grad_sum, const Tensor& sum,
+                            const Tensor& weight, NormRule rule) {
+  if (!runs_on_gpu(sum)) return backward_reference(grad_normed, grad_sum, sum, weight, rule);
+  const int64_t blocks = std::min(sum.size(0), kBackwardBlocks);
+  const Tensor input = at::empty_like(sum);
+  const Tensor partials =
+      at::empty({blocks, rule.centered ? 2 : 1, sum.size(1)}, sum.options().dtype(at::kFloat));
+  cuda::add_norm_backward(launch_for("add_norm_backward", {sum, grad_normed, grad_sum, weight}),
+                          shape_of(sum, rule), address_of(grad_normed), address_of(grad_sum),
+                          address_of(sum), address_of(weight), input.data_ptr(),
+                          partials.data_ptr<float>(), static_cast<int>(blocks));
+  const Tensor totals = partials.sum(0);
+  return {input, totals[0], rule.centered ? totals[1] : Tensor()};
+}
+
+}  // namespace ebb

@@ -1,0 +1,57 @@
+#include "kernels/paged_attention.h"
+
+#include <cmath>
+#include <limits>
+
+#include "kernels/launch.h"
+
+namespace ebb {
+namespace {
+
+Tensor attend_paged_reference(const Tensor& qkv, const Tensor& cache, const Tensor& page_table,
+                              const Tensor& positions, const AttentionRule& rule) {
+  const Tensor own = positions.unsqueeze(1);
+  const Tensor all = at::arange(positions.max().item<int64_t>() + 1, positions.options());
+  Tensor seen = all <= own;
+  if (rule.window > 0) seen &= all > own - rule.window;
+  // Unseen slots may hold anything, so the row's own token stands in for them.
+  const Tensor slots = cache_slots(page_table, at::where(seen, all, own));
+  const auto cached = cache.index_select(0, slots.flatten())
+                          .unflatten(0, slots.sizes())
+                          .to(at::kFloat)
+                          .transpose(1, 2)
+                          .chunk(2, 1);
+  const Tensor queries = rule.queries(qkv).to(at::kFloat).unflatten(1, {rule.kv_heads, -1});
+  const Tensor scores = queries.matmul(cached[0].mT()) / std::sqrt(qkv.size(2));
+  scores.masked_fill_(~seen.unsqueeze(1).unsqueeze(1), -std::numeric_limits<float>::infinity());
+  return scores.softmax(-1).matmul(cached[1]).flatten(1, 2).to(qkv.scalar_type());
+}
+
+}  // namespace
+
+Tensor cache_slots(const Tensor& page_table, const Tensor& positions) {
+  const Tensor pages = page_table.gather(1, at::div(positions, kPageTokens, "floor"));
+  return at::add(positions.remainder(kPageTokens), pages, kPageTokens);
+}
+
+Tensor attend_paged(const Tensor& qkv, const Tensor& cache, const Tensor& page_table,
+                    const Tensor& positions, const AttentionRule& rule) {
+  if (!runs_on_gpu(qkv)) return attend_paged_reference(qkv, cache, page_table, positions, rule);
+  const Tensor out = at::empty({qkv.size(0), rule.heads, qkv.size(2)}, qkv.options());
+  cuda::paged_attention(launch_for("attend_paged", {qkv, cache}),
+                        {.rows = static_cast<int>(qkv.size(0)),
+                         .heads = static_cast<int>(rule.heads),
+                         .kv_heads = static_cast<int>(rule.kv_heads),
+                         .head_size = static_cast<int>(qkv.size(2)),
+                         .window = static_cast<int>(rule.window),
+                         .queries = address_of(qkv),
+                         .query_stride = qkv.stride(0),
+                         .cache = address_of(cache),
+                         .page_table = page_table.const_data_ptr<int64_t>(),
+                         .table_stride = page_table.stride(0),
+                         .positions = positions.const_data_ptr<int64_t>(),
+                         .out = out.data_ptr()});
+  return out;
+}
+
+}  // namespace ebb

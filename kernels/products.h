@@ -1,0 +1,13 @@
+#pragma once
+
+#include "core/device.h"
+
+namespace ebb {
+
+/// total += a @ b. With 16-bit factors and an fp32 total, the product is never rounded to 16 bits.
+void accumulate_product(const Tensor& total, const Tensor& a, const Tensor& b);
+
+/// total[index[i]] += rows[i], in a fixed order, so that runs repeat bit for bit.
+void accumulate_rows(const Tensor& total, const Tensor& index, const Tensor& rows);
+
+}  // namespace ebb
