@@ -1,0 +1,25 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "core/files.h"
+
+namespace ebb {
+
+struct TemplateSource {
+  std::string text;
+  std::string origin;  ///< For errors.
+};
+
+/// What a model's folder says about rendering a conversation.
+struct TemplateFiles {
+  TemplateSource chat;
+  std::optional<TemplateSource> tool_use;  ///< Takes the place of `chat` when there are tools.
+  std::map<std::string, std::string> special_tokens;  ///< By names such as "bos_token".
+
+  static TemplateFiles read(const fs::path& folder);
+};
+
+}  // namespace ebb

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <span>
+
+#include "data/tokenizer/tokenizer.h"
+#include "kernels/attention.h"
+
+namespace ebb {
+
+using TokenSpan = std::span<const TokenId>;
+
+/// Sequences laid end to end on a device, without padding.
+struct PackedBatch {
+  Tensor tokens;
+  Tensor positions;  ///< From 0 in each sequence.
+  Boundaries boundaries;
+};
+
+PackedBatch pack(const std::vector<TokenSpan>& sequences, at::Device device);
+
+}  // namespace ebb
