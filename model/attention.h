@@ -1,0 +1,52 @@
+#pragma once
+
+#include <optional>
+
+#include "kernels/attention.h"
+#include "model/layers.h"
+
+namespace ebb {
+
+/// What tokens attend to. It is all that differs between training, scoring and decoding.
+class Attention {
+ public:
+  virtual ~Attention() = default;
+
+  /// Returns [tokens, heads, head_size].
+  virtual Tensor attend(int64_t layer, const Tensor& qkv, const AttentionRule& rule) = 0;
+};
+
+/// Each token attends within its own packed sequence. Differentiable.
+class PackedAttention : public Attention {
+ public:
+  explicit PackedAttention(Boundaries boundaries)
+      : boundaries_(std::make_shared<const Boundaries>(std::move(boundaries))) {}
+
+  Tensor attend(int64_t layer, const Tensor& qkv, const AttentionRule& rule) override;
+
+ private:
+  std::shared_ptr<const Boundaries> boundaries_;  // Backward passes outlive this object.
+};
+
+/// A block's projections around an Attention.
+class SelfAttention {
+ public:
+  SelfAttention(ParameterSet& parameters, const std::string& name, const ModelConfig& config,
+                int64_t layer);
+
+  /// `cos_sin` is undefined for a model without rotary positions.
+  Tensor operator()(const Tensor& input, const Tensor& cos_sin, Attention& attention) const;
+
+ private:
+  Tensor normalize_queries_and_keys(const Tensor& qkv) const;
+
+  int64_t layer_;
+  int64_t head_size_;
+  AttentionRule rule_;
+  Linear qkv_;
+  std::optional<Norm> query_norm_;
+  std::optional<Norm> key_norm_;
+  Linear out_;
+};
+
+}  // namespace ebb

@@ -1,0 +1,71 @@
+#include "model/autograd.h"
+
+#include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/functions/utils.h>
+
+#include "core/error.h"
+#include "core/region.h"
+
+namespace ebb {
+namespace {
+
+class BackwardNode : public torch::autograd::Node {
+ public:
+  BackwardNode(std::vector<Parameter*> parameters, std::function<Tensors(const Tensors&)> backward)
+      : parameters_(std::move(parameters)), backward_(std::move(backward)) {}
+
+  Tensors apply(Tensors&& grads) override {
+    require(backward_ != nullptr, "backward: this forward pass has been through it already");
+    for (const Parameter* parameter : parameters_) {
+      require_resident(parameter->weight, "backward", parameter->name);
+      require_resident(parameter->main_grad, "backward", "the grad buffer");
+    }
+    for (Tensor& grad : grads) {
+      if (grad.defined()) grad = grad.contiguous();
+    }
+    Tensors input_grads = backward_(grads);
+    for (Parameter* parameter : parameters_) parameter->gradient_added();
+    return input_grads;
+  }
+
+  void release_variables() override { backward_ = nullptr; }
+
+ private:
+  std::vector<Parameter*> parameters_;
+  std::function<Tensors(const Tensors&)> backward_;
+};
+
+}  // namespace
+
+Tensors with_backward(Tensors outputs, const Tensors& inputs,
+                      const std::vector<Parameter*>& parameters,
+                      std::function<Tensors(const Tensors&)> backward) {
+  if (!at::GradMode::is_enabled()) return outputs;
+  std::vector<Parameter*> trained;
+  std::ranges::copy_if(parameters, std::back_inserter(trained), trains);
+  const bool passes_gradient = std::ranges::any_of(
+      inputs, [](const Tensor& input) { return input.defined() && input.requires_grad(); });
+  if (trained.empty() && !passes_gradient) return outputs;
+
+  for (Parameter* parameter : trained) parameter->expect_gradient();
+  const std::shared_ptr<BackwardNode> node(
+      new BackwardNode(std::move(trained), std::move(backward)), torch::autograd::deleteNode);
+  node->set_next_edges(torch::autograd::collect_next_edges(inputs));
+  for (Tensor& output : outputs) {
+    // A fresh handle: `backward` may hold the old one, which must not own the node in turn.
+    output = output.variable_data();
+    torch::autograd::set_history(output, node);
+  }
+  return outputs;
+}
+
+Tensor with_backward(const Tensor& output, const Tensor& input,
+                     const std::vector<Parameter*>& parameters,
+                     std::function<Tensor(const Tensor&)> backward) {
+  return with_backward(Tensors{output}, Tensors{input}, parameters,
+                       [backward = std::move(backward)](const Tensors& grads) {
+                         return Tensors{backward(grads[0])};
+                       })[0];
+}
+
+}  // namespace ebb

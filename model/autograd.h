@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "core/parameter.h"
+
+namespace ebb {
+
+using Tensors = std::vector<Tensor>;
+
+/// Makes `outputs`, which were computed from detached `inputs`, differentiable.
+///
+/// `backward` turns the outputs' gradients (undefined where unused) into the inputs', and adds to
+/// the `main_grad` of each of `parameters` that has one; they check in when it returns. What it
+/// captures is freed after the backward pass. Null parameters and undefined inputs are skipped.
+Tensors with_backward(Tensors outputs, const Tensors& inputs,
+                      const std::vector<Parameter*>& parameters,
+                      std::function<Tensors(const Tensors&)> backward);
+
+/// The same for one input and one output.
+Tensor with_backward(const Tensor& output, const Tensor& input,
+                     const std::vector<Parameter*>& parameters,
+                     std::function<Tensor(const Tensor&)> backward);
+
+/// Whether `parameter` exists and takes gradients.
+inline bool trains(const Parameter* parameter) {
+  return parameter != nullptr && parameter->main_grad.defined();
+}
+
+}  // namespace ebb

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "data/tokenizer/tokenizer.h"
+
+namespace ebb {
+
+/// Architectures of one family share their layers and their weights' names.
+enum class Family { kGpt2, kLlama, kDistilBert };
+
+enum class Activation { kSwiGlu, kGelu, kGeluTanh, kRelu };
+
+struct RotaryConfig {
+  double theta = 10000;
+  double factor = 1;  ///< Stretches wavelengths: all of them, or with `bands` the long ones.
+
+  /// Llama 3 blends from no stretch to all of it between two wavelengths.
+  struct Bands {
+    double low_frequency_factor;
+    double high_frequency_factor;
+    double original_positions;
+  };
+  std::optional<Bands> bands;
+};
+
+/// The shape of a transformer.
+struct ModelConfig {
+  Family family = Family::kLlama;
+  int64_t vocab_size = 0;
+  int64_t hidden_size = 0;
+  int64_t mlp_size = 0;
+  int64_t layers = 0;
+  int64_t heads = 0;
+  int64_t kv_heads = 0;
+  int64_t head_size = 0;
+  int64_t max_positions = 0;
+  std::vector<int64_t> windows;  ///< Each layer's sliding window, or 0.
+
+  std::optional<RotaryConfig> rotary;  ///< Without it, positions have learned embeddings.
+  Activation activation = Activation::kSwiGlu;
+  bool centered_norm = false;
+  double norm_eps = 1e-6;
+  bool query_key_norm = false;
+  bool qkv_bias = false;
+  bool attention_out_bias = false;
+  bool mlp_bias = false;
+  bool tied_embeddings = false;
+  double init_deviation = 0.02;
+
+  bool is_classifier = false;       ///< The files hold a scalar head, not a language head.
+  std::vector<std::string> labels;  ///< A classifier's outputs.
+  std::optional<TokenId> pad_token;
+  Tokens stop_tokens;
+
+  bool is_decoder() const { return family != Family::kDistilBert; }
+};
+
+}  // namespace ebb
