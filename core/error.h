@@ -39,4 +39,14 @@ void require_input(bool condition, const Parts&... parts) {
   if (!condition) throw InputError(parts...);
 }
 
+/// Runs `work`, and starts the message of an InputError from it with `context`.
+template <typename Work>
+auto with_context(const std::string& context, const Work& work) {
+  try {
+    return work();
+  } catch (const InputError& error) {
+    throw InputError(context, ": ", error.what());
+  }
+}
+
 }  // namespace ebb

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "optim/buffer_layout.h"
+
+namespace ebb {
+
+/// The ranks that hold the same parameters as this one.
+struct DataGroups {
+  Group dense;
+  Group expert = dense;
+
+  const Group& of(bool is_expert) const { return is_expert ? expert : dense; }
+};
+
+struct DdpOptions {
+  bool use_distributed_optimizer = false;  ///< Reduce-scatter, not all-reduce.
+  bool accumulate_allreduce_grads_in_fp32 = true;
+  double bucket_size_mb = 256;  ///< Of gradients. 0 is no limit.
+};
+
+/// Gives a model's trainable parameters their `main_grad`, and sums those over the ranks. It does
+/// not average: a loss is divided by its global count before it gets here.
+class DistributedDataParallel {
+ public:
+  /// The parameters must outlive the wrapper, and start equal on all ranks.
+  DistributedDataParallel(ParameterSet& parameters, std::shared_ptr<const BufferLayout> layout,
+                          DdpOptions options = {}, DataGroups groups = {});
+  DistributedDataParallel(const DistributedDataParallel&) = delete;
+  DistributedDataParallel& operator=(const DistributedDataParallel&) = delete;
+
+  /// Adds the gradient of `loss`. In the last microbatch, full buckets start their reductions.
+  void backward(const Tensor& loss, bool last_microbatch);
+
+  /// Reduces the remaining buckets, and orders later work after them all. Ranks may have run any
+  /// number of microbatches before, even none.
+  void finish_grad_sync();
+
+  /// Drops the gradients. An optimizer step ends with this.
+  void zero_grads();
+
+  /// Whether there are gradients that no step has used yet.
+  bool accumulating() const { return accumulating_; }
+
+  /// How many of the buckets have started their reduction.
+  size_t reductions_started() const { return reductions_started_; }
+
+  /// In the order of their collectives, which is the order in which they fill.
+  const std::vector<std::unique_ptr<Bucket>>& buckets() const { return buckets_; }
+
+  ParameterSet& parameters() const { return parameters_; }
+  const BufferLayout& layout() const { return *layout_; }
+  const DdpOptions& options() const { return options_; }
+  const DataGroups& groups() const { return groups_; }
+
+ private:
+  void add_buffer(const BufferKind& kind, const std::vector<Parameter*>& members);
+  void on_gradient_ready(Bucket& bucket);
+  void start_next_reduction();
+  void require_grad_buffers(std::string_view operation) const;
+
+  ParameterSet& parameters_;
+  std::shared_ptr<const BufferLayout> layout_;
+  DdpOptions options_;
+  DataGroups groups_;
+  std::vector<std::unique_ptr<Bucket>> buckets_;
+  size_t reductions_started_ = 0;
+  bool accumulating_ = false;
+  bool in_last_microbatch_ = false;
+};
+
+}  // namespace ebb
