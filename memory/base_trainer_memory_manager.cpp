@@ -1,0 +1,73 @@
+#include "memory/base_trainer_memory_manager.h"
+
+#include "core/error.h"
+
+namespace ebb {
+namespace {
+
+void require_agreement(const TrainerMemoryInputs& inputs) {
+  const auto require_same = [](const char* name, bool given, bool of_model) {
+    require(given == of_model, "memory manager: ", name, " is ", given ? "on" : "off",
+            ", but the DDP model has it ", of_model ? "on" : "off");
+  };
+  const DdpOptions& options = inputs.model.options();
+  require(&inputs.optimizer.model() == &inputs.model,
+          "memory manager: the optimizer is another model's");
+  require_same("use_distributed_optimizer", inputs.use_distributed_optimizer,
+               options.use_distributed_optimizer);
+  require_same("accumulate_allreduce_grads_in_fp32", inputs.accumulate_allreduce_grads_in_fp32,
+               options.accumulate_allreduce_grads_in_fp32);
+  const at::TensorOptions weights = inputs.model.parameters().options();
+  require(inputs.params_dtype == weights.dtype(), "memory manager: params_dtype is ",
+          precision_name(inputs.params_dtype), ", but the model is ",
+          precision_name(weights.dtype().toScalarType()));
+  require(inputs.engine.device() == weights.device(), "memory manager: the copy engine is for ",
+          inputs.engine.device(), ", but the model is on ", weights.device());
+}
+
+}  // namespace
+
+BaseTrainerMemoryManager::BaseTrainerMemoryManager(const TrainerMemoryInputs& inputs)
+    : inputs_(inputs), main_weights_(inputs.engine), optimizer_states_(inputs.engine) {
+  require_agreement(inputs);
+  for (const MixedPrecisionOptimizer::BucketState& state : inputs.optimizer.state()) {
+    if (state.main_weights.defined()) main_weights_.adopt({state.main_weights});
+    optimizer_states_.adopt({state.moments});
+  }
+}
+
+std::set<const Region*> BaseTrainerMemoryManager::regions(State state) const {
+  if (state == State::kWeights) return weight_regions(model().parameters());
+  std::set<const Region*> found;
+  for (const MixedPrecisionOptimizer::BucketState& held : inputs_.optimizer.state()) {
+    if (state == State::kGradBuffers) found.insert(held.bucket->grad_region().get());
+    if (state == State::kMainWeights) found.insert(Region::of(held.main_weights));
+    if (state == State::kOptimizerStates) found.insert(Region::of(held.moments));
+  }
+  found.erase(nullptr);
+  return found;
+}
+
+StoreOptions BaseTrainerMemoryManager::weight_store(const Group& group) const {
+  return {.shard_group = inputs_.use_distributed_optimizer ? group : Group()};
+}
+
+void BaseTrainerMemoryManager::move_out(State state) {
+  if (state == State::kWeights) move_weights_out();
+  if (state == State::kMainWeights) main_weights_.offload();
+  if (state == State::kOptimizerStates) optimizer_states_.offload();
+  if (state == State::kGradBuffers) {
+    require(!model().accumulating(),
+            "free_grad_buffers: gradients are being accumulated; step or call zero_grads first");
+    release_grad_buffers();
+  }
+}
+
+void BaseTrainerMemoryManager::move_in(State state) {
+  if (state == State::kWeights) engine().compute().wait(move_weights_in());
+  if (state == State::kMainWeights) engine().compute().wait(main_weights_.onload());
+  if (state == State::kOptimizerStates) engine().compute().wait(optimizer_states_.onload());
+  if (state == State::kGradBuffers) rebuild_grad_buffers();
+}
+
+}  // namespace ebb

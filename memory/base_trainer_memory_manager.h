@@ -1,0 +1,68 @@
+#pragma once
+
+#include "memory/bucketized_flat_tensors.h"
+#include "memory/memory_manager.h"
+#include "optim/mixed_precision_optimizer.h"
+
+namespace ebb {
+
+/// What a trainer's memory manager is built from. The references must outlive it.
+struct TrainerMemoryInputs {
+  DistributedDataParallel& model;
+  MixedPrecisionOptimizer& optimizer;
+  bool use_distributed_optimizer;
+  bool accumulate_allreduce_grads_in_fp32;
+  at::ScalarType params_dtype;
+  double bucket_size_mb;  ///< For the weights that the manager packs itself. 0 is no limit.
+  CopyEngine& engine;
+};
+
+/// Moves a trained model's state. The optimizer's is the same under every layout, and is moved
+/// here; weights and grad buffers are moved by a subclass that knows the layout.
+class BaseTrainerMemoryManager : public MemoryManager {
+ public:
+  void offload_weights() { offload(State::kWeights); }
+  void onload_weights() { onload(State::kWeights); }
+
+  /// An error while there are gradients that no step has used.
+  void free_grad_buffers() { offload(State::kGradBuffers); }
+  /// They come back zeroed.
+  void build_grad_buffers() { onload(State::kGradBuffers); }
+
+  void offload_main_weights() { offload(State::kMainWeights); }
+  void onload_main_weights() { onload(State::kMainWeights); }
+
+  void offload_optimizer_states() { offload(State::kOptimizerStates); }
+  void onload_optimizer_states() { onload(State::kOptimizerStates); }
+
+  std::set<const Region*> regions(State state) const final;
+
+ protected:
+  /// Refuses inputs that do not agree with each other.
+  explicit BaseTrainerMemoryManager(const TrainerMemoryInputs& inputs);
+
+  /// All weights must leave: frozen ones and derived tables too.
+  virtual void move_weights_out() = 0;
+  /// Compute waits for the event.
+  virtual Event move_weights_in() = 0;
+  virtual void release_grad_buffers() = 0;
+  virtual void rebuild_grad_buffers() = 0;
+
+  /// Under the distributed optimizer a rank stores only its shard of the weights that `group`
+  /// holds.
+  StoreOptions weight_store(const Group& group) const;
+
+  DistributedDataParallel& model() const { return inputs_.model; }
+  CopyEngine& engine() const { return inputs_.engine; }
+  double bucket_size_mb() const { return inputs_.bucket_size_mb; }
+
+ private:
+  void move_out(State state) final;
+  void move_in(State state) final;
+
+  TrainerMemoryInputs inputs_;
+  BucketizedFlatTensors main_weights_;
+  BucketizedFlatTensors optimizer_states_;
+};
+
+}  // namespace ebb

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "core/copy_engine.h"
+#include "parallel/group.h"
+
+namespace ebb {
+
+/// Where, and in what form, offloaded tensors wait.
+struct StoreOptions {
+  /// Ranks whose tensors are equal. Each loads 1/d of them, and gathers the rest.
+  Group shard_group;
+  bool keep_whole = false;  ///< Store all of it nevertheless, not only this rank's slice.
+  bool on_device = false;   ///< Store it in device memory, not in pinned host memory.
+};
+
+/// Tensors in one device buffer, which can leave for a primary store and come back to the same
+/// addresses. Moves are asynchronous, and do nothing when the tensors are there already.
+/// With a shard group, all its ranks must call `onload` together.
+class FlatTensors {
+ public:
+  static constexpr int64_t kAlignment = 256;
+
+  /// Packs tensors of one dtype: each becomes a contiguous view. Tied tensors are packed once.
+  FlatTensors(const std::vector<Tensor>& tensors, CopyEngine& engine, StoreOptions store = {});
+
+  /// Takes charge of a buffer that `views` lie in already.
+  FlatTensors(std::shared_ptr<Region> buffer, std::vector<Tensor> views, CopyEngine& engine,
+              StoreOptions store = {});
+
+  ~FlatTensors();
+  FlatTensors(const FlatTensors&) = delete;
+  FlatTensors& operator=(const FlatTensors&) = delete;
+
+  /// Copies to the store, unless no tensor was written since it was last in step with the store,
+  /// and releases the buffer. The event follows the buffer's last use.
+  Event offload();
+
+  /// Releases the buffer without copying, so the next `onload` brings what was last stored.
+  Event release();
+
+  /// Work that uses the tensors must wait for the event.
+  Event onload();
+
+  bool resident() const { return buffer_->resident(); }
+  const Region& buffer() const { return *buffer_; }
+
+  /// The store's bytes, once the copy into them is over. Undefined before the first offload.
+  Tensor stored() const;
+
+ private:
+  Tensor stored_part(const Tensor& whole) const;
+  int64_t write_count() const;
+
+  CopyEngine& engine_;
+  StoreOptions options_;
+  std::vector<Tensor> views_;
+  std::shared_ptr<Region> buffer_;
+  Tensor store_;
+  std::optional<int64_t> write_count_in_store_;
+  Event last_move_;
+};
+
+/// `tensors` in groups that share memory. Tensors that overlap only in part are an error.
+std::vector<std::vector<Tensor>> group_tied(const std::vector<Tensor>& tensors);
+
+}  // namespace ebb

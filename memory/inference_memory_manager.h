@@ -1,0 +1,30 @@
+#pragma once
+
+#include "memory/bucketized_flat_tensors.h"
+#include "memory/memory_manager.h"
+
+namespace ebb {
+
+/// Moves the weights of a model that is not trained. They are copied to the host only once.
+class InferenceMemoryManager : public MemoryManager {
+ public:
+  /// Packs the weights, so construct it before any graph is captured. With a `shard_group`, each
+  /// rank stores 1/d of them. A model inside a DDP wrapper is refused.
+  InferenceMemoryManager(ParameterSet& parameters, double bucket_size_mb, CopyEngine& engine,
+                         const Group& shard_group = {});
+
+  void offload_weights() { offload(State::kWeights); }
+  void onload_weights() { onload(State::kWeights); }
+
+  std::set<const Region*> regions(State state) const override;
+
+ private:
+  void move_out(State state) override;
+  void move_in(State state) override;
+
+  const ParameterSet& parameters_;
+  CopyEngine& engine_;
+  BucketizedFlatTensors weights_;
+};
+
+}  // namespace ebb

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace ebb {
+
+/// The kinds of state that can leave the device, in the order in which they come back.
+enum class State { kWeights, kGradBuffers, kMainWeights, kOptimizerStates, kKvCache };
+
+inline constexpr std::array kOrderIn = {State::kWeights, State::kGradBuffers, State::kMainWeights,
+                                        State::kOptimizerStates, State::kKvCache};
+inline constexpr std::array kOrderOut = {State::kKvCache, State::kGradBuffers, State::kMainWeights,
+                                         State::kOptimizerStates, State::kWeights};
+
+/// "weights", "grad buffers".
+std::string state_name(State state);
+
+/// One role's state of one kind.
+struct Need {
+  std::string role;
+  State state;
+
+  bool operator==(const Need&) const = default;
+};
+
+/// A part of a step. The planner and the runner both read this, so they cannot disagree.
+struct Phase {
+  std::string name;
+  std::vector<Need> needs;
+  int64_t activation_bytes = 0;  ///< An estimate of what it takes beside its needs.
+
+  bool uses(const Need& need) const;
+};
+
+}  // namespace ebb
