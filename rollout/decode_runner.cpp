@@ -1,0 +1,104 @@
+#include "rollout/decode_runner.h"
+
+#include <bit>
+
+#include "core/arithmetic.h"
+#include "core/error.h"
+#include "kernels/paged_attention.h"
+#include "rollout/scheduler.h"
+
+namespace ebb {
+namespace {
+
+/// The rows of the runner's state.
+enum Field { kToken, kPosition, kLastPosition, kKey, kFields };
+
+class DecodeAttention : public Attention {
+ public:
+  DecodeAttention(const KvCache& cache, Tensor page_table, Tensor positions)
+      : cache_(cache),
+        page_table_(std::move(page_table)),
+        positions_(std::move(positions)),
+        slots_(cache_slots(page_table_, positions_.unsqueeze(1)).squeeze(1)) {}
+
+  Tensor attend(int64_t layer, const Tensor& qkv, const AttentionRule& rule) override {
+    cache_.write(layer, slots_, qkv, rule);
+    return attend_paged(qkv, cache_.layer(layer), page_table_, positions_, rule);
+  }
+
+ private:
+  const KvCache& cache_;
+  Tensor page_table_;
+  Tensor positions_;
+  Tensor slots_;
+};
+
+/// A few sizes stand for all, since each needs a graph of its own.
+int64_t padded(int64_t rows, at::Device device) {
+  if (device.is_cpu()) return rows;
+  return rows <= 64 ? static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max<int64_t>(rows, 8)))
+                    : round_up(rows, 64);
+}
+
+}  // namespace
+
+DecodeRunner::DecodeRunner(const LanguageModel& model, const KvCache& cache, SamplingRule rule,
+                           int64_t max_rows, int64_t max_row_pages)
+    : model_(model), cache_(cache), rule_(rule) {
+  const int64_t rows = padded(max_rows, model.device());
+  const at::TensorOptions options = at::device(model.device()).dtype(at::kLong);
+  state_ = at::zeros({kFields, rows}, options);
+  page_table_ = at::zeros({rows, max_row_pages}, options);
+  logprobs_ = at::zeros({rows}, options.dtype(at::kFloat));
+}
+
+Sampled DecodeRunner::run(const std::vector<DecodeRow>& rows, int64_t steps) {
+  const int64_t count = std::ssize(rows);
+  const int64_t padded_rows = padded(count, model_.device());
+  load(rows, padded_rows);
+  const Sampled drawn{at::empty({steps, count}, state_.options()),
+                      at::empty({steps, count}, logprobs_.options())};
+  for (int64_t i = 0; i < steps; ++i) {
+    model_.device().is_cuda() ? replay_step(padded_rows) : step(padded_rows);
+    drawn.tokens[i].copy_(state_[kToken].slice(0, 0, count));
+    drawn.logprobs[i].copy_(logprobs_.slice(0, 0, count));
+  }
+  return {drawn.tokens.cpu(), drawn.logprobs.cpu()};
+}
+
+void DecodeRunner::load(const std::vector<DecodeRow>& rows, int64_t padded_rows) {
+  const Tensor state = at::zeros(state_.sizes(), at::kLong);
+  const Tensor table =
+      at::full({padded_rows, page_table_.size(1)}, Scheduler::kScratchPage, at::kLong);
+  auto fields = state.accessor<int64_t, 2>();
+  for (int64_t i = 0; i < std::ssize(rows); ++i) {
+    const DecodeRow& row = rows[i];
+    require(std::ssize(row.pages) <= table.size(1), "decode: a row has ", row.pages.size(),
+            " pages, but the runner was made for ", table.size(1));
+    fields[kToken][i] = row.token;
+    fields[kPosition][i] = row.position;
+    fields[kLastPosition][i] = row.last_position;
+    fields[kKey][i] = static_cast<int64_t>(row.key.bits);
+    std::ranges::copy(row.pages, table.data_ptr<int64_t>() + i * table.size(1));
+  }
+  state_.copy_(upload(state, state_.device()));
+  page_table_.slice(0, 0, padded_rows).copy_(upload(table, state_.device()));
+}
+
+void DecodeRunner::step(int64_t rows) {
+  const Tensor state = state_.slice(1, 0, rows);
+  const Tensor positions = state[kPosition];
+  DecodeAttention attention(cache_, page_table_.slice(0, 0, rows), positions);
+  const Tensor hidden = model_.hidden_states(state[kToken], positions, attention);
+  const Sampled drawn = sample(model_.logits(hidden), state[kKey], positions, rule_);
+  state[kToken].copy_(drawn.tokens);
+  logprobs_.slice(0, 0, rows).copy_(drawn.logprobs);
+  positions.add_(1).clamp_max_(state[kLastPosition]);
+}
+
+void DecodeRunner::replay_step(int64_t rows) {
+  if (const auto graph = graphs_.find(rows); graph != graphs_.end()) return graph->second();
+  graphs_[rows] = pool_.run_and_capture([&] { step(rows); });
+}
+
+}  // namespace ebb

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "rollout/decode_runner.h"
+#include "rollout/scheduler.h"
+
+namespace ebb {
+
+struct RolloutOptions {
+  SamplingRule sampling;
+  Tokens stop_tokens;
+  int64_t max_rows = 256;           ///< The samples that decode at once.
+  int64_t max_sequence_tokens = 0;  ///< Of a prompt and its response.
+  int64_t prefill_tokens = 4096;    ///< Of the prompts that are computed at once.
+};
+
+struct Request {
+  TokenSpan prompt;
+  int64_t max_new_tokens = 0;
+  std::vector<RandomKey> keys;  ///< One for each sample. With the model, it decides every draw.
+};
+
+struct Response {
+  Tokens tokens;  ///< Up to and including the first stop token.
+  std::vector<float> logprobs;
+  bool stopped = false;  ///< By a stop token, not by the length limit.
+};
+
+/// Samples from the trainer's own weights. Nothing is kept from one call to the next, so no cached
+/// key or value can outlive a weight update.
+class RolloutEngine {
+ public:
+  /// The weights must have their final addresses: construct their memory manager first.
+  RolloutEngine(const LanguageModel& model, const KvCache& cache, RolloutOptions options);
+
+  /// The responses of each request, by sample.
+  std::vector<std::vector<Response>> generate(const std::vector<Request>& requests);
+
+ private:
+  using Responses = std::vector<std::vector<Response>>;
+
+  void prefill(const Admission& admission, const std::vector<Request>& requests) const;
+  void decode_burst(const std::vector<Row>& rows, const std::vector<Request>& requests,
+                    Responses& responses);
+
+  const LanguageModel& model_;
+  const KvCache& cache_;
+  RolloutOptions options_;
+  DecodeRunner runner_;
+};
+
+}  // namespace ebb

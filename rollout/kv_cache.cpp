@@ -1,0 +1,56 @@
+#include "rollout/kv_cache.h"
+
+#include "kernels/paged_attention.h"
+
+namespace ebb {
+namespace {
+
+std::vector<int64_t> cache_shape(const ModelConfig& config, int64_t pages) {
+  return {config.layers, pages * kPageTokens, 2 * config.kv_heads, config.head_size};
+}
+
+}  // namespace
+
+KvCache::KvCache(const Model& model, int64_t pages, CopyEngine& engine)
+    : engine_(engine),
+      pages_(pages),
+      region_(Region::reserve(model.device(), bytes(model.config(), model.dtype(), pages))),
+      layers_(region_->view(0, cache_shape(model.config(), pages), model.dtype())) {
+  region_->map();
+}
+
+int64_t KvCache::bytes(const ModelConfig& config, at::ScalarType dtype, int64_t pages) {
+  return c10::multiply_integers(cache_shape(config, pages)) * dtype_bytes(dtype);
+}
+
+void KvCache::write(int64_t index, const Tensor& slots, const Tensor& qkv,
+                    const AttentionRule& rule) const {
+  layer(index).index_copy_(0, slots, rule.keys_and_values(qkv));
+}
+
+void KvCache::copy_pages(const std::vector<int64_t>& sources,
+                         const std::vector<int64_t>& targets) const {
+  if (sources.empty()) return;
+  const Tensor paged = layers_.unflatten(1, {pages_, kPageTokens});
+  paged.index_copy_(1, upload(targets, paged.device()),
+                    paged.index_select(1, upload(sources, paged.device())));
+}
+
+void KvCache::require_resident() const {
+  ebb::require_resident(layers_, "generate", "the KV cache");
+}
+
+std::set<const Region*> KvCache::regions(State state) const {
+  if (state != State::kKvCache) return {};
+  return {region_.get()};
+}
+
+void KvCache::move_out(State state) {
+  if (state == State::kKvCache) engine_.release(region_, engine_.compute().record());
+}
+
+void KvCache::move_in(State state) {
+  if (state == State::kKvCache) region_->map();
+}
+
+}  // namespace ebb
