@@ -28,7 +28,6 @@ target_link_libraries(ebb_base
 add_library(ebb STATIC)
 add_library(ebb::ebb ALIAS ebb)
 target_link_libraries(ebb PUBLIC ebb_base LibTorch PRIVATE CLI11::CLI11)
-target_compile_definitions(ebb PRIVATE EBB_VERSION="${PROJECT_VERSION}")
 target_precompile_headers(ebb PRIVATE <ATen/ATen.h> <filesystem> <nlohmann/json.hpp>)
 
 foreach(folder core parallel kernels data model optim memory rollout trainer)

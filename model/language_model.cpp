@@ -7,15 +7,6 @@
 #include "model/autograd.h"
 
 namespace ebb {
-namespace {
-
-/// Each chunk reads and writes the head's whole fp32 gradient, so a GPU's must be large.
-int64_t default_chunk_rows(const Tensor& head) {
-  const int64_t bytes = head.is_cuda() ? int64_t{768} << 20 : int64_t{192} << 20;
-  return round_up(divide_up(bytes, head.size(0) * head.element_size()), 128);
-}
-
-}  // namespace
 
 LanguageModel::LanguageModel(ModelConfig shape, at::TensorOptions options)
     : Model(std::move(shape), options),
@@ -30,9 +21,15 @@ Tensor LanguageModel::logits(const Tensor& hidden) const {
   return hidden.detach().mm(head_->weight.t());
 }
 
+int64_t LanguageModel::default_chunk_rows(at::Device device) const {
+  // Each chunk reads and writes the head's whole fp32 gradient, so a GPU's must be large.
+  const int64_t bytes = mebibytes(device.is_cuda() ? 768 : 192);
+  return round_up(divide_up(bytes, config().vocab_size * dtype_bytes(dtype())), 128);
+}
+
 Logprobs LanguageModel::logprobs(const Tensor& hidden, const Tensor& targets, SoftmaxRule rule,
                                  std::optional<int64_t> chunk_rows) const {
-  const int64_t rows = chunk_rows.value_or(default_chunk_rows(head_->weight));
+  const int64_t rows = chunk_rows.value_or(default_chunk_rows(device()));
   const Tensors inputs = hidden.detach().split(rows);
   const Tensors wanted = targets.split(rows);
   std::vector<TokenScores> scores;

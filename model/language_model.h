@@ -24,6 +24,8 @@ class LanguageModel : public Model {
   Logprobs logprobs(const Tensor& hidden, const Tensor& targets, SoftmaxRule rule,
                     std::optional<int64_t> chunk_rows = std::nullopt) const;
 
+  int64_t default_chunk_rows(at::Device device) const;
+
  private:
   Parameter* head_;
 };

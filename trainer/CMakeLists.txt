@@ -1,0 +1,12 @@
+target_sources(ebb_base PRIVATE
+  config/job.cpp config/job_tree.cpp config/section.cpp metrics.cpp run_folder.cpp)
+target_sources(ebb PRIVATE
+  cli/command_line.cpp cli/inference.cpp
+  ppo/maths.cpp ppo/phases.cpp ppo/ppo.cpp
+  experience.cpp footprint.cpp job_inputs.cpp reward_model.cpp roles.cpp rollouts.cpp train.cpp)
+set_source_files_properties(cli/command_line.cpp TARGET_DIRECTORY ebb
+  PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_DEFINITIONS EBB_VERSION="${PROJECT_VERSION}")
+
+add_executable(ebb_cli cli/main.cpp)
+target_link_libraries(ebb_cli PRIVATE ebb)
+set_target_properties(ebb_cli PROPERTIES OUTPUT_NAME ebb)

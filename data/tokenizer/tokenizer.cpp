@@ -1,6 +1,7 @@
 #include "data/tokenizer/tokenizer.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "core/error.h"
@@ -75,6 +76,12 @@ Tokenizer::Tokenizer(std::shared_ptr<const Parts> parts) : parts_(std::move(part
 
 Tokenizer Tokenizer::load(const fs::path& folder) {
   return Tokenizer(std::make_shared<const Parts>(TokenizerFiles::read(folder)));
+}
+
+bool Tokenizer::exists_in(const fs::path& folder) {
+  return std::ranges::any_of(
+      std::array{"tokenizer.json", "vocab.txt", "vocab.json", "tokenizer.model"},
+      [&](const char* name) { return fs::exists(folder / name); });
 }
 
 Tokenizer Tokenizer::generated(int64_t vocab_size) {

@@ -21,6 +21,9 @@ class Tokenizer {
   /// Reads a model folder's tokenizer files. A part that is not supported is refused by name.
   static Tokenizer load(const fs::path& folder);
 
+  /// Whether the folder has any tokenizer's vocabulary, supported or not.
+  static bool exists_in(const fs::path& folder);
+
   /// A byte-level BPE with exactly `vocab_size` tokens, for models with random weights. The last
   /// token is the end of text.
   static Tokenizer generated(int64_t vocab_size);

@@ -1,0 +1,20 @@
+#include "data/text_encoder.h"
+
+#include "core/error.h"
+
+namespace ebb {
+
+EncodedText TextEncoder::encode(const Json& prompt, const Json& variables) {
+  if (prompt.is_string()) {
+    const auto& text = prompt.get_ref<const std::string&>();
+    return {text, tokenizer_.encode(text, /*add_special_tokens=*/true)};
+  }
+  require_input(prompt.is_array(), "expected text or a list of messages, found ",
+                prompt.type_name());
+  if (!chat_template_) chat_template_ = ChatTemplate::load(folder_);
+  std::string text = chat_template_->render(prompt, /*add_generation_prompt=*/true, variables);
+  Tokens ids = tokenizer_.encode(text, /*add_special_tokens=*/false);  // The template writes them.
+  return {std::move(text), std::move(ids)};
+}
+
+}  // namespace ebb

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+
+#include "core/json.h"
+#include "data/chat/chat_template.h"
+#include "data/tokenizer/tokenizer.h"
+
+namespace ebb {
+
+struct EncodedText {
+  std::string text;  ///< For messages, as the template rendered them.
+  Tokens ids;
+};
+
+/// Turns what users write, text or a conversation, into a model's input.
+class TextEncoder {
+ public:
+  /// The chat template is read from `folder` when it is first needed.
+  TextEncoder(Tokenizer tokenizer, fs::path folder)
+      : tokenizer_(std::move(tokenizer)), folder_(std::move(folder)) {}
+
+  /// A string gets the tokenizer's special tokens. A list of messages gets the chat template, with
+  /// the generation prompt and any `variables`, such as tools.
+  EncodedText encode(const Json& prompt, const Json& variables = Json::object());
+
+  const Tokenizer& tokenizer() const { return tokenizer_; }
+
+ private:
+  Tokenizer tokenizer_;
+  fs::path folder_;
+  std::optional<ChatTemplate> chat_template_;
+};
+
+}  // namespace ebb

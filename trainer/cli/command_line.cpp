@@ -1,0 +1,142 @@
+#include "trainer/cli/command_line.h"
+
+#include <CLI/CLI.hpp>
+#include <c10/util/Exception.h>
+
+#include <cstdlib>
+#include <exception>
+#include <iostream>
+
+#include "core/log.h"
+#include "parallel/launcher.h"
+#include "trainer/cli/inference.h"
+#include "trainer/train.h"
+
+namespace ebb {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kBadInput = 2;
+
+[[noreturn]] void report_and_exit() {
+  int status = kFailure;
+  try {
+    if (const std::exception_ptr failure = std::current_exception())
+      std::rethrow_exception(failure);
+    log::error("the program was ended from within");
+  } catch (const InputError& error) {
+    log::error(error.what());
+    status = kBadInput;
+  } catch (const c10::Error& error) {
+    log::error(log::enabled(log::Level::kDebug) ? error.what() : error.what_without_backtrace());
+  } catch (const std::exception& error) {
+    log::error(error.what());
+  }
+  std::cout.flush();
+  std::_Exit(status);
+}
+
+struct TrainArguments {
+  std::string file;
+  std::vector<std::string> overrides;
+  int ranks = 1;
+};
+
+CLI::App* add_train(CLI::App& app, TrainArguments& arguments) {
+  CLI::App* command = app.add_subcommand("train", "Run a job");
+  command->add_option("job", arguments.file, "The job's YAML file")->required();
+  command->add_option("overrides", arguments.overrides,
+                      "dotted.key=value, with a YAML value. The last one wins");
+  command->add_option("--nproc", arguments.ranks, "Ranks to start on this machine, one per GPU")
+      ->check(CLI::Range(1, 256));
+  return command;
+}
+
+void add_model(CLI::App& command, InferenceOptions& options) {
+  command.add_option("--model", options.model, "A folder or a Hugging Face name")->required();
+}
+
+CLI::App* add_model_command(CLI::App& app, const std::string& name, const std::string& summary,
+                            InferenceOptions& options) {
+  CLI::App* command = app.add_subcommand(name, summary);
+  add_model(*command, options);
+  command->add_option("--device", options.device, "auto, cpu or cuda");
+  command->add_option("--precision", options.precision, "auto, fp32, bf16 or fp16");
+  command->add_option("--batch-tokens", options.batch_tokens, "Tokens in one pass")
+      ->check(CLI::Range(1, 1 << 24));
+  return command;
+}
+
+void add_generation(CLI::App& command, GenerateOptions& options) {
+  command.add_option("--max-new-tokens", options.max_new_tokens, "The longest continuation")
+      ->check(CLI::Range(1, 1 << 24));
+  command.add_option("--temperature", options.temperature, "0 is greedy")
+      ->check(CLI::Range(0.0, 1e6));
+  command.add_option("--top-k", options.top_k, "0 keeps all tokens")->check(CLI::Range(0, 1 << 24));
+  command.add_option("--top-p", options.top_p, "The share of probability to keep")
+      ->check(CLI::Range(1e-9, 1.0));
+  command.add_option("--seed", options.seed, "With a line's number, it decides the line's draws");
+  command.add_option("--max-rows", options.max_rows, "Lines that decode at once")
+      ->check(CLI::Range(1, 32768));
+}
+
+int run_train(const TrainArguments& arguments) {
+  const Job job = Job::read(arguments.file, arguments.overrides);
+  const auto rank_main = [&](const Placement& placement) {
+    train(job, placement);
+    return 0;
+  };
+  const Placement given = Placement::from_environment();
+  if (arguments.ranks == 1) return rank_main(given);
+  require_input(given.world_size == 1, "--nproc cannot be used under a launcher that has started ",
+                given.world_size, " ranks already");
+  return launch_ranks(arguments.ranks, rank_main);
+}
+
+}  // namespace
+
+int run_command_line(int argc, char** argv) {
+  std::set_terminate(report_and_exit);
+  TrainArguments training;
+  InferenceOptions inference;
+  GenerateOptions generation;
+
+  CLI::App app("Ebb trains language models by reinforcement learning.", "ebb");
+  app.option_defaults()->always_capture_default();
+  app.set_version_flag("--version", "ebb " EBB_VERSION);
+  app.require_subcommand(0, 1);
+  const CLI::App* train_command = add_train(app, training);
+  CLI::App* tokenize = app.add_subcommand(
+      "tokenize", R"(JSON lines in: {"text"} or {"messages"}. Out: {"text", "ids"})");
+  add_model(*tokenize, inference);
+  const CLI::App* score = add_model_command(
+      app, "score",
+      R"(JSON lines in: {"ids"} or {"text"}. Out: {"logprobs"}, or a classifier's {"logits"})",
+      inference);
+  CLI::App* generate = add_model_command(
+      app, "generate",
+      R"(JSON lines in: {"text"}, {"messages"} or {"ids"}. Out: the continuation's {"text", "ids"})",
+      inference);
+  add_generation(*generate, generation);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kBadInput;
+  }
+
+  if (*train_command) return run_train(training);
+  if (*tokenize) {
+    tokenize_lines(inference.model, std::cin, std::cout);
+  } else if (*score) {
+    score_lines(inference, std::cin, std::cout);
+  } else if (*generate) {
+    generate_lines(inference, generation, std::cin, std::cout);
+  } else {
+    std::cerr << app.help();
+    return kBadInput;
+  }
+  require(std::cout.flush().good(), "cannot write to standard output");
+  return 0;
+}
+
+}  // namespace ebb

@@ -1,0 +1,240 @@
+#include "trainer/config/section.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+
+#include "core/json.h"
+#include "core/text.h"
+#include "model/hub/hub.h"
+
+namespace ebb {
+namespace {
+
+using Kind = JobNode::Kind;
+
+std::string lower_case(std::string text) {
+  std::ranges::transform(text, text.begin(),
+                         [](unsigned char letter) { return std::tolower(letter); });
+  return text;
+}
+
+/// YAML allows a plus sign, and underscores between digits.
+template <typename T>
+std::optional<T> to_number(std::string text) {
+  std::erase(text, '_');
+  const char* end = text.data() + text.size();
+  T number{};
+  const auto [stop, error] =
+      std::from_chars(text.data() + (text.starts_with('+') ? 1 : 0), end, number);
+  if (error != std::errc() || stop != end || !std::isfinite(number)) return std::nullopt;
+  return number;
+}
+
+bool within(double number, Bounds bounds) {
+  return (bounds.least_excluded ? number > bounds.least : number >= bounds.least) &&
+         (bounds.most_excluded ? number < bounds.most : number <= bounds.most);
+}
+
+std::string describe(const std::string& kind, Bounds bounds) {
+  std::vector<std::string> limits;
+  const auto plain = [](double limit) { return format_fixed(limit, 0); };
+  if (std::isfinite(bounds.least))
+    limits.push_back((bounds.least_excluded ? "above " : "at least ") + plain(bounds.least));
+  if (std::isfinite(bounds.most))
+    limits.push_back((bounds.most_excluded ? "below " : "at most ") + plain(bounds.most));
+  return limits.empty() ? kind : kind + " that is " + join(limits, " and ");
+}
+
+std::string parent_of(const std::string& key) {
+  const size_t dot = key.rfind('.');
+  return dot == std::string::npos ? "" : key.substr(0, dot);
+}
+
+std::string leaf_of(const std::string& key) { return key.substr(key.rfind('.') + 1); }
+
+/// The same name in another section, or else the nearest name in this one.
+std::string suggestion_for(const std::string& key, const std::vector<std::string>& known) {
+  std::vector<std::string> namesakes;
+  std::vector<std::string> siblings;
+  for (const std::string& candidate : known) {
+    if (leaf_of(candidate) == leaf_of(key)) namesakes.push_back(candidate);
+    if (parent_of(candidate) == parent_of(key)) siblings.push_back(candidate);
+  }
+  if (parent_of(key).empty()) siblings.emplace_back("includes");
+  const std::string found = nearest(key, namesakes.empty() ? siblings : namesakes);
+  return found == key ? "a file nests its keys, and only the command line joins them with dots"
+                      : "did you mean " + found + "?";
+}
+
+}  // namespace
+
+std::string JobRecord::locate(const std::string& key) const {
+  std::string given = key;
+  while (!given.empty() && !origins.contains(given)) given = parent_of(given);
+  return origins.at(given) + ": " + key;
+}
+
+JobRecord Section::read_root(const JobNode& root, const Body& body) {
+  JobRecord record{.origins = {{"", root.origin.substr(0, root.origin.rfind(':'))}}};
+  Section(&root, "", "", record).read_map(body);
+  for (const std::string& key : record.unknown_keys)
+    record.refuse(key, "unknown key; " + suggestion_for(key, record.keys));
+  return record;
+}
+
+void Section::read_map(const Body& body) {
+  if (node_ != nullptr && node_->kind != Kind::kMap)
+    record_.refuse(name_, "expected keys and values");
+  body(*this);
+  if (node_ == nullptr) return;
+  for (const JobNode& child : node_->children) {
+    const std::string key = dotted(child.key);
+    if (child.key.find('.') == std::string::npos && std::ranges::count(record_.keys, key) > 0)
+      continue;
+    record_.origins[key] = child.origin;
+    record_.unknown_keys.push_back(key);
+  }
+}
+
+void Section::section(const std::string& key, const Body& body) {
+  const JobNode* child = take(key);
+  record_.yaml += indent_ + key + ":\n";
+  Section(child, dotted(key), indent_ + "  ", record_).read_map(body);
+}
+
+void Section::list(const std::string& key, const Body& body) {
+  const JobNode* items = take(key);
+  record_.yaml += indent_ + key + ":\n";
+  if (items == nullptr) return;
+  if (items->kind != Kind::kList)
+    record_.refuse(dotted(key), "expected a list, with '-' before each item");
+  for (const JobNode& item : items->children) {
+    const std::string name = dotted(key) + "." + item.key;
+    record_.origins[name] = item.origin;
+    const size_t start = record_.yaml.size();
+    Section(&item, name, indent_ + "    ", record_).read_map(body);
+    record_.yaml.at(start + indent_.size() + 2) = '-';
+  }
+}
+
+void Section::read_word(const std::string& key, std::string& value,
+                        const std::vector<std::string>& words) {
+  read(key, value);
+  if (std::ranges::count(words, value) == 0) refuse_value(key, value, "one of " + join(words));
+}
+
+void Section::read_bytes(const std::string& key, std::optional<int64_t>& value) {
+  static const std::map<std::string, double> kUnits = {
+      {"", 1},      {"b", 1},        {"kb", 1e3},     {"mb", 1e6},     {"gb", 1e9},
+      {"tb", 1e12}, {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
+  if (const auto text = scalar(key)) {
+    std::string compact = lower_case(*text);
+    std::erase(compact, ' ');
+    const size_t digits_end = compact.find_last_of("0123456789") + 1;
+    const auto unit = kUnits.find(compact.substr(digits_end));
+    const double bytes =
+        unit == kUnits.end()
+            ? -1
+            : to_number<double>(compact.substr(0, digits_end)).value_or(-1) * unit->second;
+    if (bytes < 0 || bytes > 0x1p60) refuse_value(key, *text, "a size such as 24GiB or 500MB");
+    value = static_cast<int64_t>(bytes);
+  }
+  record(key, value ? format(*value) : "null");
+}
+
+void Section::read_path(const std::string& key, fs::path& value, bool from_working_directory) {
+  if (const auto text = scalar(key)) {
+    if (text->empty()) refuse_value(key, *text, "a path");
+    value = (from_working_directory ? fs::path() : node_->find(key)->base) / *text;
+  }
+  if (!value.empty()) value = fs::weakly_canonical(fs::absolute(value));
+  record(key, value.empty() ? "null" : format(value.string()));
+}
+
+void Section::read_model(const std::string& key, std::string& value) {
+  if (const auto text = scalar(key)) {
+    if (text->empty()) refuse_value(key, *text, "a folder or a Hugging Face name");
+    const fs::path folder = node_->find(key)->base / *text;
+    value = is_hub_name(*text) && !fs::exists(folder)
+                ? *text
+                : fs::weakly_canonical(fs::absolute(folder)).string();
+  }
+  record(key, value.empty() ? "null" : format(value));
+}
+
+const JobNode* Section::take(const std::string& key) {
+  record_.keys.push_back(dotted(key));
+  const JobNode* child = node_ != nullptr ? node_->find(key) : nullptr;
+  if (child == nullptr || child->kind == Kind::kNull) return nullptr;
+  record_.origins[dotted(key)] = child->origin;
+  return child;
+}
+
+std::optional<std::string> Section::scalar(const std::string& key) {
+  const JobNode* child = take(key);
+  if (child == nullptr) return std::nullopt;
+  if (child->kind != Kind::kScalar) {
+    record_.refuse(dotted(key), concat("expected a single value, got a ",
+                                       child->kind == Kind::kList ? "list" : "map"));
+  }
+  std::string text = child->expanded_text();
+  if (find_invalid_utf8(text) != std::string::npos)
+    record_.refuse(dotted(key), "the value is not UTF-8");
+  return text;
+}
+
+void Section::record(const std::string& key, const std::string& value) {
+  record_.yaml += indent_ + key + ": " + value + "\n";
+}
+
+void Section::refuse_value(const std::string& key, const std::string& text,
+                           const std::string& expected) const {
+  record_.refuse(dotted(key), concat("expected ", expected, ", got '", text, "'"));
+}
+
+void Section::parse(const std::string& key, const std::string& text, Bounds /*bounds*/,
+                    bool& value) const {
+  const std::string word = lower_case(text);
+  value = word == "true" || word == "yes" || word == "on";
+  if (!value && word != "false" && word != "no" && word != "off")
+    refuse_value(key, text, "true or false");
+}
+
+void Section::parse(const std::string& key, const std::string& text, Bounds bounds,
+                    int64_t& value) const {
+  std::optional<int64_t> number = to_number<int64_t>(text);
+  const std::optional<double> real = to_number<double>(text);
+  if (!number && real && std::abs(*real) < 0x1p53 && *real == std::floor(*real))
+    number = std::llround(*real);
+  if (!number || !within(*real, bounds))
+    refuse_value(key, text, describe("a whole number", bounds));
+  value = *number;
+}
+
+void Section::parse(const std::string& key, const std::string& text, Bounds bounds,
+                    double& value) const {
+  const std::optional<double> number = to_number<double>(text);
+  if (!number || !within(*number, bounds)) refuse_value(key, text, describe("a number", bounds));
+  value = *number;
+}
+
+void Section::parse(const std::string& /*key*/, const std::string& text, Bounds /*bounds*/,
+                    std::string& value) const {
+  value = text;
+}
+
+std::string Section::format(double value) {
+  std::array<char, 32> digits{};
+  std::string text(digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr);
+  // Python's YAML reads an exponent without a point as text.
+  if (text.find('.') == std::string::npos) text.insert(std::min(text.find('e'), text.size()), ".0");
+  return text;
+}
+
+std::string Section::format(const std::string& value) {
+  return Json(value).dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+}  // namespace ebb

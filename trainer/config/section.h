@@ -1,0 +1,117 @@
+#pragma once
+
+#include <functional>
+#include <limits>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/error.h"
+#include "trainer/config/job_tree.h"
+
+namespace ebb {
+
+/// The numbers that a setting may take.
+struct Bounds {
+  double least = -std::numeric_limits<double>::infinity();
+  double most = std::numeric_limits<double>::infinity();
+  bool least_excluded = false;
+  bool most_excluded = false;
+};
+
+/// What reading a job leaves beside its values.
+struct JobRecord {
+  std::string yaml;                            ///< Every setting with its final value.
+  std::vector<std::string> keys;               ///< Every dotted key that the schema asked for.
+  std::map<std::string, std::string> origins;  ///< Of the keys that were given.
+  std::vector<std::string> unknown_keys;
+
+  /// "job.yaml:12: models.policy.path". A key that was not given has its section's place.
+  std::string locate(const std::string& key) const;
+
+  [[noreturn]] void refuse(const std::string& key, const std::string& reason) const {
+    throw InputError(locate(key), ": ", reason);
+  }
+};
+
+/// Reads one map of a job into typed values. An absent or null key leaves its value as it is.
+class Section {
+ public:
+  using Body = std::function<void(Section&)>;
+
+  /// Reads all of `root` through `body`. A key that `body` did not ask for is refused.
+  static JobRecord read_root(const JobNode& root, const Body& body);
+
+  void section(const std::string& key, const Body& body);
+
+  /// Calls `body` for each map in a list.
+  void list(const std::string& key, const Body& body);
+
+  /// For bool, int64_t, double and std::string.
+  template <typename T>
+  void read(const std::string& key, T& value, Bounds bounds = {}) {
+    if (const auto text = scalar(key)) parse(key, *text, bounds, value);
+    record(key, format(value));
+  }
+
+  template <typename T>
+  void read(const std::string& key, std::optional<T>& value, Bounds bounds = {}) {
+    if (const auto text = scalar(key)) parse(key, *text, bounds, value.emplace());
+    record(key, value ? format(*value) : "null");
+  }
+
+  void read_word(const std::string& key, std::string& value, const std::vector<std::string>& words);
+
+  /// `words` name the enumerators, in their order.
+  template <typename Enum>
+  void read_choice(const std::string& key, Enum& value, const std::vector<std::string>& words) {
+    std::string word = words.at(static_cast<size_t>(value));
+    read_word(key, word, words);
+    value = static_cast<Enum>(std::find(words.begin(), words.end(), word) - words.begin());
+  }
+
+  /// A size such as `24GiB`, `500MB` or a number of bytes.
+  void read_bytes(const std::string& key, std::optional<int64_t>& value);
+
+  /// Makes it absolute: from the file that gave it, or with `from_working_directory` from there.
+  void read_path(const std::string& key, fs::path& value, bool from_working_directory = false);
+
+  /// A folder, made absolute, or else a Hugging Face name.
+  void read_model(const std::string& key, std::string& value);
+
+  /// The dotted key of this section.
+  const std::string& name() const { return name_; }
+
+ private:
+  Section(const JobNode* node, std::string name, std::string indent, JobRecord& record)
+      : node_(node), name_(std::move(name)), indent_(std::move(indent)), record_(record) {}
+
+  void read_map(const Body& body);
+  std::string dotted(const std::string& key) const {
+    return name_.empty() ? key : name_ + "." + key;
+  }
+  const JobNode* take(const std::string& key);
+  std::optional<std::string> scalar(const std::string& key);
+  void record(const std::string& key, const std::string& value);
+  [[noreturn]] void refuse_value(const std::string& key, const std::string& text,
+                                 const std::string& expected) const;
+
+  void parse(const std::string& key, const std::string& text, Bounds bounds, bool& value) const;
+  void parse(const std::string& key, const std::string& text, Bounds bounds, int64_t& value) const;
+  void parse(const std::string& key, const std::string& text, Bounds bounds, double& value) const;
+  void parse(const std::string& key, const std::string& text, Bounds bounds,
+             std::string& value) const;
+
+  static std::string format(bool value) { return value ? "true" : "false"; }
+  static std::string format(int64_t value) { return std::to_string(value); }
+  static std::string format(double value);
+  static std::string format(const std::string& value);
+
+  const JobNode* node_;  // Null if the section was not given.
+  std::string name_;
+  std::string indent_;
+  JobRecord& record_;
+};
+
+}  // namespace ebb

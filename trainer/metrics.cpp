@@ -1,0 +1,22 @@
+#include "trainer/metrics.h"
+
+#include "core/error.h"
+#include "core/text.h"
+
+namespace ebb {
+
+void Metrics::average(const std::string& name, double value) {
+  const double mean = values_.value(name, 0.0);
+  values_[name] = mean + (value - mean) / ++counts_[name];
+}
+
+std::string Metrics::progress_line(int64_t total_steps, double seconds_left) const {
+  const auto figure = [&](const char* name, int decimals) {
+    return format_fixed(values_.at(name).get<double>(), decimals);
+  };
+  return concat("step ", figure("step", 0), "/", total_steps, "  reward ", figure("reward/mean", 3),
+                "  kl ", figure("kl", 3), "  ", figure("tokens_per_second", 0), " tokens/s  ",
+                figure("time/step", 2), " s/step  ", format_duration(seconds_left), " left");
+}
+
+}  // namespace ebb

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "core/json.h"
+
+namespace ebb {
+
+/// One step's figures: a flat line of `metrics.jsonl`.
+class Metrics {
+ public:
+  void set(const std::string& name, double value) { values_[name] = value; }
+  void set(const std::string& name, int64_t value) { values_[name] = value; }
+
+  /// Reports the mean of the values given under `name`.
+  void average(const std::string& name, double value);
+
+  /// What is not finite is null.
+  std::string json_line() const { return values_.dump() + "\n"; }
+
+  /// "step 3/60  reward 0.512  kl 0.84  1520 tokens/s  2.31 s/step  2m12s left".
+  std::string progress_line(int64_t total_steps, double seconds_left) const;
+
+ private:
+  Json values_ = Json::object();
+  std::map<std::string, int> counts_;
+};
+
+}  // namespace ebb

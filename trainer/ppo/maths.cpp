@@ -1,0 +1,88 @@
+#include "trainer/ppo/maths.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace ebb {
+namespace {
+
+/// exp of it is far outside any clip, and finite. An infinite ratio would turn gradients into NaN.
+constexpr double kMaxLogRatio = 20;
+
+Tensor clamp_both_ways(const Tensor& values, std::optional<double> limit) {
+  return limit ? values.clamp(-*limit, *limit) : values;
+}
+
+}  // namespace
+
+Tensor estimate_kl(const Tensor& logprobs, const Tensor& reference, KlEstimator estimator,
+                   KlClamps clamps) {
+  const Tensor gap = clamp_both_ways(logprobs - reference, clamps.input);
+  const Tensor estimate = estimator == KlEstimator::kK1   ? gap
+                          : estimator == KlEstimator::kK2 ? gap.square() / 2
+                                                          : at::expm1(-gap) + gap;
+  return clamp_both_ways(estimate, clamps.output);
+}
+
+double adapt_kl_coef(double coef, double kl, double target, int64_t samples, double horizon) {
+  return coef *
+         (1 + std::clamp(kl / target - 1, -0.2, 0.2) * static_cast<double>(samples) / horizon);
+}
+
+Tensor token_rewards(const Tensor& penalties, const Tensor& scores,
+                     const std::vector<int64_t>& offsets) {
+  return (-penalties).index_add(0, at::tensor(offsets).slice(0, 1) - 1, scores);
+}
+
+Tensor generalized_advantages(const Tensor& rewards, const Tensor& values,
+                              const std::vector<int64_t>& offsets, double gamma, double lam) {
+  const std::vector<double> reward = to_vector<double>(rewards);
+  const std::vector<double> value = to_vector<double>(values);
+  std::vector<float> advantages(reward.size());
+  for (size_t response = 0; response + 1 < offsets.size(); ++response) {
+    double next_value = 0;
+    double advantage = 0;
+    for (int64_t t = offsets[response + 1] - 1; t >= offsets[response]; --t) {
+      advantage = reward[t] + gamma * next_value - value[t] + gamma * lam * advantage;
+      advantages[t] = static_cast<float>(advantage);
+      next_value = value[t];
+    }
+  }
+  return at::tensor(advantages);
+}
+
+Tensor whiten(const Tensor& values) {
+  const Tensor centered = values.to(at::kDouble) - values.mean(at::kDouble);
+  const Tensor variance = centered.square().sum() / std::max<int64_t>(values.numel() - 1, 1);
+  return (centered / (variance + 1e-8).sqrt()).to(at::kFloat);
+}
+
+Tensor loss_weights(const std::vector<int64_t>& response_lengths, Aggregation aggregation) {
+  const int64_t tokens = std::reduce(response_lengths.begin(), response_lengths.end());
+  const int64_t responses = std::ssize(response_lengths);
+  std::vector<float> weights;
+  for (const int64_t length : response_lengths) {
+    const int64_t divisor = aggregation == Aggregation::kTokenMean      ? tokens
+                            : aggregation == Aggregation::kSequenceMean ? responses * length
+                                                                        : responses;
+    weights.insert(weights.end(), length, 1 / static_cast<float>(divisor));
+  }
+  return at::tensor(weights);
+}
+
+Tensor clipped_policy_loss(const Tensor& logprobs, const Tensor& old_logprobs,
+                           const Tensor& advantages, ClipRule clip) {
+  const Tensor ratio = (logprobs - old_logprobs).clamp_max(kMaxLogRatio).exp();
+  const Tensor loss =
+      at::maximum(-advantages * ratio, -advantages * ratio.clamp(1 - clip.low, 1 + clip.high));
+  return clip.dual ? at::where(advantages < 0, at::minimum(loss, advantages * -*clip.dual), loss)
+                   : loss;
+}
+
+Tensor clipped_value_loss(const Tensor& values, const Tensor& old_values, const Tensor& returns,
+                          double clip) {
+  const Tensor clipped = values.clamp(old_values - clip, old_values + clip);
+  return at::maximum((values - returns).square(), (clipped - returns).square()) / 2;
+}
+
+}  // namespace ebb
