@@ -36,5 +36,7 @@ endforeach()
 
 if(EBB_TESTS)
   enable_testing()
+  find_package(GTest REQUIRED)
   add_subdirectory(tests)
+  add_subdirectory(examples/custom_backend)
 endif()

@@ -1,7 +1,6 @@
 #include "core/host_memory.h"
 
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -69,12 +68,6 @@ int64_t available_host_bytes(const fs::path& root) {
     }
   }
   return std::max<int64_t>(room, 0);
-}
-
-int64_t peak_resident_bytes() {
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  return usage.ru_maxrss * 1024;
 }
 
 }  // namespace ebb

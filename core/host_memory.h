@@ -15,7 +15,4 @@ void* map_host_memory(int64_t bytes, int protection);
 /// `root` is where `proc` and `sys` are mounted.
 int64_t available_host_bytes(const fs::path& root = "/");
 
-/// The most memory that this process has had resident.
-int64_t peak_resident_bytes();
-
 }  // namespace ebb

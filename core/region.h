@@ -43,6 +43,7 @@ class Region : public std::enable_shared_from_this<Region> {
   void finish_release();
 
   bool resident() const { return resident_; }
+  void* start() const { return start_; }
   int64_t bytes() const { return bytes_; }
   at::Device device() const { return device_; }
 

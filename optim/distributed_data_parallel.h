@@ -35,7 +35,7 @@ class DistributedDataParallel {
   void backward(const Tensor& loss, bool last_microbatch);
 
   /// Reduces the remaining buckets, and orders later work after them all. Ranks may have run any
-  /// number of microbatches before, even none.
+  /// number of microbatches before, even none, so they must start no other collective in between.
   void finish_grad_sync();
 
   /// Drops the gradients. An optimizer step ends with this.

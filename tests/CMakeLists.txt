@@ -1,8 +1,38 @@
-find_package(GTest REQUIRED)
+set(EBB_SHARED_DIR ${PROJECT_SOURCE_DIR}/../shared CACHE PATH
+  "Public data and conformance files. Tests that need them are skipped where it is absent")
 
 # Few executables, because each link of LibTorch is slow.
 add_executable(ebb_base_tests
-  data/chat/chat_template_test.cpp data/chat/jinja_test.cpp
+  data/chat/chat_template_test.cpp data/chat/jinja_test.cpp data/prompts_test.cpp
   data/tokenizer/tokenizer_files_test.cpp data/tokenizer/tokenizer_test.cpp
-  model/hub/download_test.cpp model/hub/hub_test.cpp model/hub/mock_server.cpp)
+  model/config_file_test.cpp
+  model/hub/download_test.cpp model/hub/hub_test.cpp model/hub/mock_server.cpp
+  parallel/placement_test.cpp rollout/scheduler_test.cpp trainer/job_test.cpp)
 target_link_libraries(ebb_base_tests PRIVATE ebb_base GTest::gmock GTest::gtest_main)
+
+add_library(ebb_manager_contract STATIC
+  memory/manager_contract.cpp support/devices.cpp support/ranks.cpp support/tiny_model.cpp)
+target_link_libraries(ebb_manager_contract PUBLIC ebb GTest::gmock)
+target_precompile_headers(ebb_manager_contract PRIVATE
+  <ATen/ATen.h> <filesystem> <gmock/gmock.h> <nlohmann/json.hpp>)
+
+add_executable(ebb_tests
+  core/memory_test.cpp
+  kernels/attention_test.cpp kernels/layer_kernels_test.cpp kernels/logits_test.cpp
+  memory/flat_tensors_test.cpp memory/managers_test.cpp memory/phases_test.cpp
+  model/model_test.cpp optim/layouts_test.cpp optim/optimizer_test.cpp rollout/engine_test.cpp
+  trainer/maths_test.cpp trainer/train_test.cpp)
+target_link_libraries(ebb_tests PRIVATE ebb_manager_contract GTest::gtest_main)
+target_precompile_headers(ebb_tests REUSE_FROM ebb_manager_contract)
+
+# Test code is not worth optimising, and compiles in half the time without.
+foreach(target ebb_base_tests ebb_manager_contract ebb_tests)
+  target_compile_options(${target} PRIVATE -O0)
+endforeach()
+
+add_test(NAME base COMMAND ebb_base_tests --gtest_brief=1)
+add_test(NAME library COMMAND ebb_tests --gtest_brief=1)
+add_test(NAME command_line COMMAND ${EBB_PYTHON} -m pytest -q -rs)
+set_tests_properties(base library command_line PROPERTIES
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+  ENVIRONMENT "EBB_BINARY=$<TARGET_FILE:ebb_cli>;EBB_SHARED_DIR=${EBB_SHARED_DIR}")

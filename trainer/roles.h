@@ -37,6 +37,9 @@ class TrainedRole {
   /// Adds the gradient of this rank's part of a loss.
   void backward(const Tensor& loss, bool last_microbatch);
 
+  /// Sums the gradients over the ranks. All call it, before any other collective.
+  void finish_backward() { ddp_.finish_grad_sync(); }
+
   /// One optimizer step, at the rate of the job's step `job_step`.
   void step(int64_t job_step, Metrics& metrics);
 

@@ -5,12 +5,12 @@ models:
   policy:
     path: llama
     init: random
-    optimizer: {lr: 3e-3}
+    optimizer: {lr: 1e-2}
   critic:
     optimizer: {lr: 1e-3}
 rewards:
   - {model: llama, init: random}
 data: {train: prompts.jsonl}
-rollout: {prompts_per_step: 16, samples_per_prompt: 2, max_new_tokens: 8}
+rollout: {prompts_per_step: 16, samples_per_prompt: 4, max_new_tokens: 6}
 train: {steps: 20}
 memory: {bucket_size_mb: 0.05}

@@ -192,6 +192,7 @@ void Ppo::update(TrainedRole& role, const UpdatePhases& phases, const Objective&
       const at::NoGradGuard no_grad;
       for (int64_t i = 0; i <= measures; ++i) sums[i].add_(i == 0 ? loss : terms[i].sum());
     }
+    role.finish_backward();
   }
   const auto scope = runner_.enter(phases.step);
   const std::vector<double> totals = to_vector<double>(division_.world.sum(sums));

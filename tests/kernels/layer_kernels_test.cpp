@@ -1,0 +1,134 @@
+#include "kernels/adamw.h"
+#include "kernels/norm.h"
+#include "kernels/products.h"
+#include "kernels/random_fill.h"
+#include "kernels/rotary.h"
+#include "kernels/swiglu.h"
+#include "tests/kernels/kernel_test.h"
+
+namespace ebb::testing {
+namespace {
+
+using LayerKernels = KernelTest;
+INSTANTIATE_KERNEL_TEST(LayerKernels);
+
+const std::vector<std::pair<int64_t, int64_t>> kShapes = {
+    {1, 8}, {3, 37}, {1100, 64}, {5, 1536}, {2, 9001}};
+
+TEST_P(LayerKernels, AddNorm) {
+  for (const auto& [rows, width] : kShapes) {
+    for (const bool centered : {false, true}) {
+      SCOPED_TRACE(concat(rows, " x ", width, centered ? " centered" : ""));
+      const Tensor x = random({rows, width}) + 1;
+      const Tensor residual = rows == 3 ? Tensor() : random({rows, width});
+      const Tensor weight = random({width});
+      const Tensor bias = centered ? random({width}) : Tensor();
+      const Normed result = add_norm(x, residual, weight, bias, {centered, 1e-5});
+      EXPECT_TRUE(same_bits(result.sum, residual.defined() ? x + residual : x));
+
+      const Tensor sum = exact(result.sum);
+      const Tensor scale = exact(weight);
+      const Tensor shift = centered ? exact(bias) : Tensor();
+      const Tensor truth = centered ? at::layer_norm(sum, {width}, scale, shift, 1e-5)
+                                    : at::rms_norm(sum, {width}, scale, 1e-5);
+      EXPECT_TRUE(close(result.normed, truth, tolerance));
+
+      const Tensor grad = random({rows, width});
+      const Tensor grad_sum = random({rows, width});
+      (truth * exact(grad) + sum * exact(grad_sum)).sum().backward();
+      const NormGrads grads =
+          add_norm_backward(grad, grad_sum, result.sum, weight, {centered, 1e-5});
+      EXPECT_TRUE(close(grads.input, sum.grad(), tolerance));
+      EXPECT_TRUE(close(grads.weight, scale.grad(), tolerance));
+      EXPECT_TRUE(!centered || close(grads.bias, shift.grad(), tolerance));
+    }
+  }
+}
+
+TEST_P(LayerKernels, SwiGlu) {
+  for (const auto& [rows, width] : kShapes) {
+    const Tensor gate_up = random({rows, 2 * width}, 3);
+    const Tensor input = exact(gate_up);
+    const Tensor truth = at::silu(input.slice(1, 0, width)) * input.slice(1, width);
+    const Tensor grad = random({rows, width});
+    truth.backward(exact(grad));
+    EXPECT_TRUE(close(swiglu(gate_up), truth, tolerance)) << width;
+    EXPECT_TRUE(close(swiglu_backward(grad, gate_up), input.grad(), tolerance)) << width;
+  }
+}
+
+TEST_P(LayerKernels, RotaryIsAComplexProductAndItsBackwardUndoesIt) {
+  for (const int64_t half : {1, 5, 64}) {
+    const Tensor heads = random({7, 5, 2 * half});
+    const Tensor positions = at::randint(50, {7}, at::kLong);
+    const Tensor frequencies = at::rand({half});
+    const Tensor angles = (positions.unsqueeze(1) * frequencies).to(at::kDouble).unsqueeze(1);
+    const Tensor before = heads.to(at::kCPU, at::kDouble);
+    const Tensor turned = at::complex(before.slice(2, 0, half), before.slice(2, half)) *
+                          at::polar(at::ones_like(angles), angles);
+    const Tensor cos_sin = rotary_angles(positions.to(device), frequencies.to(device));
+    rotate(heads, 3, cos_sin);
+    EXPECT_TRUE(close(heads.slice(1, 0, 3),
+                      at::cat({at::real(turned), at::imag(turned)}, 2).slice(1, 0, 3), tolerance));
+    EXPECT_TRUE(close(heads.slice(1, 3), before.slice(1, 3), 0));
+    rotate(heads, 3, cos_sin, -1);
+    EXPECT_TRUE(close(heads, before, tolerance));
+  }
+}
+
+TEST_P(LayerKernels, ProductsAccumulateInFp32) {
+  for (const int64_t offset : {0, 3}) {  // Under V1 and V2 a gradient may start at any element.
+    const Tensor total = at::randn({offset + 24 * 40}, device).slice(0, offset).view({24, 40});
+    const Tensor a = random({33, 24}).t();
+    const Tensor b = random({33, 40});
+    const Tensor index = at::randint(24, {33}, at::kLong);
+    const Tensor truth = (exact(total) + exact(a).mm(exact(b))).index_add(0, index, exact(b));
+    accumulate_product(total, a, b);
+    accumulate_rows(total, index.to(device), b);
+    EXPECT_TRUE(close(total, truth, 1e-5));
+  }
+}
+
+TEST_P(LayerKernels, AdamWFollowsItsPaper) {
+  for (const int64_t count : {1, 1025, 300'001}) {
+    const Tensor weight = random({count + 1}).slice(0, 1);
+    const Tensor main = weight.to(at::kFloat);
+    const AdamWTensors state{weight, {}, main, at::zeros_like(main), at::zeros_like(main)};
+    const Tensor start = main.to(at::kCPU, at::kDouble);
+    Tensor truth = start;
+    Tensor mean = at::zeros_like(truth);
+    Tensor square = at::zeros_like(truth);
+    for (int64_t step = 1; step <= 3; ++step) {
+      AdamWTensors tensors = state;
+      tensors.grad = random({count}).to(step == 2 ? at::kFloat : dtype);
+      adamw(tensors, {.lr = 0.1,
+                      .beta1 = 0.8,
+                      .beta2 = 0.9,
+                      .eps = 0.01,
+                      .weight_decay = 0.3,
+                      .grad_scale = 0.25,
+                      .step = step});
+      const Tensor grad = tensors.grad.to(at::kCPU, at::kDouble) * 0.25;
+      mean = 0.8 * mean + 0.2 * grad;
+      square = 0.9 * square + 0.1 * grad * grad;
+      truth = truth * (1 - 0.1 * 0.3) - 0.1 * (mean / (1 - std::pow(0.8, step))) /
+                                            ((square / (1 - std::pow(0.9, step))).sqrt() + 0.01);
+    }
+    EXPECT_TRUE(close(main.cpu() - start, truth - start, 1e-5));
+    EXPECT_TRUE(same_bits(weight, main.to(dtype)));
+    EXPECT_TRUE(close(squared_norm(weight), exact(weight).square().sum(), 1e-5));
+  }
+}
+
+TEST_P(LayerKernels, NormalDrawsDependOnlyOnTheKeyAndTheIndex) {
+  const Tensor many = random({100'000});
+  const Tensor few = at::empty({1001});
+  fill_normal(many, {5}, 2);
+  fill_normal(few, {5}, 2);
+  EXPECT_TRUE(close(many.slice(0, 0, 1001), few, tolerance));
+  EXPECT_NEAR(exact(many).mean().item<double>(), 0, 0.03);
+  EXPECT_NEAR(exact(many).abs().lt(2).to(at::kDouble).mean().item<double>(), 0.6827, 0.01);
+}
+
+}  // namespace
+}  // namespace ebb::testing

@@ -1,0 +1,266 @@
+#include "tests/memory/manager_contract.h"
+
+#include "core/random.h"
+#include "model/files/weights.h"
+#include "tests/support/ranks.h"
+
+namespace ebb::testing {
+
+std::vector<ContractCase> ManagerContract::cases(const std::string& backend) {
+  std::vector<ContractCase> all;
+  for (const bool distributed : {false, true}) {
+    all.insert(all.end(), {{backend, "cpu", 1, distributed},
+                           {backend, "cpu", 2, distributed},
+                           {backend, "cuda", 1, distributed}});
+  }
+  return all;
+}
+
+std::string ManagerContract::name_of(const ::testing::TestParamInfo<ContractCase>& test) {
+  return concat(test.param.device, "_x", test.param.ranks,
+                test.param.distributed ? "_sharded" : "_whole");
+}
+
+void ManagerContract::on_each_rank(const std::function<void(const TrainingSetup&)>& body) {
+  const ContractCase& param = GetParam();
+  on_ranks(param.ranks, [&](const Rank& rank) {
+    body({.backend = param.backend,
+          .device = open_device(param.device),
+          .distributed = param.distributed,
+          .groups = {rank.world}});
+  });
+}
+
+namespace {
+
+using States = std::vector<State>;
+const States kAllStates = {State::kWeights, State::kGradBuffers, State::kMainWeights,
+                           State::kOptimizerStates};
+
+void offload(TinyTraining& training, const States& states) {
+  for (const State state : kOrderOut) {
+    if (std::ranges::count(states, state) > 0) training.manager->offload(state);
+  }
+  training.engine.finish_releases();
+}
+
+void onload(TinyTraining& training, const States& states) {
+  for (const State state : states) training.manager->onload(state);
+}
+
+/// The bytes of one state that a rank holds, before any padding.
+int64_t expected_bytes(const TinyTraining& training, State state, const TrainingSetup& setup) {
+  int64_t weight_bytes = 0;
+  int64_t trained = 0;
+  for (const Parameter& parameter : training.model.parameters()) {
+    weight_bytes += parameter.weight.numel() * parameter.weight.element_size();
+    trained += parameter.traits.trainable ? parameter.weight.numel() : 0;
+  }
+  const int64_t own = trained / (setup.distributed ? setup.groups.dense.size() : 1);
+  return std::map<State, int64_t>{{State::kWeights, weight_bytes},
+                                  {State::kGradBuffers, 4 * trained},
+                                  {State::kMainWeights, 4 * own},
+                                  {State::kOptimizerStates, 8 * own}}
+      .at(state);
+}
+
+TEST_P(ManagerContract, OffloadingChangesNoBit) {
+  on_each_rank([](const TrainingSetup& setup) {
+    TinyTraining twin(setup);
+    for (int step = 0; step < 3; ++step) twin.step(step);
+    std::vector<States> switches = {kAllStates};
+    for (const State state : kAllStates) switches.push_back({state});
+    for (const States& states : switches) {
+      TinyTraining training(setup);
+      for (int step = 0; step < 3; ++step) {
+        training.step(step);
+        offload(training, states);
+        onload(training, states);
+      }
+      EXPECT_TRUE(same_bits(training.all_state(), twin.all_state())) << state_name(states.back());
+    }
+  });
+}
+
+TEST_P(ManagerContract, ReleasesTheExpectedBytes) {
+  on_each_rank([](const TrainingSetup& setup) {
+    TinyTraining training(setup);
+    training.step(0);
+    offload(training, kAllStates);  // The first pinning makes the driver take memory of its own.
+    onload(training, kAllStates);
+    for (const State state : kAllStates) {
+      SCOPED_TRACE(state_name(state));
+      const std::set<const Region*> held = training.manager->regions(state);
+      const std::vector<const Region*> regions(held.begin(), held.end());
+      const int64_t before = measured_bytes(setup.device, regions);
+      const int64_t counted_before = training.manager->resident_bytes();
+      offload(training, {state});
+      EXPECT_EQ(before - measured_bytes(setup.device, regions), paged_bytes(regions));
+      const int64_t released = counted_before - training.manager->resident_bytes();
+      const int64_t unpadded = expected_bytes(training, state, setup);
+      EXPECT_THAT(released, ::testing::AllOf(::testing::Ge(unpadded),
+                                             ::testing::Le(unpadded + unpadded / 10)));
+    }
+    EXPECT_EQ(training.manager->resident_bytes(), 0);
+  });
+}
+
+TEST_P(ManagerContract, RandomCallsMatchATwinThatNeverOffloads) {
+  on_each_rank([](const TrainingSetup& setup) {
+    for (uint64_t seed = 0; seed < 3; ++seed) {
+      TinyTraining twin(setup);
+      TinyTraining training(setup);
+      const auto need = [&](const States& states) {
+        for (const State state : states) {
+          if (!training.manager->resident(state)) training.manager->onload(state);
+        }
+      };
+      const auto shuffle_states = [&](RandomKey key, const States& movable) {
+        for (int64_t call = key.below(6); call > 0; --call) {
+          const State state = movable[key.at(call).below(std::ssize(movable))];
+          training.manager->resident(state) ? training.manager->offload(state)
+                                            : training.manager->onload(state);
+        }
+      };
+      for (int step = 0; step < 6; ++step) {
+        const RandomKey key = RandomKey{seed}.at(step);
+        shuffle_states(key.at("before backward"), kAllStates);
+        need({State::kWeights, State::kGradBuffers});
+        training.backward(step);
+        shuffle_states(key.at("before step"),
+                       {State::kWeights, State::kMainWeights, State::kOptimizerStates});
+        need(kAllStates);
+        EXPECT_EQ(training.optimizer->step(1e-2).grad_norm, twin.step(step).grad_norm)
+            << "seed " << seed;
+      }
+      EXPECT_TRUE(same_bits(training.all_state(), twin.all_state())) << "seed " << seed;
+    }
+  });
+}
+
+TEST_P(ManagerContract, WaitsForSlowStreams) {
+  on_each_rank([](const TrainingSetup& setup) {
+    TinyTraining twin(setup);
+    TinyTraining training(setup);
+    const std::vector<Stream> streams = {training.engine.compute(), training.engine.outbound(),
+                                         training.engine.inbound()};
+    for (int step = 0; step < 4; ++step) {
+      training.step(step);
+      delay(streams[step % streams.size()], setup.device);
+      for (const State state : kAllStates) training.manager->offload(state);
+      onload(training, kAllStates);
+    }
+    const Tensor state = training.all_state();
+    for (int step = 0; step < 4; ++step) twin.step(step);
+    EXPECT_TRUE(same_bits(state, twin.all_state()));
+  });
+}
+
+TEST_P(ManagerContract, EveryWeightLeavesAndComesBack) {
+  on_each_rank([](const TrainingSetup& setup) {
+    const at::NoGradGuard no_grad;
+    TinyTraining training(setup);
+    const Tokens tokens = tiny_sequence(9, 0);
+    const Tensor before = sequence_logprobs(training.model, tokens);
+    training.manager->offload_weights();
+    for (const Parameter& parameter : training.model.parameters())
+      EXPECT_FALSE(is_resident(parameter.weight)) << parameter.name;
+    EXPECT_REFUSED(sequence_logprobs(training.model, tokens), Error, "offloaded");
+    training.manager->onload_weights();
+    EXPECT_TRUE(same_bits(sequence_logprobs(training.model, tokens), before));
+  });
+}
+
+TEST_P(ManagerContract, KeepsGradientsThatNoStepHasUsed) {
+  on_each_rank([](const TrainingSetup& setup) {
+    TinyTraining training(setup);
+    training.backward(0);
+    EXPECT_REFUSED(training.manager->free_grad_buffers(), Error, "being accumulated");
+    EXPECT_EQ(training.optimizer->step(0).grad_norm, TinyTraining(setup).step(0).grad_norm);
+
+    for (const auto& bucket : training.ddp->buckets()) bucket->grads().fill_(7);
+    training.manager->free_grad_buffers();
+    EXPECT_REFUSED(training.backward(0), Error, "grad buffers");
+    training.manager->build_grad_buffers();
+    for (const auto& bucket : training.ddp->buckets())
+      EXPECT_FALSE(bucket->grads().any().item<bool>());
+  });
+}
+
+TEST_P(ManagerContract, AStepRefusesStateThatIsAway) {
+  on_each_rank([](const TrainingSetup& setup) {
+    TinyTraining training(setup);
+    for (const State state : kAllStates) {
+      offload(training, {state});
+      EXPECT_REFUSED(training.optimizer->step(1), Error, "offloaded or freed");
+      onload(training, {state});
+    }
+    EXPECT_EQ(training.optimizer->steps_taken(), 0);
+  });
+}
+
+TEST_P(ManagerContract, IgnoresRepeatedCalls) {
+  on_each_rank([](const TrainingSetup& setup) {
+    TinyTraining training(setup);
+    training.backward(0);
+    onload(training, kAllStates);  // Must not zero the gradients.
+    training.optimizer->step(1e-2);
+    offload(training, kAllStates);
+    offload(training, kAllStates);
+    onload(training, kAllStates);
+    TinyTraining twin(setup);
+    twin.step(0);
+    EXPECT_TRUE(same_bits(training.all_state(), twin.all_state()));
+  });
+}
+
+TEST_P(ManagerContract, StoresOnceAndCopiesOnlyWhatChanged) {
+  on_each_rank([](const TrainingSetup& setup) {
+    TinyTraining training(setup);
+    offload(training, kAllStates);
+    const int64_t stored = training.engine.host_store().used_bytes();
+    EXPECT_EQ(training.engine.moved_bytes(), stored);
+    for (int cycle = 0; cycle < 100; ++cycle) {
+      onload(training, kAllStates);
+      if (cycle % 25 == 0) training.step(cycle);
+      const int64_t moved = training.engine.moved_bytes();
+      offload(training, kAllStates);
+      EXPECT_EQ(training.engine.moved_bytes() > moved, cycle % 25 == 0);
+    }
+    EXPECT_EQ(training.engine.host_store().used_bytes(), stored);
+  });
+}
+
+TEST_P(ManagerContract, LoadedWeightsSurviveOffloadingAndAStepAtRateZero) {
+  on_each_rank([](const TrainingSetup& setup) {
+    TinyTraining training(setup);
+    training.step(0);
+    offload(training, kAllStates);
+    onload(training, kAllStates);
+    randomize_weights(training.model, {2});
+    const Tensor loaded = all_weights(training.model.parameters());
+    offload(training, kAllStates);
+    onload(training, kAllStates);
+    training.step(1, /*rate=*/0);
+    EXPECT_TRUE(same_bits(all_weights(training.model.parameters()), loaded));
+  });
+}
+
+TEST_P(ManagerContract, TrainsAsOneRankOfThePlainestBackendDoes) {
+  on_each_rank([](TrainingSetup setup) {
+    setup.dtype = at::kFloat;
+    TinyTraining training(setup);
+    TinyTraining plain(
+        {.backend = "v1", .device = setup.device, .dtype = at::kFloat, .distributed = false});
+    const Tensor start = all_weights(plain.model.parameters());
+    for (int step = 0; step < 3; ++step) {
+      const double norm = plain.step(step).grad_norm;
+      EXPECT_NEAR(training.step(step).grad_norm, norm, 1e-3 * norm);
+    }
+    EXPECT_TRUE(close(all_weights(training.model.parameters()) - start,
+                      all_weights(plain.model.parameters()) - start, 0.01));
+  });
+}
+
+}  // namespace
+}  // namespace ebb::testing

@@ -1,0 +1,60 @@
+#include "model/files/config_file.h"
+
+#include "core/json.h"
+#include "tests/support/files.h"
+
+namespace ebb::testing {
+namespace {
+
+ModelConfig read_with(const std::string& changes) {
+  Json config = read_json_file(source_dir() / "configs/tiny/llama/config.json");
+  config.merge_patch(Json::parse(changes));
+  const TempDir folder;
+  folder.write("config.json", config.dump());
+  return read_model_config(folder.path());
+}
+
+TEST(ModelConfig, ReadsTheRotaryBaseInBothLayouts) {
+  EXPECT_EQ(read_with(R"({"rope_theta": 5e5})").rotary->theta, 5e5);
+  EXPECT_EQ(
+      read_with(
+          R"({"rope_theta": null, "rope_parameters": {"rope_type": "default", "rope_theta": 5e5}})")
+          .rotary->theta,
+      5e5);
+}
+
+TEST(ModelConfig, RefusesByNameWhatItDoesNotImplement) {
+  for (const auto& [changes, named] : std::map<std::string, std::string>{
+           {R"({"rope_parameters": {"rope_theta": 5e5}})", "rope_theta"},
+           {R"({"rope_scaling": {"rope_type": "yarn", "factor": 4}})", "yarn"},
+           {R"({"hidden_act": "relu2"})", "relu2"},
+           {R"({"model_type": "gemma"})", "gemma"},
+           {R"({"num_key_value_heads": 3})", "3 KV heads"},
+           {R"({"hidden_size": "wide"})", "hidden_size"},
+           {R"({"architectures": ["LlamaForQuestionAnswering"]})", "LlamaForQuestionAnswering"}}) {
+    const std::string patch = changes;
+    EXPECT_REFUSED(read_with(patch), InputError, named);
+  }
+}
+
+TEST(ModelConfig, ReadsOrRefusesThePublishedConfigs) {
+  SKIP_WITHOUT_SHARED_DIR();
+  const auto read = [](const char* name) {
+    return read_model_config(shared_dir() / "conformance/model-configs" / name);
+  };
+  const ModelConfig mistral = read("Mistral-7B-Instruct-v0.3");
+  EXPECT_EQ(mistral.kv_heads, 8);
+  EXPECT_EQ(mistral.rotary->theta, 1e6);
+  const ModelConfig qwen2 = read("Qwen2.5-7B-Instruct");
+  EXPECT_TRUE(qwen2.qkv_bias);
+  EXPECT_THAT(qwen2.windows, ::testing::Each(0));  // It states a window, but does not use it.
+  const ModelConfig qwen3 = read("Qwen3-0.6B");
+  EXPECT_EQ(qwen3.head_size, 128);
+  EXPECT_TRUE(qwen3.query_key_norm && qwen3.tied_embeddings);
+  EXPECT_REFUSED(read("Qwen3-30B-A3B"), InputError, "qwen3_moe");
+  EXPECT_REFUSED(read("Qwen3-32B-FP8"), InputError, "fp8");
+  EXPECT_REFUSED(read("Qwen3.5-27B"), InputError, "qwen3_5");
+}
+
+}  // namespace
+}  // namespace ebb::testing

@@ -1,0 +1,144 @@
+#include "rollout/engine.h"
+
+#include "memory/inference_memory_manager.h"
+#include "model/files/weights.h"
+#include "tests/support/devices.h"
+#include "tests/support/tiny_model.h"
+
+namespace ebb::testing {
+namespace {
+
+using Responses = std::vector<std::vector<Response>>;
+
+constexpr double kTemperature = 0.6;
+
+class Rollout : public OnDevice {
+ protected:
+  struct Generator {
+    Generator(at::TensorOptions tensors, int64_t pages, RolloutOptions options,
+              const ModelConfig& config = tiny_config())
+        : copies(tensors.device()),
+          model(config, tensors),
+          memory(model.parameters(), 0, copies),
+          cache(model, pages, copies),
+          engine(model, cache, std::move(options)) {
+      randomize_weights(model, {0});
+      for (int64_t layer = 0; layer < config.layers; ++layer) cache.layer(layer).fill_(NAN);
+    }
+
+    CopyEngine copies;
+    LanguageModel model;
+    InferenceMemoryManager memory;
+    KvCache cache;
+    RolloutEngine engine;
+  };
+
+  static RolloutOptions options(int64_t max_rows = 32) {
+    return {.sampling = {{101, kTemperature}},
+            .max_rows = max_rows,
+            .max_sequence_tokens = 80,
+            .prefill_tokens = 50};
+  }
+
+  std::vector<Request> requests() const {
+    std::vector<Request> all;
+    all.reserve(prompts.size());
+    for (const Tokens& prompt : prompts) {
+      const RandomKey key{all.size()};
+      all.push_back({prompt, 40 - 7 * std::ssize(all), {key.at(0), key.at(1), key.at(2)}});
+    }
+    return all;
+  }
+
+  /// The largest gap between the engine's log-probabilities and those of one full pass.
+  double largest_gap(const LanguageModel& model, const Responses& responses) const {
+    double largest = 0;
+    for (size_t i = 0; i < prompts.size(); ++i) {
+      for (const Response& response : responses[i]) {
+        Tokens sequence = prompts[i];
+        sequence.insert(sequence.end(), response.tokens.begin(), response.tokens.end());
+        const Tensor full = sequence_logprobs(model, sequence, kTemperature)
+                                .slice(0, std::ssize(prompts[i]) - 1)
+                                .cpu();
+        largest =
+            std::max(largest, (full - at::tensor(response.logprobs)).abs().max().item<double>());
+      }
+    }
+    return largest;
+  }
+
+  static std::vector<Tokens> tokens_of(const Responses& responses) {
+    std::vector<Tokens> all;
+    for (const std::vector<Response>& group : responses) {
+      for (const Response& response : group) all.push_back(response.tokens);
+    }
+    return all;
+  }
+
+  const std::vector<Tokens> prompts = {tiny_sequence(1, 0), tiny_sequence(16, 1),
+                                       tiny_sequence(17, 2), tiny_sequence(40, 3),
+                                       tiny_sequence(5, 4)};
+};
+INSTANTIATE_ON_DEVICES(Rollout);
+
+TEST_P(Rollout, ReportsTheTrainersLogprobsAtItsTemperature) {
+  ModelConfig windowed = tiny_config();
+  windowed.windows = {0, 7};
+  windowed.query_key_norm = true;
+  for (const ModelConfig& config : {tiny_config(), windowed}) {
+    for (const at::ScalarType dtype : {at::kFloat, at::kBFloat16}) {
+      Generator generator(at::device(device).dtype(dtype), 100, options(), config);
+      const Responses responses = generator.engine.generate(requests());
+      EXPECT_EQ(responses[1][2].tokens.size(), 33);
+      EXPECT_LT(largest_gap(generator.model, responses), dtype == at::kFloat ? 1e-4 : 0.1);
+    }
+  }
+}
+
+TEST_P(Rollout, DrawsDoNotDependOnHowRowsShareTheCache) {
+  const auto roomy = tokens_of(Generator(device, 100, options()).engine.generate(requests()));
+  EXPECT_NE(roomy[0], roomy[1]);
+  EXPECT_EQ(tokens_of(Generator(device, 100, options(2)).engine.generate(requests())), roomy);
+  EXPECT_EQ(tokens_of(Generator(device, 7, options()).engine.generate(requests())), roomy);
+}
+
+TEST_P(Rollout, AResponseEndsWithItsFirstStopToken) {
+  std::vector<Tokens> expected =
+      tokens_of(Generator(device, 100, options()).engine.generate(requests()));
+  RolloutOptions stopping = options(7);
+  stopping.stop_tokens = {expected[0][0], expected[4][20]};
+  for (Tokens& tokens : expected) {
+    const auto stop = std::ranges::find_first_of(tokens, stopping.stop_tokens);
+    if (stop != tokens.end()) tokens.erase(stop + 1, tokens.end());
+  }
+  EXPECT_EQ(tokens_of(Generator(device, 100, stopping).engine.generate(requests())), expected);
+}
+
+TEST_P(Rollout, NeverDrawsAnIdWithoutAToken) {
+  RolloutOptions narrow = options();
+  narrow.sampling.softmax.vocab_size = 3;
+  for (const Tokens& tokens :
+       tokens_of(Generator(device, 100, narrow).engine.generate(requests()))) {
+    EXPECT_THAT(tokens, ::testing::Each(::testing::Lt(3)));
+  }
+}
+
+TEST_P(Rollout, FollowsTheWeightsAcrossAnOffloadAndAnUpdate) {
+  Generator generator(device, 100, options());
+  const auto first = tokens_of(generator.engine.generate(requests()));
+  generator.cache.offload(State::kKvCache);
+  EXPECT_REFUSED(generator.engine.generate(requests()), Error, "the KV cache");
+  generator.memory.offload_weights();
+  generator.cache.onload(State::kKvCache);
+  EXPECT_REFUSED(generator.engine.generate(requests()), Error, "offloaded");
+  generator.memory.onload_weights();
+  EXPECT_EQ(tokens_of(generator.engine.generate(requests())), first);
+
+  randomize_weights(generator.model, {1});
+  EXPECT_LT(largest_gap(generator.model, generator.engine.generate(requests())), 1e-4);
+  for (Parameter& parameter : generator.model.parameters()) parameter.weight.fill_(NAN);
+  EXPECT_REFUSED(generator.engine.generate(requests()), Error, "not finite");
+}
+
+}  // namespace
+}  // namespace ebb::testing

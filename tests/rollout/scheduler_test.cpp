@@ -1,0 +1,36 @@
+#include "rollout/scheduler.h"
+
+#include "tests/support/files.h"
+
+namespace ebb::testing {
+namespace {
+
+using ::testing::ElementsAre;
+
+TEST(Scheduler, AGroupSharesItsPromptsFullPages) {
+  Scheduler scheduler({{.prompt_tokens = 36, .samples = 3, .max_new_tokens = 13}}, 6, 8);
+  const Admission admission = scheduler.admit();
+  ASSERT_EQ(scheduler.running().size(), 3);
+  EXPECT_THAT(scheduler.running()[0].pages, ElementsAre(1, 2, 3));
+  EXPECT_THAT(scheduler.running()[2].pages, ElementsAre(1, 2, 5));
+  EXPECT_EQ(admission.prefills.size(), 1);
+  EXPECT_THAT(admission.copy_sources, ElementsAre(3, 3));
+  EXPECT_THAT(admission.copy_targets, ElementsAre(4, 5));
+}
+
+TEST(Scheduler, RowsWaitForPagesAndSharedOnesAreFreedLast) {
+  Scheduler scheduler({{17, 2, 16}, {1, 1, 32}}, 4, 8);
+  scheduler.admit();
+  scheduler.retire([](const Row& row) { return row.sample == 0; });
+  scheduler.admit();
+  EXPECT_EQ(scheduler.running().size(), 1);  // One page is free, and two are needed.
+  scheduler.retire([](const Row&) { return true; });
+  EXPECT_FALSE(scheduler.done());
+  scheduler.admit();
+  EXPECT_EQ(scheduler.running().at(0).request, 1);
+  EXPECT_REFUSED(Scheduler({{40, 1, 10}}, 4, 8), Error,
+                 "holds 48 tokens, but one sequence needs 64");
+}
+
+}  // namespace
+}  // namespace ebb::testing

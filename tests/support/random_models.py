@@ -1,0 +1,50 @@
+"""Small Hugging Face folders, made by transformers."""
+
+import shutil
+
+import torch
+from ebb_binary import TINY_MODEL
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSequenceClassification
+
+COMMON = {"vocab_size": 264, "bos_token_id": None, "eos_token_id": 256, "pad_token_id": 256}
+LLAMA_LIKE = {
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 256,
+}
+LLAMA3_ROTARY = {
+    "rope_type": "llama3",
+    "rope_theta": 500.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+DECODERS = {
+    "gpt2": ("gpt2", {"n_embd": 48, "n_layer": 2, "n_head": 3, "n_positions": 128}),
+    "llama": ("llama", LLAMA_LIKE | {"attention_bias": True, "mlp_bias": True}),
+    "llama3": ("llama", LLAMA_LIKE | {"rope_parameters": LLAMA3_ROTARY, "tie_word_embeddings": True}),
+    "mistral": ("mistral", LLAMA_LIKE | {"sliding_window": 9, "head_dim": 24}),
+    "qwen2": ("qwen2", LLAMA_LIKE | {"use_sliding_window": True, "sliding_window": 6, "max_window_layers": 1}),
+    "qwen3": ("qwen3", LLAMA_LIKE | {"head_dim": 32, "tie_word_embeddings": True}),
+}
+ARCHITECTURES = DECODERS | {"distilbert": ("distilbert", {"dim": 48, "hidden_dim": 80, "n_layers": 2, "n_heads": 3})}
+
+
+def save_random_model(folder, architecture, labels=0, seed=0, **saving):
+    """A language model, or with `labels` a classifier. No bias is 0, and no norm is 1."""
+    model_type, settings = ARCHITECTURES[architecture]
+    config = AutoConfig.for_model(model_type, **COMMON, **settings, num_labels=labels or 2)
+    torch.manual_seed(seed)
+    kind = AutoModelForSequenceClassification if labels else AutoModelForCausalLM
+    model = kind.from_config(config, attn_implementation="eager").eval()
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(0.1 * torch.randn_like(parameter))
+    model.save_pretrained(folder, **saving)
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        shutil.copyfile(TINY_MODEL / name, folder / name)
+    return model

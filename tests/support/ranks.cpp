@@ -1,0 +1,42 @@
+#include "tests/support/ranks.h"
+
+#include <gtest/gtest.h>
+#include <torch/csrc/distributed/c10d/HashStore.hpp>
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
+#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
+
+#include <thread>
+
+namespace ebb::testing {
+
+void on_ranks(int count, const std::function<void(const Rank&)>& body) {
+  using Gloo = c10d::ProcessGroupGloo;
+  // LibTorch's record of collectives is one for the process, and not safe across threads.
+  setenv("TORCH_FR_BUFFER_SIZE", "0", /*overwrite=*/0);
+  const auto store = c10::make_intrusive<c10d::HashStore>();
+  const auto join = [&](const std::string& name, int member, int size) {
+    if (size == 1) return Group();
+    const auto options = Gloo::Options::create(std::chrono::seconds(120));
+    options->devices.push_back(Gloo::createDeviceForHostname("127.0.0.1"));
+    return Group(c10::make_intrusive<Gloo>(c10::make_intrusive<c10d::PrefixStore>(name, store),
+                                           member, size, options),
+                 at::kCPU);
+  };
+  if (count == 1) return body({Group(), join});
+
+  std::vector<std::jthread> threads;
+  threads.reserve(count);
+  for (int index = 0; index < count; ++index) {
+    threads.emplace_back([&, index] {
+      try {
+        const Rank rank{join("world", index, count), join};
+        body(rank);
+        rank.world.barrier();
+      } catch (const std::exception& error) {
+        ADD_FAILURE() << "rank " << index << ": " << error.what();
+      }
+    });
+  }
+}
+
+}  // namespace ebb::testing

@@ -1,0 +1,86 @@
+#include "tests/support/tiny_model.h"
+
+#include "data/prompts.h"
+#include "model/files/weights.h"
+#include "optim/optimizers.h"
+
+namespace ebb::testing {
+
+ModelConfig tiny_config() {
+  return {.vocab_size = 101,
+          .hidden_size = 40,
+          .mlp_size = 72,
+          .layers = 2,
+          .heads = 4,
+          .kv_heads = 2,
+          .head_size = 16,
+          .max_positions = 512,
+          .windows = {0, 0},
+          .rotary = RotaryConfig{},
+          .qkv_bias = true,
+          .tied_embeddings = true,
+          .init_deviation = 0.1};
+}
+
+Tokens tiny_sequence(int64_t length, uint64_t seed) {
+  return random_prompts(1, length, tiny_config().vocab_size, {seed})[0];
+}
+
+Tensor all_weights(const ParameterSet& parameters) {
+  std::vector<Tensor> weights;
+  for (const Parameter& parameter : parameters)
+    weights.push_back(parameter.weight.flatten().to(at::kCPU, at::kFloat));
+  return at::cat(weights);
+}
+
+Tensor sequence_logprobs(const LanguageModel& model, const Tokens& tokens, double temperature) {
+  const PackedBatch batch = pack({tokens}, model.device());
+  return model
+      .logprobs(model.hidden_states(batch).slice(0, 0, -1), batch.tokens.slice(0, 1),
+                {model.config().vocab_size, temperature})
+      .logprob;
+}
+
+TinyTraining::TinyTraining(const TrainingSetup& setup)
+    : engine(setup.device), model(setup.config, at::device(setup.device).dtype(setup.dtype)) {
+  for (Parameter& parameter : model.parameters()) {
+    parameter.traits.expert = parameter.name.find(".mlp.") != std::string::npos;
+    if (parameter.name == "layers.0.attention.out.weight" ||
+        parameter.name == "layers.1.mlp.down.weight")
+      parameter.traits.trainable = false;
+  }
+  ddp = std::make_unique<DistributedDataParallel>(
+      model.parameters(), find_memory_backend(setup.backend).layout,
+      DdpOptions{setup.distributed, setup.fp32_grads, kBucketMb}, setup.groups);
+  optimizer = create_optimizer(*ddp, setup.optimizer);
+  manager = create_trainer_memory_manager(
+      setup.backend,
+      {*ddp, *optimizer, setup.distributed, setup.fp32_grads, setup.dtype, kBucketMb, engine});
+  randomize_weights(model, {1});
+  optimizer->reload_main_weights();
+}
+
+void TinyTraining::backward(uint64_t batch) {
+  const Range own = ddp->groups().dense.shard(kSequences);
+  for (int64_t i = own.begin; i < own.end; ++i) {
+    const Tensor logprobs =
+        sequence_logprobs(model, tiny_sequence(3 + 4 * i, batch * kSequences + i));
+    ddp->backward(logprobs.sum() * (-0.02 * optimizer->loss_scale()), i + 1 == own.end);
+  }
+}
+
+StepResult TinyTraining::step(uint64_t batch, double rate) {
+  backward(batch);
+  return optimizer->step(rate);
+}
+
+Tensor TinyTraining::all_state() const {
+  std::vector<Tensor> parts = {all_weights(model.parameters())};
+  for (const MixedPrecisionOptimizer::BucketState& state : optimizer->state()) {
+    if (state.main_weights.defined()) parts.push_back(state.main_weights.cpu());
+    parts.push_back(state.moments.cpu());
+  }
+  return at::cat(parts);
+}
+
+}  // namespace ebb::testing

@@ -1,0 +1,118 @@
+#include "trainer/config/job.h"
+
+#include "tests/support/files.h"
+
+namespace ebb::testing {
+namespace {
+
+const std::string kLeast =
+    "models: {policy: {path: owner/name}}\nrewards: [{model: owner/judge}]\ndata: {train: "
+    "p.jsonl}\n";
+
+Job read_text(const std::string& yaml, const std::vector<std::string>& overrides = {}) {
+  const TempDir folder;
+  return Job::read(folder.write("job.yaml", yaml), overrides);
+}
+
+TEST(Job, LaterIncludesWinThenTheFileThenTheLastOverride) {
+  const TempDir folder;
+  folder.write("parts/first.yaml",
+               kLeast + "seed: 1\ntrain: {steps: 1, epochs: 1, microbatch_tokens: 1}\n");
+  folder.write("second.yaml", "seed: 2\ntrain: {steps: 2, epochs: 2}\n");
+  const fs::path file =
+      folder.write("job.yaml", "train: {steps: 3}\nincludes: [parts/first.yaml, second.yaml]\n");
+  const Job job = Job::read(
+      file, {"seed=4", "seed=5", "rewards.1={model: a/b, weight: -1}", "rewards.0.label=yes"});
+  EXPECT_EQ(job.seed, 5);
+  EXPECT_EQ(job.train.steps, 3);
+  EXPECT_EQ(job.train.epochs, 2);
+  EXPECT_EQ(job.train.microbatch_tokens, 1);
+  EXPECT_EQ(job.rewards.at(0).label, "yes");
+  EXPECT_EQ(job.rewards.at(1).weight, -1);
+}
+
+TEST(Job, PathsAreRelativeToWhereTheyWereWritten) {
+  const TempDir folder;
+  fs::create_directories(folder.path() / "parts/owner/name");
+  folder.write("parts/base.yaml", kLeast + "output_dir: out\n");
+  const fs::path file = folder.write("job.yaml", "includes: parts/base.yaml");
+  const Job job = Job::read(file);
+  EXPECT_EQ(job.data.train, fs::canonical(folder.path()) / "parts/p.jsonl");
+  EXPECT_EQ(job.policy.path, fs::canonical(folder.path()) / "parts/owner/name");
+  EXPECT_EQ(job.rewards[0].path, "owner/judge");
+  EXPECT_EQ(job.output_dir, fs::current_path() / "out");
+  EXPECT_EQ(Job::read(file, {"data.train=q.jsonl"}).data.train, fs::current_path() / "q.jsonl");
+}
+
+TEST(Job, ReadsVariablesNumbersSizesAndAnchors) {
+  const ScopedVariable set("EBB_TEST_SET", "7");
+  const ScopedVariable unset("EBB_TEST_UNSET", std::nullopt);
+  const Job job = read_text(R"(
+output_dir: /runs/${EBB_TEST_UNSET:a:b}-${EBB_TEST_SET}
+seed: ${EBB_TEST_SET:0}
+models:
+  policy: {path: a/b, optimizer: &adam {lr: 1e-6, beta1: .5}}
+  critic: {optimizer: {<<: *adam, lr: 0}}
+rewards: [{model: a/c}]
+data: {train: p.jsonl}
+train: {steps: 1e3, microbatch_tokens: 16_384}
+memory: {device_budget: 1.5GiB, host_budget: 2 GB}
+)");
+  EXPECT_EQ(job.output_dir, "/runs/a:b-7");
+  EXPECT_EQ(job.seed, 7);
+  EXPECT_EQ(job.policy.rate.peak, 1e-6);
+  EXPECT_EQ(job.critic.rate.peak, 0);
+  EXPECT_EQ(job.critic.optimizer.beta1, 0.5);
+  EXPECT_EQ(job.train.steps, 1000);
+  EXPECT_EQ(job.train.microbatch_tokens, 16384);
+  EXPECT_EQ(job.memory.device_budget, 3 << 29);
+  EXPECT_EQ(job.memory.host_budget, 2'000'000'000);
+  EXPECT_THAT(job.record.yaml, ::testing::HasSubstr(" lr: 1.0e-06\n"));
+  EXPECT_EQ(read_text(job.record.yaml).record.yaml, job.record.yaml);
+}
+
+TEST(Job, AnErrorNamesTheLineAndTheKey) {
+  for (const auto& [lines, message] : std::vector<std::pair<std::string, std::string>>{
+           {"train:\n  stpes: 3",
+            "job.yaml:5: train.stpes: unknown key; did you mean train.steps?"},
+           {"steps: 3", "did you mean train.steps?"},
+           {"train.steps: 3", "a file nests its keys"},
+           {"train: {steps: 2.5}",
+            "job.yaml:4: train.steps: expected a whole number that is at least 1"},
+           {"train: [1]", "train: expected keys and values"},
+           {"seed: [1]", "seed: expected a single value, got a list"},
+           {"rollout: {temperature: 0}",
+            "rollout.temperature: expected a number that is above 0, got '0'"},
+           {"algorithm: {kl_coef: nan}", "got 'nan'"},
+           {"algorithm: {name: grpo}", "expected one of ppo, got 'grpo'"},
+           {"memory: {device_budget: 24G}", "expected a size such as"},
+           {"parallel: {tensor: 2}",
+            "job.yaml:4: parallel.tensor: tensor parallelism is not supported"},
+           {"seed: 1\nseed: 2", "job.yaml:5: the key 'seed' appears twice"},
+           {"seed: ${EBB_TEST_UNSET}", "EBB_TEST_UNSET is not set"},
+           {"seed: {", "bad YAML"},
+           {"---\nseed: 1", "expected one YAML document"},
+           {"includes: [job.yaml]", "in a cycle"},
+           {"includes: [none.yaml]", "job.yaml:4: includes: there is no file"},
+           {"a: &a [*a]", "nest more than 32 deep"}}) {
+    const std::string yaml = kLeast + lines;
+    EXPECT_REFUSED(read_text(yaml), InputError, message);
+  }
+  EXPECT_REFUSED(read_text("seed: 1"), InputError, "models.policy.path: missing");
+  EXPECT_REFUSED(
+      read_text(kLeast, {"models.policy.optimiser.lr=1"}), InputError,
+      "command line: models.policy.optimiser: unknown key; did you mean models.policy.optimizer?");
+  EXPECT_REFUSED(read_text(kLeast, {"seed"}), InputError, "expected key=value");
+  EXPECT_REFUSED(read_text(kLeast, {"rewards.3.weight=1"}), InputError, "a list of 1");
+}
+
+TEST(Job, TheReferenceDescribesEveryKey) {
+  const std::string manual = read_file(source_dir() / "docs/jobs.md");
+  for (const std::string& key : read_text(kLeast).record.keys) {
+    const std::string name = key.substr(key.rfind('.') + 1);
+    EXPECT_TRUE(manual.find(name + "`") != std::string::npos) << key;
+  }
+}
+
+}  // namespace
+}  // namespace ebb::testing

@@ -1,0 +1,81 @@
+"""What a user sees of the commands."""
+
+import json
+
+import pytest
+import yaml
+from ebb_binary import TINY_MODEL, answers, json_lines, run, tiny_job
+from random_models import save_random_model
+from transformers import AutoTokenizer
+
+METRICS = {
+    *("step", "reward/mean", "kl", "policy/loss", "policy/grad_norm", "rollout/logprob_gap"),
+    *("time/step", "time/rollout", "time/policy_update", "time/memory_wait"),
+    *("memory/device_peak_bytes", "memory/host_bytes", "memory/moved_bytes"),
+}
+
+
+@pytest.mark.parametrize("command", [[], ["train"], ["tokenize"], ["score"], ["generate"]])
+def test_help_and_missing_arguments(command):
+    assert "Usage" in run(*command, "--help").stdout
+    assert run(*command, status=2).stdout == ""
+
+
+def test_a_run_leaves_its_files_and_a_second_changes_nothing(tmp_path):
+    result = run(*tiny_job(tmp_path, "models.policy.optimizer.lr=1e-6"))
+    assert result.stdout == ""
+    for part in ("optimizer states", "step 3/3", "reward", "kl", "tokens/s", "left"):
+        assert part in result.stderr
+    assert yaml.safe_load((tmp_path / "job.yaml").read_text())["models"]["policy"]["optimizer"]["lr"] == 1e-6
+    for step, line in enumerate(json_lines((tmp_path / "metrics.jsonl").read_text()), 1):
+        assert line["step"] == step
+        assert set(line) >= METRICS
+        assert all(isinstance(value, int | float) for value in line.values())
+    assert AutoTokenizer.from_pretrained(tmp_path / "policy").chat_template == (TINY_MODEL / "chat_template.jinja").read_text()
+
+    def times():
+        return {file: file.stat().st_mtime_ns for file in tmp_path.rglob("*")}
+
+    before = times()
+    run(*tiny_job(tmp_path, "models.policy.optimizer.lr=1e-6"), "--nproc", 2)
+    assert "holds another job" in run(*tiny_job(tmp_path), status=2).stderr
+    assert times() == before
+
+
+def test_a_misspelt_key_is_refused_once(tmp_path):
+    result = run(*tiny_job(tmp_path / "run", "rollout.temprature=1"), "--nproc", 2, status=2)
+    assert result.stderr.count("did you mean rollout.temperature?") == 1
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_reward_model_with_another_tokenizer_reads_the_text(tmp_path):
+    save_random_model(tmp_path / "judge", "distilbert", labels=2)
+    rewards = [{"model": f"{tmp_path}/judge", "label": "LABEL_1", "output": "logit"}]
+    run(*tiny_job(tmp_path / "run", f"rewards={json.dumps(rewards)}", "train.steps=1"))
+    samples = json_lines((tmp_path / "run/samples.jsonl").read_text())
+    scores = answers("score", tmp_path / "judge", [{"text": each["prompt"] + each["response"]} for each in samples])
+    assert [each["reward"] for each in samples] == pytest.approx([each["logits"][1] for each in scores], abs=1e-4)
+
+
+def test_sampling_follows_the_seed(tmp_path):
+    save_random_model(tmp_path, "llama")
+    first, again, other = (answers("generate", tmp_path, [{"text": "a"}] * 2, "--temperature", 1, "--seed", seed) for seed in (1, 1, 2))
+    assert first == again != other
+    assert first[0] != first[1]
+
+
+@pytest.mark.parametrize(
+    ("command", "line", "message"),
+    [
+        ("tokenize", {"prompt": "a"}, "either 'text' or 'messages'"),
+        ("score", {"ids": [1, 264]}, "expected ids from 0 to 263, got 264"),
+        ("score", {"ids": [1.5]}, "got 1.5"),
+        ("score", {"text": ""}, "no tokens"),
+        ("generate", {"ids": [1] * 100}, "do not fit the model's 128 positions"),
+    ],
+)
+def test_a_bad_line_is_named(tmp_path, command, line, message):
+    save_random_model(tmp_path, "gpt2")
+    error = run(command, "--model", tmp_path, lines=[{"text": "fine"}, line], status=2).stderr
+    assert "standard input:2: " in error
+    assert message in error

@@ -1,0 +1,181 @@
+#include <numeric>
+
+#include "model/files/safetensors.h"
+#include "tests/trainer/tiny_job.h"
+
+namespace ebb::testing {
+namespace {
+
+using ::testing::Each;
+using ::testing::ElementsAre;
+
+const std::string kWeights = "policy/model.safetensors";
+
+using Training = OnDevice;
+INSTANTIATE_ON_DEVICES(Training);
+
+TEST_P(Training, TheRewardRises) {
+  for (const std::string precision : {"fp32", "bf16", "fp16"}) {
+    const TinyRun run({"device=" + GetParam(), "train.precision=" + precision});
+    const std::vector<double> rewards = run.column("reward/mean");
+    const double first = std::reduce(rewards.begin(), rewards.begin() + 3) / 3;
+    const double last = std::reduce(rewards.end() - 3, rewards.end()) / 3;
+    EXPECT_GT(last, first + 0.08)
+        << precision;  // Such a mean of the untrained policy varies by 0.01.
+    EXPECT_THAT(run.column("rollout/logprob_gap"),
+                Each(::testing::Lt(precision == "fp32" ? 1e-5 : 0.02)));
+  }
+}
+
+TEST_P(Training, OffloadingEverythingExportsTheSameBytes) {
+  for (const std::string precision : {"fp32", "bf16"}) {
+    for (const Overrides& updates :
+         {Overrides{}, {"train.epochs=2", "train.minibatch_samples=40", "checkpoint.every=1"}}) {
+      const Overrides common = updates + Overrides{"device=" + GetParam(),
+                                                   "train.precision=" + precision, "train.steps=3"};
+      const TinyRun resident(common + Overrides{"memory.offload=none"});
+      const TinyRun offloaded(common + Overrides{"memory.offload=all"});
+      EXPECT_TRUE(resident.file(kWeights) == offloaded.file(kWeights)) << precision;
+      EXPECT_THAT(resident.column("memory/moved_bytes"), Each(0));
+      EXPECT_THAT(offloaded.column("memory/moved_bytes"), Each(::testing::Gt(0)));
+      EXPECT_THAT(offloaded.column("memory/host_bytes"),
+                  Each(offloaded.column("memory/host_bytes")[0]));
+    }
+  }
+}
+
+TEST(Offloading, APerModelSwitchOverridesTheJobs) {
+  const auto host_bytes = [](const Overrides& switches) {
+    return TinyRun(switches + Overrides{"train.steps=1", "train.precision=bf16"})
+        .column("memory/host_bytes")[0];
+  };
+  constexpr double kPolicy = 115'008;  // Parameters.
+  constexpr double kCritic = 94'592;
+  const auto near = [](double bytes) { return ::testing::DoubleNear(bytes, 0.02 * bytes); };
+  EXPECT_THAT(host_bytes({"memory.offload=none", "models.policy.offload_main_weights=true"}),
+              near(4 * kPolicy));
+  EXPECT_THAT(host_bytes({"memory.offload=none", "models.critic.free_memory=true",
+                          "models.critic.offload_weights=false"}),
+              near(12 * kCritic));
+  EXPECT_THAT(host_bytes({"memory.offload=all", "models.policy.free_memory=false",
+                          "models.critic.free_memory=false"}),
+              near(2 * kPolicy + 2 * kCritic));
+}
+
+TEST(Offloading, AutoOffloadsOnlyToMeetTheBudget) {
+  const Overrides small = {"train.steps=1", "train.microbatch_tokens=1", "rollout.max_rows=4"};
+  EXPECT_EQ(TinyRun(small).column("memory/host_bytes")[0], 0);
+  EXPECT_LT(
+      TinyRun(small + Overrides{"memory.device_budget=2MiB"}).column("memory/device_peak_bytes")[0],
+      2 << 20);
+  EXPECT_REFUSED(TinyRun(small + Overrides{"memory.device_budget=1MiB"}), InputError,
+                 "the phase policy_step needs");
+  EXPECT_REFUSED(TinyRun({"memory.offload=all", "memory.host_budget=1MB"}), InputError,
+                 "need 3.20 MiB of host memory");
+}
+
+Tensor exported_weights(const TinyRun& run) {
+  std::vector<Tensor> parts;
+  for (const auto& [name, tensor] : read_safetensors(run.job.output_dir / kWeights))
+    parts.push_back(tensor.flatten());
+  return at::cat(parts);
+}
+
+/// The same samples, gradient norms within 1e-3, and weights within 1% of how far they moved.
+void expect_agreement(const TinyRun& run, const TinyRun& truth, const Tensor& start) {
+  EXPECT_EQ(run.column<Json>("response_ids", "samples.jsonl"),
+            truth.column<Json>("response_ids", "samples.jsonl"));
+  for (const char* norm : {"policy/grad_norm", "critic/grad_norm"}) {
+    EXPECT_TRUE(at::allclose(at::tensor(run.column(norm)), at::tensor(truth.column(norm)), 1e-3, 0))
+        << norm;
+  }
+  EXPECT_TRUE(close(exported_weights(run) - start, exported_weights(truth) - start, 0.01));
+}
+
+class Agreement : public ::testing::TestWithParam<std::string> {};
+INSTANTIATE_TEST_SUITE_P(Backend, Agreement, ::testing::Values("v1", "v2", "v3", "v4"),
+                         [](const auto& test) { return test.param; });
+
+TEST_P(Agreement, RanksShardingAndMicrobatchesDoNotChangeTheResult) {
+  const Tensor start = exported_weights(TinyRun({"train.steps=1", "models.policy.optimizer.lr=0"}));
+  // Seven samples divide by no rank count. With two, the third rank has no tokens at all.
+  for (const Overrides& batch :
+       {Overrides{"rollout.prompts_per_step=7", "train.minibatch_samples=4"},
+        {"rollout.prompts_per_step=2"}}) {
+    const Overrides job =
+        batch + Overrides{"train.steps=3", "rollout.samples_per_prompt=1",
+                          "rollout.max_new_tokens=40", "models.policy.optimizer.lr=1e-3"};
+    const TinyRun truth(job);
+    const Overrides backend = job + Overrides{"memory.backend=" + GetParam(), "memory.offload=all"};
+    expect_agreement(TinyRun(backend + Overrides{"train.microbatch_tokens=1"}), truth, start);
+    expect_agreement(TinyRun(backend + Overrides{"parallel.sharding=none"}, 2), truth, start);
+    expect_agreement(TinyRun(backend, 2), truth, start);
+    expect_agreement(TinyRun(backend + Overrides{"train.microbatch_tokens=100"}, 3), truth, start);
+  }
+}
+
+TEST_P(Agreement, OffloadingOnTwoRanksExportsTheSameBytes) {
+  const Overrides job = {"memory.backend=" + GetParam(), "train.precision=bf16", "train.steps=2"};
+  EXPECT_TRUE(TinyRun(job + Overrides{"memory.offload=all"}, 2).file(kWeights) ==
+              TinyRun(job + Overrides{"memory.offload=none"}, 2).file(kWeights));
+}
+
+TEST(Ppo, AnFp16OverflowIsSkippedAndTrainingGoesOn) {
+  const TinyRun run({"train.precision=fp16", "train.steps=8",
+                     "train.loss_scale={initial: 16777216, hysteresis: 1}"},
+                    2);
+  const std::vector<double> skipped = run.column("policy/skipped_updates");
+  EXPECT_EQ(skipped.front(), 1);
+  EXPECT_LT(skipped.back(), 8);
+  EXPECT_EQ(run.column("policy/loss_scale").back(), std::pow(2, 24 - skipped.back()));
+}
+
+TEST(Ppo, ThePolicyRestsWhileTheCriticWarmsUp) {
+  const TinyRun run({"train.steps=4", "algorithm.critic_warmup_steps=2"});
+  EXPECT_THAT(run.column("kl"),
+              ElementsAre(0, 0, ::testing::DoubleNear(0, 1e-5), ::testing::Gt(1e-3)));
+  EXPECT_THAT(run.column("critic/grad_norm"), Each(::testing::Gt(0)));
+}
+
+TEST(RunFolder, KeepsTheLastCheckpointsAndNeverOverwritesARun) {
+  const TinyRun run({"train.steps=6", "checkpoint={every: 2, keep: 2}"});
+  const fs::path folder = run.job.output_dir;
+  EXPECT_FALSE(fs::exists(folder / "checkpoints/step-2"));
+  EXPECT_TRUE(run.file("checkpoints/step-6/" + kWeights) == run.file(kWeights));
+  EXPECT_FALSE(run.file("checkpoints/step-4/" + kWeights) == run.file(kWeights));
+
+  const std::string metrics = run.file("metrics.jsonl");
+  train(Job::read(folder / "job.yaml"));
+  EXPECT_REFUSED(train(Job::read(folder / "job.yaml", {"seed=1"})), InputError,
+                 "has 'seed: 0' where this has 'seed: 1'");
+  fs::rename(folder / "policy", folder / "elsewhere");
+  EXPECT_REFUSED(train(run.job), InputError, "an unfinished run");
+  EXPECT_EQ(run.file("metrics.jsonl"), metrics);
+}
+
+TEST(JobInputs, WhatCannotWorkIsRefusedBeforeAnythingIsWritten) {
+  const TempDir folder;
+  const std::string other =
+      folder.write("other/config.json", read_file(source_dir() / "configs/tiny/llama/config.json"))
+          .parent_path();
+  for (const auto& [overrides, message] : std::vector<std::pair<Overrides, std::string>>{
+           {{"memory.backend=v7"},
+            "memory.backend: unknown memory backend 'v7'; the known ones are v1"},
+           {{"models.policy.init=pretrained"}, "model.safetensors"},
+           {{"models.policy.path=./nowhere"}, "models.policy.path"},
+           {{"models.critic={path: " + other + ", init: random, generated_tokenizer: true}"},
+            "tokenizer differs"},
+           {{"rewards.0.init=pretrained"}, "rewards.0.model"},
+           {{"rewards.0.label=GOOD"}, "rewards.0.label: the model has no label 'GOOD'"},
+           {{"rollout.max_new_tokens=8192"}, "rollout.max_new_tokens: too many"},
+           {{"rollout.cache_tokens=16"}, "rollout.cache_tokens: the longest sequence needs 48"},
+           {{"data.train=none.jsonl"}, "data.train: there is no file"},
+           {{"data.max_prompt_tokens=20"}, "prompts.jsonl:7: the prompt has 35 tokens"}}) {
+    const Overrides all = overrides + Overrides{"output_dir=" + (folder.path() / "run").string()};
+    EXPECT_REFUSED(TinyRun{all}, InputError, message);
+    EXPECT_FALSE(fs::exists(folder.path() / "run"));
+  }
+}
+
+}  // namespace
+}  // namespace ebb::testing
