@@ -14,7 +14,7 @@ Collective running(c10::intrusive_ptr<c10d::Work> work) {
 }  // namespace
 
 Group::Group(const c10::intrusive_ptr<c10d::Backend>& backend, at::Device device)
-    : backend_(backend.get(), [backend](c10d::Backend*) {}),
+    : backend_(backend.get(), [backend](c10d::Backend*) { backend->shutdown(); }),
       device_(device),
       rank_(backend->getRank()),
       size_(backend->getSize()) {}

@@ -31,18 +31,26 @@ def true_logprobs(model, ids):
 
 
 def assert_same_scores(name, model, sequences, *options):
-    for ids, line in zip(sequences, answers("score", name, records(sequences), *options), strict=True):
+    for ids, line in zip(
+        sequences, answers("score", name, records(sequences), *options), strict=True
+    ):
         if "logits" in line:
-            assert line["logits"] == pytest.approx(model(torch.tensor([ids])).logits[0].tolist(), abs=TOLERANCE)
+            assert line["logits"] == pytest.approx(
+                model(torch.tensor([ids])).logits[0].tolist(), abs=TOLERANCE
+            )
         else:
-            assert line["logprobs"] == pytest.approx(true_logprobs(model, ids).tolist(), abs=TOLERANCE)
+            assert line["logprobs"] == pytest.approx(
+                true_logprobs(model, ids).tolist(), abs=TOLERANCE
+            )
 
 
 def assert_same_greedy_tokens(name, model, sequences, *options):
     lines = answers("generate", name, records(sequences), "--max-new-tokens", 20, *options)
     for ids, line in zip(sequences, lines, strict=True):
         prompt = torch.tensor([ids])
-        truth = model.generate(prompt, attention_mask=torch.ones_like(prompt), do_sample=False, max_new_tokens=20)
+        truth = model.generate(
+            prompt, attention_mask=torch.ones_like(prompt), do_sample=False, max_new_tokens=20
+        )
         assert line["ids"] == truth[0, len(ids) :].tolist()
 
 
@@ -77,12 +85,17 @@ def test_bf16_is_about_as_exact_as_in_transformers(tmp_path, architecture, devic
     truth = torch.cat([true_logprobs(model, ids) for ids in sequences])
     rounded = AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.bfloat16)
     theirs = torch.cat([true_logprobs(rounded, ids) for ids in sequences])
-    lines = answers("score", tmp_path, records(sequences), "--device", device, "--precision", "bf16")
+    lines = answers(
+        "score", tmp_path, records(sequences), "--device", device, "--precision", "bf16"
+    )
     ours = torch.tensor([line["logprobs"] for line in lines]).flatten()
     assert (ours - truth).norm() < 1.5 * (theirs - truth).norm()
 
 
-@pytest.mark.parametrize("name", ["distilbert/distilgpt2", "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+@pytest.mark.parametrize(
+    "name",
+    ["distilbert/distilgpt2", "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"],
+)
 def test_published_language_models(name):
     require_hub(name)
     model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
@@ -96,7 +109,9 @@ def test_published_classifier():
     require_hub(name)
     model = AutoModelForSequenceClassification.from_pretrained(name)
     tokenizer = AutoTokenizer.from_pretrained(name)
-    for text, line in zip(TEXTS, answers("score", name, [{"text": text} for text in TEXTS]), strict=True):
+    for text, line in zip(
+        TEXTS, answers("score", name, [{"text": text} for text in TEXTS]), strict=True
+    ):
         truth = model(torch.tensor([tokenizer(text).input_ids])).logits[0]
         assert line["logits"] == pytest.approx(truth.tolist(), abs=TOLERANCE)
 
@@ -105,8 +120,14 @@ def test_published_classifier():
 def test_a_step_at_rate_zero_exports_the_loaded_weights(tmp_path, architecture):
     model = save_random_model(tmp_path / "model", architecture)
     policy = f"models.policy={{path: {tmp_path}/model, init: pretrained, optimizer: {{lr: 0}}}}"
-    run(*tiny_job(tmp_path / "run", policy, "train={steps: 1, precision: bf16}", "memory.offload=all"))
-    exported, report = AutoModelForCausalLM.from_pretrained(tmp_path / "run/policy", output_loading_info=True)
+    run(
+        *tiny_job(
+            tmp_path / "run", policy, "train={steps: 1, precision: bf16}", "memory.offload=all"
+        )
+    )
+    exported, report = AutoModelForCausalLM.from_pretrained(
+        tmp_path / "run/policy", output_loading_info=True
+    )
     assert not any(report.values())
     torch.testing.assert_close(exported.state_dict(), model.bfloat16().state_dict(), rtol=0, atol=0)
 
@@ -114,7 +135,9 @@ def test_a_step_at_rate_zero_exports_the_loaded_weights(tmp_path, architecture):
 def rewrite(folder, change):
     tensors = load_file(folder / "model.safetensors")
     change(tensors)
-    save_file({name: tensor.clone() for name, tensor in tensors.items()}, folder / "model.safetensors")
+    save_file(
+        {name: tensor.clone() for name, tensor in tensors.items()}, folder / "model.safetensors"
+    )
 
 
 def test_a_tied_head_may_also_be_stored(tmp_path):
@@ -127,7 +150,9 @@ def test_gpt2_files_may_lack_the_prefix_and_hold_masks(tmp_path):
     def as_in_old_files(tensors):
         for name in list(tensors):
             tensors[name.removeprefix("transformer.")] = tensors.pop(name)
-        tensors.update({"h.0.attn.bias": torch.ones(1, 1, 4, 4), "h.0.attn.masked_bias": torch.ones(())})
+        tensors.update(
+            {"h.0.attn.bias": torch.ones(1, 1, 4, 4), "h.0.attn.masked_bias": torch.ones(())}
+        )
 
     model = save_random_model(tmp_path, "gpt2")
     rewrite(tmp_path, as_in_old_files)
@@ -139,7 +164,10 @@ def test_gpt2_files_may_lack_the_prefix_and_hold_masks(tmp_path):
     [
         (lambda tensors: tensors.pop("lm_head.weight"), "'lm_head.weight' is missing"),
         (lambda tensors: tensors.update({"model.norm.weight": torch.ones(3)}), "has shape [3]"),
-        (lambda tensors: tensors.update({"model.extra": torch.ones(3)}), "'model.extra' has no place"),
+        (
+            lambda tensors: tensors.update({"model.extra": torch.ones(3)}),
+            "'model.extra' has no place",
+        ),
     ],
 )
 def test_weights_that_do_not_fit_are_refused(tmp_path, change, message):

@@ -17,7 +17,9 @@ JOB = ["rollout.prompts_per_step=5", "train.precision=fp32", "models.policy.opti
 
 
 def weights(folder):
-    return torch.cat([each.flatten() for each in load_file(folder / "policy/model.safetensors").values()])
+    return torch.cat(
+        [each.flatten() for each in load_file(folder / "policy/model.safetensors").values()]
+    )
 
 
 def agreement_on(device, folder):
@@ -27,9 +29,15 @@ def agreement_on(device, folder):
     truth = folder / "truth"
 
     def check(other):
-        assert column(other, "response_ids", "samples.jsonl") == column(truth, "response_ids", "samples.jsonl")
-        assert column(other, "policy/grad_norm") == pytest.approx(column(truth, "policy/grad_norm"), rel=1e-3)
-        assert (weights(other) - weights(truth)).norm() < 0.01 * (weights(truth) - weights(folder / "start")).norm()
+        assert column(other, "response_ids", "samples.jsonl") == column(
+            truth, "response_ids", "samples.jsonl"
+        )
+        assert column(other, "policy/grad_norm") == pytest.approx(
+            column(truth, "policy/grad_norm"), rel=1e-3
+        )
+        assert (weights(other) - weights(truth)).norm() < 0.01 * (
+            weights(truth) - weights(folder / "start")
+        ).norm()
 
     return check
 
@@ -45,7 +53,12 @@ def assert_agrees_on_gpu(tmp_path_factory):
 
 
 def start(*command, **variables):
-    return subprocess.Popen([str(each) for each in command], env=os.environ | variables, stderr=subprocess.PIPE, text=True)
+    return subprocess.Popen(
+        [str(each) for each in command],
+        env=os.environ | variables,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
 
 
 def finish(processes):
@@ -66,7 +79,11 @@ def test_nproc(tmp_path, assert_agrees):
 @pytest.mark.parametrize("backend", ["v1", "v2", "v3", "v4"])
 def test_two_nccl_ranks(tmp_path, assert_agrees_on_gpu, backend, sharding):
     memory = f"memory={{backend: {backend}, offload: all}}"
-    run(*tiny_job(tmp_path, "device=cuda", *JOB, memory, f"parallel.sharding={sharding}"), "--nproc", 2)
+    run(
+        *tiny_job(tmp_path, "device=cuda", *JOB, memory, f"parallel.sharding={sharding}"),
+        "--nproc",
+        2,
+    )
     assert_agrees_on_gpu(tmp_path)
 
 
@@ -75,7 +92,11 @@ def test_two_nccl_ranks(tmp_path, assert_agrees_on_gpu, backend, sharding):
 def test_offloading_changes_no_bit_on_two_nccl_ranks(tmp_path, backend):
     for offload in ("none", "all"):
         memory = f"memory={{backend: {backend}, offload: {offload}}}"
-        run(*tiny_job(tmp_path / offload, "device=cuda", "train.precision=bf16", memory), "--nproc", 2)
+        run(
+            *tiny_job(tmp_path / offload, "device=cuda", "train.precision=bf16", memory),
+            "--nproc",
+            2,
+        )
     assert torch.equal(weights(tmp_path / "none"), weights(tmp_path / "all"))
 
 
@@ -94,8 +115,17 @@ def test_mpirun(tmp_path, assert_agrees):
 
 
 def test_the_variables_of_srun(tmp_path, assert_agrees):
-    job = {"SLURM_JOB_ID": str(os.getpid()), "SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_TASKS_PER_NODE": "2"}
-    logs = finish([start(BINARY, *tiny_job(tmp_path, *JOB), SLURM_PROCID=rank, SLURM_LOCALID=rank, **job) for rank in "01"])
+    job = {
+        "SLURM_JOB_ID": str(os.getpid()),
+        "SLURM_STEP_NUM_TASKS": "2",
+        "SLURM_STEP_TASKS_PER_NODE": "2",
+    }
+    logs = finish(
+        [
+            start(BINARY, *tiny_job(tmp_path, *JOB), SLURM_PROCID=rank, SLURM_LOCALID=rank, **job)
+            for rank in "01"
+        ]
+    )
     assert "2 x CPU" in logs[0]
     assert_agrees(tmp_path)
 
@@ -104,13 +134,23 @@ def test_the_variables_of_srun(tmp_path, assert_agrees):
 def two_hosts():
     """Network namespaces that are joined to each other, and to nothing else."""
     names = [f"ebb{os.getpid()}{side}" for side in "ab"]
-    if not shutil.which("ip") or subprocess.run(["ip", "netns", "add", names[0]], check=False).returncode:
+    if (
+        not shutil.which("ip")
+        or subprocess.run(["ip", "netns", "add", names[0]], check=False).returncode
+    ):
         pytest.skip("network namespaces need iproute2 and root")
     try:
         run("netns", "add", names[1], program=["ip"])
-        run(*f"-n {names[0]} link add wire type veth peer name wire netns {names[1]}".split(), program=["ip"])
+        run(
+            *f"-n {names[0]} link add wire type veth peer name wire netns {names[1]}".split(),
+            program=["ip"],
+        )
         for number, name in enumerate(names, 1):
-            for command in (f"addr add 192.0.2.{number}/24 dev wire", "link set wire up", "link set lo up"):
+            for command in (
+                f"addr add 192.0.2.{number}/24 dev wire",
+                "link set wire up",
+                "link set lo up",
+            ):
                 run("-n", name, *command.split(), program=["ip"])
         yield names
     finally:
@@ -122,7 +162,16 @@ def test_two_hosts(tmp_path, assert_agrees, two_hosts):
     job = {"WORLD_SIZE": "2", "MASTER_ADDR": "192.0.2.1", "OMP_NUM_THREADS": "1"}
     logs = finish(
         [
-            start("ip", "netns", "exec", host, BINARY, *tiny_job(tmp_path / str(rank), *JOB), RANK=str(rank), **job)
+            start(
+                "ip",
+                "netns",
+                "exec",
+                host,
+                BINARY,
+                *tiny_job(tmp_path / str(rank), *JOB),
+                RANK=str(rank),
+                **job,
+            )
             for rank, host in enumerate(two_hosts)
         ]
     )
@@ -135,7 +184,9 @@ def test_two_hosts(tmp_path, assert_agrees, two_hosts):
 @contextmanager
 def long_job(folder, *overrides):
     """The launcher of a job that has made a step, and its two ranks' process ids."""
-    with start(BINARY, *tiny_job(folder, "train.steps=100000", *overrides), "--nproc", 2) as launcher:
+    with start(
+        BINARY, *tiny_job(folder, "train.steps=100000", *overrides), "--nproc", 2
+    ) as launcher:
         try:
             assert any("step 1/" in line for line in launcher.stderr)
             children = Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text()
@@ -146,13 +197,26 @@ def long_job(folder, *overrides):
 
 def test_nproc_listens_on_loopback_only(tmp_path):
     with long_job(tmp_path) as (_, ranks):
-        own = {os.readlink(file) for rank in ranks for file in Path(f"/proc/{rank}/fd").iterdir() if file.is_socket()}
-        rows = [line.split() for table in ("tcp", "tcp6") for line in Path(f"/proc/net/{table}").read_text().splitlines()[1:]]
-        listening = {row[1].split(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in own}
+        own = {
+            os.readlink(file)
+            for rank in ranks
+            for file in Path(f"/proc/{rank}/fd").iterdir()
+            if file.is_socket()
+        }
+        rows = [
+            line.split()
+            for table in ("tcp", "tcp6")
+            for line in Path(f"/proc/net/{table}").read_text().splitlines()[1:]
+        ]
+        listening = {
+            row[1].split(":")[0] for row in rows if row[3] == "0A" and f"socket:[{row[9]}]" in own
+        }
     assert listening == {"0100007F"}
 
 
-@pytest.mark.parametrize(("fault", "message"), [(signal.SIGKILL, "rank 1"), (signal.SIGSTOP, "[rank 0]")])
+@pytest.mark.parametrize(
+    ("fault", "message"), [(signal.SIGKILL, "rank 1"), (signal.SIGSTOP, "[rank 0]")]
+)
 def test_a_dead_or_stuck_rank_ends_the_job(tmp_path, fault, message):
     with long_job(tmp_path, "parallel.timeout_seconds=10") as (launcher, ranks):
         os.kill(ranks[1], fault)
@@ -162,10 +226,16 @@ def test_a_dead_or_stuck_rank_ends_the_job(tmp_path, fault, message):
 
 
 def test_an_error_is_shown_with_its_rank(tmp_path):
-    job = {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "MASTER_PORT": str(20000 + os.getpid() % 10000)}
+    job = {
+        "WORLD_SIZE": "2",
+        "LOCAL_WORLD_SIZE": "2",
+        "MASTER_PORT": str(20000 + os.getpid() % 10000),
+    }
     first = start(BINARY, *tiny_job(tmp_path), RANK="0", **job)
     second = start(BINARY, *tiny_job(tmp_path, "data.train=absent.jsonl"), RANK="1", **job)
-    assert "[rank 1] command line: data.train: there is no file" in second.communicate(timeout=120)[1]
+    assert (
+        "[rank 1] command line: data.train: there is no file" in second.communicate(timeout=120)[1]
+    )
     first.communicate(timeout=120)
     assert (first.returncode, second.returncode) == (1, 2)
 

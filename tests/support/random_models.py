@@ -26,12 +26,20 @@ LLAMA3_ROTARY = {
 DECODERS = {
     "gpt2": ("gpt2", {"n_embd": 48, "n_layer": 2, "n_head": 3, "n_positions": 128}),
     "llama": ("llama", LLAMA_LIKE | {"attention_bias": True, "mlp_bias": True}),
-    "llama3": ("llama", LLAMA_LIKE | {"rope_parameters": LLAMA3_ROTARY, "tie_word_embeddings": True}),
+    "llama3": (
+        "llama",
+        LLAMA_LIKE | {"rope_parameters": LLAMA3_ROTARY, "tie_word_embeddings": True},
+    ),
     "mistral": ("mistral", LLAMA_LIKE | {"sliding_window": 9, "head_dim": 24}),
-    "qwen2": ("qwen2", LLAMA_LIKE | {"use_sliding_window": True, "sliding_window": 6, "max_window_layers": 1}),
+    "qwen2": (
+        "qwen2",
+        LLAMA_LIKE | {"use_sliding_window": True, "sliding_window": 6, "max_window_layers": 1},
+    ),
     "qwen3": ("qwen3", LLAMA_LIKE | {"head_dim": 32, "tie_word_embeddings": True}),
 }
-ARCHITECTURES = DECODERS | {"distilbert": ("distilbert", {"dim": 48, "hidden_dim": 80, "n_layers": 2, "n_heads": 3})}
+ARCHITECTURES = DECODERS | {
+    "distilbert": ("distilbert", {"dim": 48, "hidden_dim": 80, "n_layers": 2, "n_heads": 3})
+}
 
 
 def save_random_model(folder, architecture, labels=0, seed=0, **saving):

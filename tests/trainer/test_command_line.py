@@ -26,12 +26,18 @@ def test_a_run_leaves_its_files_and_a_second_changes_nothing(tmp_path):
     assert result.stdout == ""
     for part in ("optimizer states", "step 3/3", "reward", "kl", "tokens/s", "left"):
         assert part in result.stderr
-    assert yaml.safe_load((tmp_path / "job.yaml").read_text())["models"]["policy"]["optimizer"]["lr"] == 1e-6
+    assert (
+        yaml.safe_load((tmp_path / "job.yaml").read_text())["models"]["policy"]["optimizer"]["lr"]
+        == 1e-6
+    )
     for step, line in enumerate(json_lines((tmp_path / "metrics.jsonl").read_text()), 1):
         assert line["step"] == step
         assert set(line) >= METRICS
         assert all(isinstance(value, int | float) for value in line.values())
-    assert AutoTokenizer.from_pretrained(tmp_path / "policy").chat_template == (TINY_MODEL / "chat_template.jinja").read_text()
+    assert (
+        AutoTokenizer.from_pretrained(tmp_path / "policy").chat_template
+        == (TINY_MODEL / "chat_template.jinja").read_text()
+    )
 
     def times():
         return {file: file.stat().st_mtime_ns for file in tmp_path.rglob("*")}
@@ -53,13 +59,22 @@ def test_a_reward_model_with_another_tokenizer_reads_the_text(tmp_path):
     rewards = [{"model": f"{tmp_path}/judge", "label": "LABEL_1", "output": "logit"}]
     run(*tiny_job(tmp_path / "run", f"rewards={json.dumps(rewards)}", "train.steps=1"))
     samples = json_lines((tmp_path / "run/samples.jsonl").read_text())
-    scores = answers("score", tmp_path / "judge", [{"text": each["prompt"] + each["response"]} for each in samples])
-    assert [each["reward"] for each in samples] == pytest.approx([each["logits"][1] for each in scores], abs=1e-4)
+    scores = answers(
+        "score",
+        tmp_path / "judge",
+        [{"text": each["prompt"] + each["response"]} for each in samples],
+    )
+    assert [each["reward"] for each in samples] == pytest.approx(
+        [each["logits"][1] for each in scores], abs=1e-4
+    )
 
 
 def test_sampling_follows_the_seed(tmp_path):
     save_random_model(tmp_path, "llama")
-    first, again, other = (answers("generate", tmp_path, [{"text": "a"}] * 2, "--temperature", 1, "--seed", seed) for seed in (1, 1, 2))
+    first, again, other = (
+        answers("generate", tmp_path, [{"text": "a"}] * 2, "--temperature", 1, "--seed", seed)
+        for seed in (1, 1, 2)
+    )
     assert first == again != other
     assert first[0] != first[1]
 

@@ -54,7 +54,9 @@ def logprobs_and_entropy(model, sample):
 
 
 def values_of(critic, sample):
-    return critic.score(critic.base_model(sample.ids).last_hidden_state)[0, sample.before_response, 0]
+    return critic.score(critic.base_model(sample.ids).last_hidden_state)[
+        0, sample.before_response, 0
+    ]
 
 
 class Trained:
@@ -64,7 +66,9 @@ class Trained:
             {"params": [each for each in model.parameters() if each.dim() > 1]},
             {"params": [each for each in model.parameters() if each.dim() == 1], "weight_decay": 0},
         ]
-        self.optimizer = torch.optim.AdamW(groups, **{key: OPTIMIZER[key] for key in ("lr", "weight_decay", "eps")})
+        self.optimizer = torch.optim.AdamW(
+            groups, **{key: OPTIMIZER[key] for key in ("lr", "weight_decay", "eps")}
+        )
 
     def update(self, loss):
         self.optimizer.zero_grad()
@@ -97,7 +101,11 @@ class PlainPpo:
         sample.kl = KL[settings.kl_estimator](sample.old - sample.reference)
         rewards = -settings.kl_coef * sample.kl
         rewards[-1] += sample.score
-        sample.advantages = rewards + settings.gamma * torch.cat([sample.values[1:], torch.zeros(1)]) - sample.values
+        sample.advantages = (
+            rewards
+            + settings.gamma * torch.cat([sample.values[1:], torch.zeros(1)])
+            - sample.values
+        )
         for t in reversed(range(len(rewards) - 1)):
             sample.advantages[t] += settings.gamma * settings.lam * sample.advantages[t + 1]
         sample.returns = sample.advantages + sample.values
@@ -107,14 +115,24 @@ class PlainPpo:
         settings = self.settings
         logprobs, entropy = logprobs_and_entropy(self.policy.model, sample)
         ratio = (logprobs - sample.old).exp()
-        gain = torch.min(advantages * ratio, advantages * ratio.clamp(1 - settings.clip, 1 + settings.clip_high))
+        gain = torch.min(
+            advantages * ratio, advantages * ratio.clamp(1 - settings.clip, 1 + settings.clip_high)
+        )
         if settings.dual_clip:
-            gain = torch.where(advantages < 0, torch.max(gain, settings.dual_clip * advantages), gain)
-        return -gain - settings.entropy_coef * entropy + settings.kl_loss_coef * KL["k3"](logprobs - sample.reference)
+            gain = torch.where(
+                advantages < 0, torch.max(gain, settings.dual_clip * advantages), gain
+            )
+        return (
+            -gain
+            - settings.entropy_coef * entropy
+            + settings.kl_loss_coef * KL["k3"](logprobs - sample.reference)
+        )
 
     def value_loss(self, sample):
         values = values_of(self.critic.model, sample)
-        clipped = sample.values + (values - sample.values).clamp(-self.settings.value_clip, self.settings.value_clip)
+        clipped = sample.values + (values - sample.values).clamp(
+            -self.settings.value_clip, self.settings.value_clip
+        )
         return torch.max((values - sample.returns) ** 2, (clipped - sample.returns) ** 2) / 2
 
     def step(self, lines, epochs, minibatch):
@@ -125,9 +143,14 @@ class PlainPpo:
         for start in list(range(0, len(samples), minibatch)) * epochs:
             part = samples[start : start + minibatch]
             variance, mean = torch.var_mean(torch.cat([each.advantages for each in part]))
-            losses = [self.policy_loss(each, (each.advantages - mean) / (variance + 1e-8).sqrt()) for each in part]
+            losses = [
+                self.policy_loss(each, (each.advantages - mean) / (variance + 1e-8).sqrt())
+                for each in part
+            ]
             value_losses = [self.value_loss(each) for each in part]
-            updates.append(self.policy.update(aggregate(losses)) + self.critic.update(aggregate(value_losses)))
+            updates.append(
+                self.policy.update(aggregate(losses)) + self.critic.update(aggregate(value_losses))
+            )
         names = ("policy/loss", "policy/grad_norm", "critic/loss", "critic/grad_norm")
         metrics = dict(zip(names, torch.tensor(updates).mean(0).tolist(), strict=True))
         metrics["kl"] = sum(each.kl.sum().item() for each in samples) / len(samples)
@@ -156,7 +179,9 @@ def test_updates_match(tmp_path, device, architecture, options, steps, epochs, m
     plain = PlainPpo(tmp_path, architecture, DEFAULTS | options)
     start = flat(plain.policy.model)
     # Many stop tokens make the responses' lengths differ.
-    (tmp_path / "policy/generation_config.json").write_text(json.dumps({"eos_token_id": list(range(0, 256, 8))}))
+    (tmp_path / "policy/generation_config.json").write_text(
+        json.dumps({"eos_token_id": list(range(0, 256, 8))})
+    )
     job = {
         "device": device,
         "algorithm": DEFAULTS | options,
@@ -166,8 +191,19 @@ def test_updates_match(tmp_path, device, architecture, options, steps, epochs, m
             "critic": {"path": f"{tmp_path}/critic", "optimizer": OPTIMIZER},
         },
         "rewards": [{"model": f"{tmp_path}/reward", "label": "LABEL_1", "weight": 2}],
-        "rollout": {"prompts_per_step": SAMPLES // 2, "samples_per_prompt": 2, "max_new_tokens": 12, "temperature": TEMPERATURE},
-        "train": {"steps": steps, "epochs": epochs, "minibatch_samples": minibatch, "microbatch_tokens": 50, "precision": "fp32"},
+        "rollout": {
+            "prompts_per_step": SAMPLES // 2,
+            "samples_per_prompt": 2,
+            "max_new_tokens": 12,
+            "temperature": TEMPERATURE,
+        },
+        "train": {
+            "steps": steps,
+            "epochs": epochs,
+            "minibatch_samples": minibatch,
+            "microbatch_tokens": 50,
+            "precision": "fp32",
+        },
         "memory": {"offload": "all"},
     }
     folder = tmp_path / "run"
@@ -176,8 +212,13 @@ def test_updates_match(tmp_path, device, architecture, options, steps, epochs, m
     lines = json_lines((folder / "samples.jsonl").read_text())
     assert len({len(line["response_ids"]) for line in lines}) > 1
     for step in range(steps):
-        for name, truth in plain.step(lines[step * SAMPLES : (step + 1) * SAMPLES], epochs, minibatch).items():
-            assert column(folder, name)[step] == pytest.approx(truth, rel=1e-3, abs=1e-5), (step, name)
+        for name, truth in plain.step(
+            lines[step * SAMPLES : (step + 1) * SAMPLES], epochs, minibatch
+        ).items():
+            assert column(folder, name)[step] == pytest.approx(truth, rel=1e-3, abs=1e-5), (
+                step,
+                name,
+            )
     exported = flat(AutoModelForCausalLM.from_pretrained(folder / "policy"))
     trained = flat(plain.policy.model)
     assert (exported - trained).norm() < 1e-3 * (trained - start).norm()
