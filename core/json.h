@@ -1,8 +1,9 @@
 #pragma once
 
+#include <nlohmann/json.hpp>
+
 #include <functional>
 #include <istream>
-#include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
 

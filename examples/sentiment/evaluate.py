@@ -58,8 +58,8 @@ def distinct_pairs(texts: list[str]) -> float:
     return sum(len(set(each)) for each in pairs) / sum(len(each) for each in pairs)
 
 
-@torch.no_grad()
 def main() -> None:
+    torch.set_grad_enabled(False)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("policy", help="the exported folder, such as runs/sentiment/policy")
     policy = parser.parse_args().policy
