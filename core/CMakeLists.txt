@@ -1,6 +1,7 @@
 target_sources(ebb_base PRIVATE files.cpp host_memory.cpp json.cpp log.cpp text.cpp)
 target_sources(ebb PRIVATE
-  copy_engine.cpp device.cpp host_store.cpp parameter.cpp region.cpp stream.cpp)
+  copy_engine.cpp device.cpp host_store.cpp parameter.cpp profiler.cpp region.cpp stream.cpp
+  timeline.cpp)
 
 if(EBB_CUDA)
   target_sources(ebb PRIVATE cuda/runtime.cpp)

@@ -1,41 +1,72 @@
 #include "core/copy_engine.h"
 
+#include "core/text.h"
+
 namespace ebb {
 
 CopyEngine::CopyEngine(at::Device device, int64_t host_budget_bytes)
     : device_(device),
-      inbound_(Stream::create(device)),
-      outbound_(Stream::create(device)),
+      inbound_{"copies in", Stream::create(device)},
+      outbound_{"copies out", Stream::create(device)},
       host_store_(device, host_budget_bytes) {}
 
-Event CopyEngine::copy_out(const Tensor& store, const Tensor& source) {
-  return copy(outbound_, compute().record(), store, source);
-}
-
-Event CopyEngine::copy_in(const Tensor& target, const Tensor& store, const Event& stored) {
-  return copy(inbound_, stored, target, store);
-}
-
-Event CopyEngine::copy(const Stream& stream, const Event& after, const Tensor& target,
+Event CopyEngine::copy(const Lane& lane, const Event& after, const Tensor& target,
                        const Tensor& source) {
-  const auto guard = stream.use();
-  stream.wait(after);
+  const auto guard = lane.stream.use();
+  lane.stream.wait(after);
+  const Event begun = timeline_ != nullptr ? lane.stream.record() : Event();
   target.copy_(source, /*non_blocking=*/true);
-  moved_bytes_ += static_cast<int64_t>(source.nbytes());
-  return stream.record();
+  Event ended = lane.stream.record();
+  const auto bytes = static_cast<int64_t>(source.nbytes());
+  moved_bytes_ += bytes;
+  if (timeline_ != nullptr) timeline_->add(lane.name, format_bytes(bytes), begun, ended, bytes);
+  return ended;
 }
 
 void CopyEngine::release(const std::shared_ptr<Region>& region, const Event& last_use) {
-  const bool waits = !last_use.done();
   region->release(last_use);
-  if (waits) releasing_.push_back(region);
+  std::erase_if(releasing_, [](const std::weak_ptr<Region>& entry) {
+    return entry.expired() || !entry.lock()->releasing();
+  });
+  if (region->releasing()) releasing_.push_back(region);
+}
+
+void CopyEngine::reclaim(const Region& region) {
+  if (!region.releasing()) return;
+  // Those released before it will be free no later.
+  auto place = reclaimed_.begin();
+  for (const std::weak_ptr<Region>& entry : releasing_) {
+    const std::shared_ptr<Region> earlier = entry.lock();
+    if (earlier.get() == &region) {
+      reclaimed_.insert(place, earlier);
+      return;
+    }
+    if (place != reclaimed_.end() && *place == earlier) ++place;
+  }
+}
+
+void CopyEngine::map(Region& region) {
+  while (!reclaimed_.empty() && reclaimed_room_ < region.bytes()) reclaim_one();
+  reclaimed_room_ = std::max<int64_t>(0, reclaimed_room_ - region.bytes());
+  region.map();
+}
+
+void CopyEngine::reclaim_one() {
+  reclaimed_.front()->finish_release();
+  reclaimed_room_ += reclaimed_.front()->bytes();
+  reclaimed_.pop_front();
+}
+
+void CopyEngine::finish_reclaiming() {
+  while (!reclaimed_.empty()) reclaim_one();
+  reclaimed_room_ = 0;
 }
 
 void CopyEngine::finish_releases() {
-  for (const std::weak_ptr<Region>& entry : releasing_) {
+  finish_reclaiming();
+  for (const std::weak_ptr<Region>& entry : std::exchange(releasing_, {})) {
     if (const auto region = entry.lock()) region->finish_release();
   }
-  releasing_.clear();
 }
 
 }  // namespace ebb

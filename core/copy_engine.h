@@ -1,12 +1,13 @@
 #pragma once
 
+#include <deque>
 #include <limits>
 #include <memory>
 #include <vector>
 
 #include "core/host_store.h"
 #include "core/region.h"
-#include "core/stream.h"
+#include "core/timeline.h"
 
 namespace ebb {
 
@@ -14,39 +15,66 @@ namespace ebb {
 /// All that is offloaded from one device shares one engine.
 class CopyEngine {
  public:
+  /// A stream of copies, and its name in a timeline.
+  struct Lane {
+    std::string name;
+    Stream stream;
+  };
+
   explicit CopyEngine(at::Device device,
                       int64_t host_budget_bytes = std::numeric_limits<int64_t>::max());
 
+  Event copy(const Lane& lane, const Event& after, const Tensor& target, const Tensor& source);
+
   /// Copies out after all the compute queued so far.
-  Event copy_out(const Tensor& store, const Tensor& source);
+  Event copy_out(const Tensor& store, const Tensor& source) {
+    return copy(outbound_, compute().record(), store, source);
+  }
 
   /// Copies in after `stored`. Compute must wait for the result before it uses `target`.
-  Event copy_in(const Tensor& target, const Tensor& store, const Event& stored);
+  Event copy_in(const Tensor& target, const Tensor& store, const Event& stored) {
+    return copy(inbound_, stored, target, store);
+  }
 
   /// Releases a region after `last_use`, without waiting for it.
   void release(const std::shared_ptr<Region>& region, const Event& last_use);
 
-  /// Waits until the pages of every released region are back with the system.
+  /// Notes that a released region's pages are needed for what `map` is about to be given.
+  void reclaim(const Region& region);
+
+  /// Maps a region, once reclaimed ones of at least its size have gone. So one bucket can come in
+  /// while the next goes out, and the device never holds more than before or after the exchange.
+  void map(Region& region);
+
+  /// Waits until the pages of the reclaimed regions, or of all released ones, are gone.
+  void finish_reclaiming();
   void finish_releases();
 
   at::Device device() const { return device_; }
   Stream compute() const { return Stream::current(device_); }
-  const Stream& inbound() const { return inbound_; }
-  const Stream& outbound() const { return outbound_; }
+  const Stream& inbound() const { return inbound_.stream; }
+  const Stream& outbound() const { return outbound_.stream; }
   HostStore& host_store() { return host_store_; }
 
   /// The bytes copied so far, in both directions.
   int64_t moved_bytes() const { return moved_bytes_; }
 
+  /// Null if nothing is being recorded.
+  Timeline* timeline() const { return timeline_; }
+  void record_into(Timeline* timeline) { timeline_ = timeline; }
+
  private:
-  Event copy(const Stream& stream, const Event& after, const Tensor& target, const Tensor& source);
+  void reclaim_one();
 
   at::Device device_;
-  Stream inbound_;
-  Stream outbound_;
+  Lane inbound_;
+  Lane outbound_;
   HostStore host_store_;
-  std::vector<std::weak_ptr<Region>> releasing_;
+  std::vector<std::weak_ptr<Region>> releasing_;  // In the order of their last uses.
+  std::deque<std::shared_ptr<Region>> reclaimed_;
+  int64_t reclaimed_room_ = 0;
   int64_t moved_bytes_ = 0;
+  Timeline* timeline_ = nullptr;
 };
 
 }  // namespace ebb

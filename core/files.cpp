@@ -51,6 +51,7 @@ std::string read_text_file(const fs::path& path) {
   } else if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     text = utf16_to_utf8(std::string_view(text).substr(2), text[0] == '\xFE', path);
   }
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');  // Old Macs.
   const size_t bad = std::min(find_invalid_utf8(text), text.find('\0'));
   if (bad != std::string::npos) {
     throw InputError(path.string(), ":", 1 + std::count(text.data(), text.data() + bad, '\n'),

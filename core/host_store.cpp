@@ -23,7 +23,7 @@ Tensor HostStore::allocate(int64_t bytes) {
                                      [bytes](void* start) { munmap(start, bytes); });
   if (pinned_) {
     // LibTorch's threads fault the pages in several times faster than the driver's one would.
-    at::from_blob(memory.get(), {bytes}, at::kByte).fill_(1);
+    at::from_blob(memory.get(), {bytes}, at::kByte).fill_(0);
     cuda::pin(memory.get(), bytes);
   }
   *used_bytes_ += bytes;

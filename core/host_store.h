@@ -13,7 +13,8 @@ class HostStore {
  public:
   HostStore(at::Device device, int64_t budget_bytes);
 
-  /// A byte tensor that returns its memory when it dies. Throws if the budget would be passed.
+  /// A byte tensor of zeros that returns its memory when it dies. Throws if the budget would be
+  /// passed.
   Tensor allocate(int64_t bytes);
 
   int64_t used_bytes() const { return *used_bytes_; }

@@ -15,6 +15,11 @@ void Parameter::allocate() {
   if (!weight.is_contiguous()) relocate(weight, at::empty(weight.sizes(), weight.options()));
 }
 
+const Tensor& Parameter::read() const {
+  if (written) Stream::current(weight.device()).wait(*std::exchange(written, std::nullopt));
+  return weight;
+}
+
 void Parameter::gradient_added() {
   require(pending_gradients_ > 0, name, ": got a gradient that no forward pass announced");
   if (--pending_gradients_ == 0 && on_ready) on_ready();
@@ -22,7 +27,7 @@ void Parameter::gradient_added() {
 
 Parameter& ParameterSet::add(std::string name, at::IntArrayRef shape, ParameterTraits traits,
                              std::optional<at::ScalarType> dtype) {
-  return parameters_.emplace_back(std::move(name), shape, dtype ? options_.dtype(*dtype) : options_,
+  return parameters_.emplace_back(std::move(name), shape, dtype ? options_.dtype(dtype) : options_,
                                   traits);
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/device.h"
+#include "core/stream.h"
 
 namespace ebb {
 
@@ -28,6 +29,9 @@ class Parameter {
   /// Gives the weight storage of its own, unless it has some.
   void allocate();
 
+  /// The weight, for work on the current stream, which first waits for `written`.
+  const Tensor& read() const;
+
   /// A forward pass will add to `main_grad` on its way back.
   void expect_gradient() { ++pending_gradients_; }
 
@@ -39,6 +43,8 @@ class Parameter {
   Tensor weight;
   Tensor main_grad;  ///< A view of a grad buffer. Undefined outside a DDP wrapper.
   std::function<void()> on_ready;
+  mutable std::optional<Event>
+      written;  ///< An update on another stream that compute has not waited for.
 
  private:
   int pending_gradients_ = 0;
@@ -54,6 +60,11 @@ class ParameterSet {
 
   /// Throws if any weight is offloaded.
   void require_resident(std::string_view operation) const;
+
+  /// Orders the current stream after every weight's update, for work that bypasses `read`.
+  void await_updates() const {
+    for (const Parameter& parameter : parameters_) parameter.read();
+  }
 
   int64_t numel() const;
   at::TensorOptions options() const { return options_; }

@@ -43,6 +43,8 @@ class Region : public std::enable_shared_from_this<Region> {
   void finish_release();
 
   bool resident() const { return resident_; }
+  /// Released, but its pages are still there.
+  bool releasing() const { return !resident_ && has_pages_; }
   void* start() const { return start_; }
   int64_t bytes() const { return bytes_; }
   at::Device device() const { return device_; }

@@ -2,16 +2,25 @@
 
 #include <c10/core/impl/VirtualGuardImpl.h>
 
+#include <algorithm>
+
 namespace ebb {
 
-void Event::wait() const {
-  if (on_device_) on_device_->synchronize();
+Event Event::all(const std::vector<Event>& events) {
+  Event joined;
+  for (const Event& event : events)
+    std::ranges::copy(event.on_device_, std::back_inserter(joined.on_device_));
+  return joined;
 }
 
+bool Event::done() const { return std::ranges::all_of(on_device_, &c10::Event::query); }
+
+void Event::wait() const { std::ranges::for_each(on_device_, &c10::Event::synchronize); }
+
 double Event::seconds_since(const Event& earlier) const {
-  if (!on_device_) return std::chrono::duration<double>(issued_ - earlier.issued_).count();
+  if (on_device_.empty()) return std::chrono::duration<double>(issued_ - earlier.issued_).count();
   wait();
-  return earlier.on_device_->elapsedTime(*on_device_) / 1000;
+  return earlier.on_device_.back()->elapsedTime(*on_device_.back()) / 1000;
 }
 
 Stream Stream::current(c10::Device device) {
@@ -20,7 +29,8 @@ Stream Stream::current(c10::Device device) {
 
 Stream Stream::create(c10::Device device) {
   if (device.is_cpu()) return current(device);
-  return Stream(c10::impl::VirtualGuardImpl(device.type()).getStreamFromGlobalPool(device));
+  return Stream(c10::impl::VirtualGuardImpl(device.type())
+                    .getStreamFromGlobalPool(device, /*isHighPriority=*/true));
 }
 
 Event Stream::record() const {
@@ -28,14 +38,15 @@ Event Stream::record() const {
   event.issued_ = std::chrono::steady_clock::now();
   if (stream_.device().is_cuda()) {
     // BACKEND_DEFAULT, unlike LibTorch's default, keeps the time.
-    event.on_device_ = std::make_shared<c10::Event>(c10::kCUDA, c10::EventFlag::BACKEND_DEFAULT);
-    event.on_device_->record(stream_);
+    event.on_device_.push_back(
+        std::make_shared<c10::Event>(c10::kCUDA, c10::EventFlag::BACKEND_DEFAULT));
+    event.on_device_.back()->record(stream_);
   }
   return event;
 }
 
 void Stream::wait(const Event& event) const {
-  if (event.on_device_) event.on_device_->block(stream_);
+  for (const auto& point : event.on_device_) point->block(stream_);
 }
 
 }  // namespace ebb

@@ -6,6 +6,7 @@
 
 #include <chrono>
 #include <memory>
+#include <vector>
 
 namespace ebb {
 
@@ -13,18 +14,21 @@ namespace ebb {
 /// done, as is a default-made one.
 class Event {
  public:
-  bool done() const { return !on_device_ || on_device_->query(); }
+  /// The point at which all of these have been reached.
+  static Event all(const std::vector<Event>& events);
+
+  bool done() const;
 
   /// Blocks the host until the point is reached.
   void wait() const;
 
-  /// The time between two points of one device. Waits for this one.
+  /// The time between two points that one device recorded. Waits for this one.
   double seconds_since(const Event& earlier) const;
 
  private:
   friend class Stream;
 
-  std::shared_ptr<c10::Event> on_device_;
+  std::vector<std::shared_ptr<c10::Event>> on_device_;
   std::chrono::steady_clock::time_point issued_;
 };
 
@@ -34,7 +38,7 @@ class Stream {
   /// The stream that tensor operations go to.
   static Stream current(c10::Device device);
 
-  /// A stream whose work may run beside that of the others.
+  /// A stream whose work may run beside that of the others, and goes first when it is ready.
   static Stream create(c10::Device device);
 
   /// The point after all that has been queued so far.

@@ -7,16 +7,17 @@ namespace ebb {
 namespace {
 
 std::vector<Indices> cut_greedily(const Indices& items, const std::vector<int64_t>& lengths,
-                                  int64_t max_tokens) {
+                                  int64_t max_tokens, const std::vector<int64_t>& shared) {
   std::vector<Indices> batches;
   int64_t tokens = 0;
   for (const int64_t item : items) {
-    if (batches.empty() || tokens + lengths[item] > max_tokens) {
+    const bool follows = !shared.empty() && !batches.empty() && batches.back().back() == item - 1;
+    tokens += lengths[item] - (follows ? shared[item] : 0);
+    if (batches.empty() || tokens > max_tokens) {
       batches.emplace_back();
-      tokens = 0;
+      tokens = lengths[item];
     }
     batches.back().push_back(item);
-    tokens += lengths[item];
   }
   return batches;
 }
@@ -30,15 +31,15 @@ Indices all_indices(int64_t count) {
 }
 
 std::vector<Indices> cut_by_tokens(const Indices& items, const std::vector<int64_t>& lengths,
-                                   int64_t max_tokens) {
+                                   int64_t max_tokens, const std::vector<int64_t>& shared) {
   // The lowest limit that needs no more batches gives the most even ones.
-  const size_t count = cut_greedily(items, lengths, max_tokens).size();
+  const size_t count = cut_greedily(items, lengths, max_tokens, shared).size();
   int64_t too_low = 0;
   while (too_low + 1 < max_tokens) {
     const int64_t limit = std::midpoint(too_low, max_tokens);
-    (cut_greedily(items, lengths, limit).size() > count ? too_low : max_tokens) = limit;
+    (cut_greedily(items, lengths, limit, shared).size() > count ? too_low : max_tokens) = limit;
   }
-  return cut_greedily(items, lengths, max_tokens);
+  return cut_greedily(items, lengths, max_tokens, shared);
 }
 
 std::vector<Indices> balance_by_tokens(const Indices& items, const std::vector<int64_t>& lengths,

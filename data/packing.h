@@ -12,10 +12,12 @@ using TokenSpan = std::span<const TokenId>;
 /// Sequences laid end to end on a device, without padding.
 struct PackedBatch {
   Tensor tokens;
-  Tensor positions;  ///< From 0 in each sequence.
+  Tensor positions;  ///< From 0 in each sequence, or from its prefix's end.
   Boundaries boundaries;
 };
 
-PackedBatch pack(const std::vector<TokenSpan>& sequences, at::Device device);
+/// `prefixes` is as for Boundaries.
+PackedBatch pack(const std::vector<TokenSpan>& sequences, at::Device device,
+                 const std::vector<int64_t>& prefixes = {});
 
 }  // namespace ebb

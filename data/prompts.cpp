@@ -74,6 +74,10 @@ const Tokens& PromptStream::at(int64_t position) {
   return prompts_[order_[position % size()]];
 }
 
+int64_t PromptStream::shortest() const {
+  return std::ssize(*std::ranges::min_element(prompts_, {}, &Tokens::size));
+}
+
 int64_t PromptStream::longest() const {
   return std::ssize(*std::ranges::max_element(prompts_, {}, &Tokens::size));
 }

@@ -40,6 +40,7 @@ class PromptStream {
 
   int64_t size() const { return std::ssize(prompts_); }
   int64_t longest() const;
+  int64_t shortest() const;
 
  private:
   std::vector<Tokens> prompts_;

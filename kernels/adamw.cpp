@@ -7,16 +7,30 @@
 namespace ebb {
 namespace {
 
+double correction(double beta, const AdamWStep& step) { return 1 - std::pow(beta, step.step); }
+
+/// Each operation rounds once. LibTorch's fused ones round the last few elements of a tensor
+/// differently, which would make the result depend on where a streamed step cuts its pieces.
 void adamw_reference(const AdamWTensors& tensors, const AdamWStep& step) {
-  // Pieces keep the scaled gradient small, and in the cache.
-  constexpr int64_t kPiece = int64_t{1} << 18;
-  const Tensor count = at::scalar_tensor(step.step, tensors.main.options());
-  for (int64_t begin = 0; begin < tensors.main.numel(); begin += kPiece) {
-    const auto piece = [&](const Tensor& flat) { return flat.slice(0, begin, begin + kPiece); };
-    at::_fused_adamw_({piece(tensors.main)}, {piece(tensors.grad).to(at::kFloat) * step.grad_scale},
-                      {piece(tensors.exp_avg)}, {piece(tensors.exp_avg_sq)}, {}, {count}, step.lr,
-                      step.beta1, step.beta2, step.weight_decay, step.eps, /*amsgrad=*/false,
-                      /*maximize=*/false);
+  constexpr int64_t kCachedElements = int64_t{1} << 17;
+  const Tensor scratch =
+      at::empty({2, std::min(kCachedElements, tensors.main.numel())}, tensors.main.options());
+  for (int64_t begin = 0; begin < tensors.main.numel(); begin += kCachedElements) {
+    const auto piece = [&](const Tensor& flat) {
+      return flat.slice(0, begin, begin + kCachedElements);
+    };
+    const Tensor main = piece(tensors.main);
+    Tensor grad = scratch[0].slice(0, 0, main.numel());
+    Tensor term = scratch[1].slice(0, 0, main.numel());
+    grad.copy_(piece(tensors.grad)).mul_(step.grad_scale);
+    const Tensor mean =
+        piece(tensors.exp_avg).mul_(step.beta1).add_(term.copy_(grad).mul_(1 - step.beta1));
+    const Tensor square =
+        piece(tensors.exp_avg_sq).mul_(step.beta2).add_(grad.mul_(grad).mul_(1 - step.beta2));
+    const Tensor deviation =
+        at::sqrt_out(grad, square).mul_(1 / std::sqrt(correction(step.beta2, step))).add_(step.eps);
+    main.mul_(1 - step.lr * step.weight_decay)
+        .sub_(at::div_out(term, mean, deviation).mul_(step.lr / correction(step.beta1, step)));
   }
   if (tensors.weight.scalar_type() != at::kFloat) tensors.weight.copy_(tensors.main);
 }
@@ -29,7 +43,6 @@ void adamw(const AdamWTensors& tensors, const AdamWStep& step) {
   }
   if (!runs_on_gpu(tensors.main)) return adamw_reference(tensors, step);
   const bool grad_is_fp32 = tensors.grad.scalar_type() == at::kFloat;
-  const auto correction = [&](double beta) { return 1 - std::pow(beta, step.step); };
   cuda::adamw(
       launch_for("adamw", {tensors.weight, grad_is_fp32 ? Tensor() : tensors.grad}),
       {.main = tensors.main.data_ptr<float>(),
@@ -43,8 +56,8 @@ void adamw(const AdamWTensors& tensors, const AdamWStep& step) {
        .decay = static_cast<float>(1 - step.lr * step.weight_decay),
        .mean_rate = static_cast<float>(1 - step.beta1),
        .square_rate = static_cast<float>(1 - step.beta2),
-       .step_size = static_cast<float>(step.lr / correction(step.beta1)),
-       .inverse_sqrt_correction = static_cast<float>(1 / std::sqrt(correction(step.beta2))),
+       .step_size = static_cast<float>(step.lr / correction(step.beta1, step)),
+       .inverse_sqrt_correction = static_cast<float>(1 / std::sqrt(correction(step.beta2, step))),
        .eps = static_cast<float>(step.eps)});
 }
 

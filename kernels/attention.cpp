@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "kernels/launch.h"
+
 namespace ebb {
 namespace {
 
@@ -13,9 +15,7 @@ bool uses_flash(const Tensor& qkv) {
 }
 
 /// Told that the longest sequence is one token, flash attention takes a path meant for decoding.
-int64_t flash_length(const Boundaries& boundaries) {
-  return std::max<int64_t>(boundaries.longest, 2);
-}
+int64_t flash_length(const Segments& segments) { return std::max<int64_t>(segments.longest, 2); }
 
 std::optional<int64_t> window_left(const AttentionRule& rule) {
   return rule.window > 0 ? std::optional(rule.window - 1) : std::nullopt;
@@ -51,17 +51,58 @@ Tensor grouped(const Tensor& heads, const AttentionRule& rule) {
 
 Tensor ungrouped(const Tensor& heads) { return heads.flatten(0, 1).transpose(0, 1); }
 
-/// One sequence's attention in plain fp32.
+/// The keys and the values that the segments attend to.
+std::vector<Tensor> contexts_of(const Tensor& qkv, const Boundaries& boundaries,
+                                const AttentionRule& rule) {
+  const Tensor both = rule.keys_and_values(qkv);
+  return (boundaries.contexts ? both.index_select(0, boundaries.contexts->tokens) : both)
+      .chunk(2, 1);
+}
+
+/// `grads` is those of the queries, and of the contexts' keys and values.
+Tensor join_grads(const std::vector<Tensor>& grads, const Boundaries& boundaries,
+                  const AttentionRule& rule) {
+  if (!boundaries.contexts) return at::cat(grads, 1);
+  const Tensor& queries = grads[0];
+  const int64_t head_size = queries.size(2);
+  Tensor joined =
+      at::empty({queries.size(0), rule.heads + 2 * rule.kv_heads, head_size}, queries.options());
+  if (!runs_on_gpu(queries)) {
+    const Tensor copies = at::cat({grads[1], grads[2]}, 1).to(at::kFloat);
+    rule.queries(joined).copy_(queries);
+    rule.keys_and_values(joined).copy_(at::zeros_like(rule.keys_and_values(joined), at::kFloat)
+                                           .index_add_(0, boundaries.contexts->tokens, copies));
+    return joined;
+  }
+  const std::vector<Tensor> dense = {queries.contiguous(), grads[1].contiguous(),
+                                     grads[2].contiguous()};
+  cuda::join_grads(launch_for("join_grads", {dense[0], dense[1], dense[2]}),
+                   {.tokens = queries.size(0),
+                    .query_width = static_cast<int>(rule.heads * head_size),
+                    .kv_width = static_cast<int>(rule.kv_heads * head_size),
+                    .queries = address_of(dense[0]),
+                    .keys = address_of(dense[1]),
+                    .values = address_of(dense[2]),
+                    .copies = boundaries.contexts->copies.const_data_ptr<int64_t>(),
+                    .copy_offsets = boundaries.contexts->copy_offsets.const_data_ptr<int64_t>(),
+                    .out = joined.data_ptr()});
+  return joined;
+}
+
+/// One segment's attention in plain fp32. Its queries are the last of its context's tokens.
 struct Reference {
-  Reference(const Tensor& qkv, const AttentionRule& rule)
+  Reference(const Tensor& qkv, const std::vector<Tensor>& contexts, const Boundaries& boundaries,
+            size_t segment, const AttentionRule& rule)
       : scale(1 / std::sqrt(qkv.size(2))),
-        queries(grouped(rule.queries(qkv), rule)),
-        keys(grouped(rule.keys(qkv), rule)),
-        values(grouped(rule.values(qkv), rule)) {
+        queries(grouped(boundaries.of(rule.queries(qkv), segment), rule)),
+        keys(grouped(boundaries.keys().of(contexts[0], segment), rule)),
+        values(grouped(boundaries.keys().of(contexts[1], segment), rule)) {
     const Tensor scores = queries.matmul(keys.mT()).mul_(scale);
     if (rule.causal) {
-      Tensor seen = at::ones({qkv.size(0), qkv.size(0)}, qkv.options().dtype(at::kBool)).tril();
-      if (rule.window > 0) seen = seen.triu(1 - rule.window);
+      const int64_t earlier = keys.size(2) - queries.size(2);
+      Tensor seen =
+          at::ones({queries.size(2), keys.size(2)}, qkv.options().dtype(at::kBool)).tril(earlier);
+      if (rule.window > 0) seen = seen.triu(earlier + 1 - rule.window);
       scores.masked_fill_(~seen, -std::numeric_limits<float>::infinity());
     }
     shares = scores.softmax(-1);
@@ -69,14 +110,13 @@ struct Reference {
 
   Tensor forward() const { return ungrouped(shares.matmul(values)); }
 
-  Tensor backward(const Tensor& grad) const {
+  std::vector<Tensor> backward(const Tensor& grad) const {
     const Tensor grad_shares = grad.matmul(values.mT());
     const Tensor grad_scores =
         (grad_shares - (grad_shares * shares).sum(-1, true)) * shares * scale;
-    return at::cat({ungrouped(grad_scores.matmul(keys)),
-                    ungrouped(grad_scores.mT().matmul(queries).sum(1, true)),
-                    ungrouped(shares.mT().matmul(grad).sum(1, true))},
-                   1);
+    return {ungrouped(grad_scores.matmul(keys)),
+            ungrouped(grad_scores.mT().matmul(queries).sum(1, true)),
+            ungrouped(shares.mT().matmul(grad).sum(1, true))};
   }
 
   double scale;
@@ -86,55 +126,44 @@ struct Reference {
   Tensor shares;
 };
 
-Tensor sequence_of(const Tensor& packed, const Boundaries& boundaries, size_t index) {
-  return packed.slice(0, boundaries.offsets[index], boundaries.offsets[index + 1]);
-}
-
 }  // namespace
 
-Boundaries::Boundaries(const std::vector<int64_t>& lengths, at::Device device) : offsets{0} {
-  for (const int64_t length : lengths) {
-    offsets.push_back(static_cast<int32_t>(offsets.back() + length));
-    longest = std::max(longest, length);
-  }
-  device_offsets = upload(offsets, device);
-}
-
 Attended attend_packed(const Tensor& qkv, const Boundaries& boundaries, const AttentionRule& rule) {
+  const std::vector<Tensor> contexts = contexts_of(qkv, boundaries, rule);
   if (uses_flash(qkv)) {
     const auto [out, log_sum, rng_state, unused, debug_mask] = at::_flash_attention_forward(
-        rule.queries(qkv), rule.keys(qkv), rule.values(qkv), boundaries.device_offsets,
-        boundaries.device_offsets, flash_length(boundaries), flash_length(boundaries),
+        rule.queries(qkv), contexts[0], contexts[1], boundaries.device_offsets,
+        boundaries.keys().device_offsets, flash_length(boundaries), flash_length(boundaries.keys()),
         /*dropout_p=*/0, rule.causal, /*return_debug_mask=*/false,
         /*scale=*/std::optional<double>(), window_left(rule), window_right(rule));
     return {out, {log_sum, rng_state, unused}};
   }
   const Tensor out = at::empty({qkv.size(0), rule.heads, qkv.size(2)}, qkv.options());
-  for (size_t i = 0; i + 1 < boundaries.offsets.size(); ++i) {
-    sequence_of(out, boundaries, i)
-        .copy_(Reference(sequence_of(qkv, boundaries, i), rule).forward());
-  }
+  for (size_t i = 0; i < boundaries.size(); ++i)
+    boundaries.of(out, i).copy_(Reference(qkv, contexts, boundaries, i, rule).forward());
   return {out, {}};
 }
 
 Tensor attend_packed_backward(const Tensor& grad, const Tensor& qkv, const Attended& attended,
                               const Boundaries& boundaries, const AttentionRule& rule) {
+  const std::vector<Tensor> contexts = contexts_of(qkv, boundaries, rule);
   if (uses_flash(qkv)) {
     const DeterministicScope deterministic;
     const auto [queries, keys, values] = at::_flash_attention_backward(
-        grad, rule.queries(qkv), rule.keys(qkv), rule.values(qkv), attended.out, attended.saved[0],
-        boundaries.device_offsets, boundaries.device_offsets, flash_length(boundaries),
-        flash_length(boundaries), /*dropout_p=*/0, rule.causal, attended.saved[1],
+        grad, rule.queries(qkv), contexts[0], contexts[1], attended.out, attended.saved[0],
+        boundaries.device_offsets, boundaries.keys().device_offsets, flash_length(boundaries),
+        flash_length(boundaries.keys()), /*dropout_p=*/0, rule.causal, attended.saved[1],
         attended.saved[2], /*scale=*/std::nullopt, window_left(rule), window_right(rule));
-    return at::cat({queries, keys, values}, 1);
+    return join_grads({queries, keys, values}, boundaries, rule);
   }
-  const Tensor result = at::empty_like(qkv);
-  for (size_t i = 0; i + 1 < boundaries.offsets.size(); ++i) {
-    const Reference reference(sequence_of(qkv, boundaries, i), rule);
-    sequence_of(result, boundaries, i)
-        .copy_(reference.backward(grouped(sequence_of(grad, boundaries, i), rule)));
+  std::array<std::vector<Tensor>, 3> parts;
+  for (size_t i = 0; i < boundaries.size(); ++i) {
+    const auto grads = Reference(qkv, contexts, boundaries, i, rule)
+                           .backward(grouped(boundaries.of(grad, i), rule));
+    for (size_t part = 0; part < parts.size(); ++part)
+      parts[part].push_back(grads[part].to(qkv.scalar_type()));
   }
-  return result;
+  return join_grads({at::cat(parts[0]), at::cat(parts[1]), at::cat(parts[2])}, boundaries, rule);
 }
 
 }  // namespace ebb

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "core/device.h"
+#include "kernels/boundaries.h"
 
 namespace ebb {
 
@@ -17,15 +17,6 @@ struct AttentionRule {
   Tensor keys(const Tensor& qkv) const { return qkv.slice(1, heads, heads + kv_heads); }
   Tensor values(const Tensor& qkv) const { return qkv.slice(1, heads + kv_heads); }
   Tensor keys_and_values(const Tensor& qkv) const { return qkv.slice(1, heads); }
-};
-
-/// Where packed sequences begin and end.
-struct Boundaries {
-  Boundaries(const std::vector<int64_t>& lengths, at::Device device);
-
-  std::vector<int32_t> offsets;  ///< One more than there are sequences.
-  Tensor device_offsets;
-  int64_t longest = 0;
 };
 
 struct Attended {

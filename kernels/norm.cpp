@@ -20,6 +20,16 @@ Standardized standardize(const Tensor& rows, NormRule rule) {
   return {x * inverse_deviation, inverse_deviation};
 }
 
+Residual add_reference(const Tensor& x, const Residual& residual) {
+  if (!residual.rounded.defined()) return {x};
+  const Tensor update =
+      residual.remainder.defined() ? x.to(at::kFloat) + residual.remainder : x.to(at::kFloat);
+  const Tensor exact = update + residual.rounded;
+  if (x.scalar_type() == at::kFloat) return {exact};
+  const Tensor rounded = exact.to(x.scalar_type());
+  return {rounded, (exact - rounded).to(x.scalar_type())};
+}
+
 NormGrads backward_reference(const Tensor& grad_normed, const Tensor& grad_sum, const Tensor& sum,
                              const Tensor& weight, NormRule rule) {
   const auto [x, inverse_deviation] = standardize(sum, rule);
@@ -39,19 +49,29 @@ cuda::NormShape shape_of(const Tensor& rows, NormRule rule) {
 
 }  // namespace
 
-Normed add_norm(const Tensor& x, const Tensor& residual, const Tensor& weight, const Tensor& bias,
+Normed add_norm(const Tensor& x, const Residual& residual, const Tensor& weight, const Tensor& bias,
                 NormRule rule) {
   if (!runs_on_gpu(x)) {
-    const Tensor sum = residual.defined() ? x + residual : x;
-    Tensor normed = standardize(sum, rule).values.mul_(weight);
+    const Residual sum = add_reference(x, residual);
+    Tensor normed = standardize(sum.rounded, rule).values.mul_(weight);
     if (bias.defined()) normed += bias;
     return {normed.to(x.scalar_type()), sum};
   }
-  Normed result{at::empty_like(x), residual.defined() ? at::empty_like(x) : x};
-  cuda::add_norm(launch_for("add_norm", {x, residual, weight, bias}), shape_of(x, rule),
-                 address_of(x), address_of(residual), address_of(weight), address_of(bias),
-                 result.normed.data_ptr(), result.sum.data_ptr());
-  return result;
+  const bool adds = residual.rounded.defined();
+  const Residual sum{adds ? at::empty_like(x) : x,
+                     adds && x.scalar_type() != at::kFloat ? at::empty_like(x) : Tensor()};
+  const Tensor normed = at::empty_like(x);
+  cuda::add_norm(launch_for("add_norm", {x, residual.rounded, residual.remainder, weight, bias}),
+                 shape_of(x, rule),
+                 {.x = address_of(x),
+                  .residual = address_of(residual.rounded),
+                  .remainder = address_of(residual.remainder),
+                  .weight = address_of(weight),
+                  .bias = address_of(bias),
+                  .normed = normed.data_ptr(),
+                  .sum = sum.rounded.data_ptr(),
+                  .sum_remainder = sum.remainder.defined() ? sum.remainder.data_ptr() : nullptr});
+  return {normed, sum};
 }
 
 NormGrads add_norm_backward(const Tensor& grad_normed, const Tensor& grad_sum, const Tensor& sum,

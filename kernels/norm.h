@@ -9,13 +9,20 @@ struct NormRule {
   double eps = 1e-6;
 };
 
-struct Normed {
-  Tensor normed;
-  Tensor sum;  ///< What was normalised: the next residual.
+/// The sum of a transformer's updates so far. Rounding it after every layer would be the largest
+/// error of a 16-bit model, so what the rounding lost is carried into the next addition.
+struct Residual {
+  Tensor rounded;
+  Tensor remainder;  ///< Undefined counts as zero.
 };
 
-/// Normalises the rows of x + residual. `residual` and `bias` may be undefined.
-Normed add_norm(const Tensor& x, const Tensor& residual, const Tensor& weight, const Tensor& bias,
+struct Normed {
+  Tensor normed;
+  Residual sum;  ///< Its rounded part is what was normalised.
+};
+
+/// Normalises the rows of x + residual. `residual` may be empty, and `bias` undefined.
+Normed add_norm(const Tensor& x, const Residual& residual, const Tensor& weight, const Tensor& bias,
                 NormRule rule);
 
 struct NormGrads {

@@ -4,9 +4,16 @@
 #include <limits>
 
 #include "kernels/launch.h"
+#include "kernels/rotary.h"
 
 namespace ebb {
 namespace {
+
+/// The slots of `positions` [rows, n].
+Tensor cache_slots(const Tensor& page_table, const Tensor& positions) {
+  const Tensor pages = page_table.gather(1, at::div(positions, kPageTokens, "floor"));
+  return at::add(positions.remainder(kPageTokens), pages, kPageTokens);
+}
 
 Tensor attend_paged_reference(const Tensor& qkv, const Tensor& cache, const Tensor& page_table,
                               const Tensor& positions, const AttentionRule& rule) {
@@ -29,13 +36,14 @@ Tensor attend_paged_reference(const Tensor& qkv, const Tensor& cache, const Tens
 
 }  // namespace
 
-Tensor cache_slots(const Tensor& page_table, const Tensor& positions) {
-  const Tensor pages = page_table.gather(1, at::div(positions, kPageTokens, "floor"));
-  return at::add(positions.remainder(kPageTokens), pages, kPageTokens);
-}
-
-Tensor attend_paged(const Tensor& qkv, const Tensor& cache, const Tensor& page_table,
-                    const Tensor& positions, const AttentionRule& rule) {
+Tensor attend_paged(const Tensor& qkv, const Tensor& cos_sin, const Tensor& cache,
+                    const Tensor& page_table, const Tensor& positions, const AttentionRule& rule) {
+  if (!runs_on_gpu(qkv) ||
+      !cuda::paged_attention_is_fused(launch_for("attend_paged", {qkv}).dtype, qkv.size(2))) {
+    if (cos_sin.defined()) rotate(qkv, rule.heads + rule.kv_heads, cos_sin);
+    cache.index_copy_(0, cache_slots(page_table, positions.unsqueeze(1)).squeeze(1),
+                      rule.keys_and_values(qkv));
+  }
   if (!runs_on_gpu(qkv)) return attend_paged_reference(qkv, cache, page_table, positions, rule);
   const Tensor out = at::empty({qkv.size(0), rule.heads, qkv.size(2)}, qkv.options());
   cuda::paged_attention(launch_for("attend_paged", {qkv, cache}),
@@ -44,9 +52,9 @@ Tensor attend_paged(const Tensor& qkv, const Tensor& cache, const Tensor& page_t
                          .kv_heads = static_cast<int>(rule.kv_heads),
                          .head_size = static_cast<int>(qkv.size(2)),
                          .window = static_cast<int>(rule.window),
-                         .queries = address_of(qkv),
-                         .query_stride = qkv.stride(0),
-                         .cache = address_of(cache),
+                         .qkv = address_of(qkv),
+                         .cos_sin = static_cast<const float*>(address_of(cos_sin)),
+                         .cache = cache.data_ptr(),
                          .page_table = page_table.const_data_ptr<int64_t>(),
                          .table_stride = page_table.stride(0),
                          .positions = positions.const_data_ptr<int64_t>(),

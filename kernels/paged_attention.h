@@ -7,15 +7,13 @@ namespace ebb {
 
 using cuda::kPageTokens;
 
-/// Attention of one token per row over the tokens cached for that row, its own included.
+/// Rotates each row's new token by `cos_sin`, unless that is undefined, appends its key and value
+/// to the cache, and attends over the row's cached tokens. `qkv` may be overwritten.
 ///
 /// `cache` is [slots, 2 * kv_heads, head_size], keys first. Row r's token at position p is in slot
 /// `page_table[r][p / kPageTokens] * kPageTokens + p % kPageTokens`. Returns [rows, heads,
 /// head_size].
-Tensor attend_paged(const Tensor& qkv, const Tensor& cache, const Tensor& page_table,
-                    const Tensor& positions, const AttentionRule& rule);
-
-/// The slots of `positions` [rows, n].
-Tensor cache_slots(const Tensor& page_table, const Tensor& positions);
+Tensor attend_paged(const Tensor& qkv, const Tensor& cos_sin, const Tensor& cache,
+                    const Tensor& page_table, const Tensor& positions, const AttentionRule& rule);
 
 }  // namespace ebb

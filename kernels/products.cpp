@@ -2,6 +2,12 @@
 
 namespace ebb {
 
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  return bias.defined() ? at::addmm(bias, x, weight.t()) : x.mm(weight.t());
+}
+
+Tensor product(const Tensor& a, const Tensor& b) { return a.mm(b); }
+
 void accumulate_product(const Tensor& total, const Tensor& a, const Tensor& b) {
   const at::ScalarType dtype = total.scalar_type();
   if (total.is_cuda() && a.scalar_type() != dtype) {

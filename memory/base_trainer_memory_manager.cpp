@@ -36,6 +36,30 @@ BaseTrainerMemoryManager::BaseTrainerMemoryManager(const TrainerMemoryInputs& in
   }
 }
 
+BaseTrainerMemoryManager::~BaseTrainerMemoryManager() {
+  if (window_ == nullptr) return;
+  inputs_.optimizer.stream_through(nullptr);
+  for (const BucketizedFlatTensors* kind : {&main_weights_, &optimizer_states_}) {
+    for (const FlatTensors& bucket : kind->buckets()) window_->forget(bucket);
+  }
+}
+
+void BaseTrainerMemoryManager::stream_optimizer_state(StateWindow& window, size_t kept_main_weights,
+                                                      size_t kept_optimizer_states) {
+  window_ = &window;
+  inputs_.optimizer.stream_through(window_);
+  const auto stream = [&](State state, BucketizedFlatTensors& kind, size_t kept) {
+    for (size_t i = 0; i < kind.buckets().size(); ++i) {
+      window.serve(kind.buckets()[i]);
+      if (i < kept) engine().compute().wait(kind.buckets()[i].onload());
+    }
+    if (resident(state) && kept < kind.buckets().size()) offload(state);
+  };
+  stream(State::kMainWeights, main_weights_, kept_main_weights_ = kept_main_weights);
+  stream(State::kOptimizerStates, optimizer_states_,
+         kept_optimizer_states_ = kept_optimizer_states);
+}
+
 std::set<const Region*> BaseTrainerMemoryManager::regions(State state) const {
   if (state == State::kWeights) return weight_regions(model().parameters());
   std::set<const Region*> found;
@@ -54,8 +78,8 @@ StoreOptions BaseTrainerMemoryManager::weight_store(const Group& group) const {
 
 void BaseTrainerMemoryManager::move_out(State state) {
   if (state == State::kWeights) move_weights_out();
-  if (state == State::kMainWeights) main_weights_.offload();
-  if (state == State::kOptimizerStates) optimizer_states_.offload();
+  if (state == State::kMainWeights) main_weights_.offload(kept_main_weights_);
+  if (state == State::kOptimizerStates) optimizer_states_.offload(kept_optimizer_states_);
   if (state == State::kGradBuffers) {
     require(!model().accumulating(),
             "free_grad_buffers: gradients are being accumulated; step or call zero_grads first");

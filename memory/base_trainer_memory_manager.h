@@ -2,6 +2,7 @@
 
 #include "memory/bucketized_flat_tensors.h"
 #include "memory/memory_manager.h"
+#include "memory/state_window.h"
 #include "optim/mixed_precision_optimizer.h"
 
 namespace ebb {
@@ -35,7 +36,15 @@ class BaseTrainerMemoryManager : public MemoryManager {
   void offload_optimizer_states() { offload(State::kOptimizerStates); }
   void onload_optimizer_states() { onload(State::kOptimizerStates); }
 
+  /// From now on a step does not need main weights or optimizer states on the device: what is
+  /// offloaded passes through `window`, which must outlive this manager. Of each kind, the first
+  /// `kept` buckets come to the device now and never leave, and the others leave now.
+  void stream_optimizer_state(StateWindow& window, size_t kept_main_weights,
+                              size_t kept_optimizer_states);
+
   std::set<const Region*> regions(State state) const final;
+
+  ~BaseTrainerMemoryManager() override;
 
  protected:
   /// Refuses inputs that do not agree with each other.
@@ -63,6 +72,9 @@ class BaseTrainerMemoryManager : public MemoryManager {
   TrainerMemoryInputs inputs_;
   BucketizedFlatTensors main_weights_;
   BucketizedFlatTensors optimizer_states_;
+  StateWindow* window_ = nullptr;
+  size_t kept_main_weights_ = 0;
+  size_t kept_optimizer_states_ = 0;
 };
 
 }  // namespace ebb

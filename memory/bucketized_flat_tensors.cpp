@@ -41,12 +41,11 @@ void BucketizedFlatTensors::adopt(std::vector<Tensor> views, const StoreOptions&
   buckets_.emplace_back(region->shared_from_this(), std::move(views), engine_, store);
 }
 
-Event BucketizedFlatTensors::move_all(Event (FlatTensors::*move)(), const Stream& stream) {
+Event BucketizedFlatTensors::move_all(Event (FlatTensors::*move)(), size_t first) {
   std::vector<Event> moves;
   moves.reserve(buckets_.size());
-  for (FlatTensors& bucket : buckets_) moves.push_back((bucket.*move)());
-  for (const Event& moved : moves) stream.wait(moved);
-  return stream.record();
+  for (size_t i = first; i < buckets_.size(); ++i) moves.push_back((buckets_[i].*move)());
+  return Event::all(moves);
 }
 
 }  // namespace ebb

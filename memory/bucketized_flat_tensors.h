@@ -24,14 +24,16 @@ class BucketizedFlatTensors {
   /// Makes one more bucket of the region that `views` lie in already.
   void adopt(std::vector<Tensor> views, const StoreOptions& store = {});
 
-  Event offload() { return move_all(&FlatTensors::offload, engine_.outbound()); }
-  Event release() { return move_all(&FlatTensors::release, engine_.outbound()); }
-  Event onload() { return move_all(&FlatTensors::onload, engine_.inbound()); }
+  /// The first `kept` buckets stay.
+  Event offload(size_t kept = 0) { return move_all(&FlatTensors::offload, kept); }
+  Event release() { return move_all(&FlatTensors::release); }
+  Event onload() { return move_all(&FlatTensors::onload); }
 
+  std::deque<FlatTensors>& buckets() { return buckets_; }
   const std::deque<FlatTensors>& buckets() const { return buckets_; }
 
  private:
-  Event move_all(Event (FlatTensors::*move)(), const Stream& stream);
+  Event move_all(Event (FlatTensors::*move)(), size_t first = 0);
 
   CopyEngine& engine_;
   std::deque<FlatTensors> buckets_;

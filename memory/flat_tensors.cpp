@@ -88,13 +88,9 @@ FlatTensors::~FlatTensors() { last_move_.wait(); }
 
 Event FlatTensors::offload() {
   if (!resident() || write_count_in_store_ == write_count()) return release();
-  const Tensor source = stored_part(buffer_->flat());
-  if (!store_.defined()) {
-    store_ =
-        options_.on_device ? at::empty_like(source) : engine_.host_store().allocate(source.numel());
-  }
+  allocate_store();
   engine_.compute().wait(last_move_);
-  last_move_ = engine_.copy_out(store_, source);
+  last_move_ = engine_.copy_out(store_, stored_part(buffer_->flat()));
   engine_.release(buffer_, last_move_);
   return last_move_;
 }
@@ -109,9 +105,14 @@ Event FlatTensors::release() {
 
 Event FlatTensors::onload() {
   if (resident()) return last_move_;
+  if (!store_.defined() && std::exchange(started_released_, false)) {
+    engine_.map(*buffer_);
+    buffer_->flat().zero_();
+    return last_move_ = engine_.compute().record();
+  }
   require(store_.defined(),
           "FlatTensors::onload: the buffer was released before it was ever stored");
-  buffer_->map();
+  engine_.map(*buffer_);
   const Group& group = options_.shard_group;
   const Tensor whole = buffer_->flat();
   engine_.copy_in(group.shard(whole), options_.keep_whole ? group.shard(store_) : store_,
@@ -126,6 +127,22 @@ Event FlatTensors::onload() {
 Tensor FlatTensors::stored() const {
   last_move_.wait();
   return store_;
+}
+
+Tensor FlatTensors::stored_twin(const Tensor& view) {
+  require(
+      !resident() && options_.shard_group.size() == 1 && (store_.defined() || started_released_),
+      "FlatTensors::stored_twin: expected a buffer that is stored, and not sharded");
+  allocate_store();
+  const int64_t offset =
+      static_cast<const char*>(view.const_data_ptr()) - static_cast<char*>(buffer_->start());
+  return store_.narrow(0, offset, view.numel() * view.element_size()).view(view.scalar_type());
+}
+
+void FlatTensors::allocate_store() {
+  if (store_.defined()) return;
+  const Tensor part = stored_part(buffer_->flat());
+  store_ = options_.on_device ? at::zeros_like(part) : engine_.host_store().allocate(part.numel());
 }
 
 Tensor FlatTensors::stored_part(const Tensor& whole) const {

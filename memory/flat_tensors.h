@@ -26,7 +26,7 @@ class FlatTensors {
   /// Packs tensors of one dtype: each becomes a contiguous view. Tied tensors are packed once.
   FlatTensors(const std::vector<Tensor>& tensors, CopyEngine& engine, StoreOptions store = {});
 
-  /// Takes charge of a buffer that `views` lie in already.
+  /// Takes charge of a buffer that `views` lie in already. A released one counts as all zeros.
   FlatTensors(std::shared_ptr<Region> buffer, std::vector<Tensor> views, CopyEngine& engine,
               StoreOptions store = {});
 
@@ -50,7 +50,14 @@ class FlatTensors {
   /// The store's bytes, once the copy into them is over. Undefined before the first offload.
   Tensor stored() const;
 
+  /// For working on an offloaded, unsharded buffer piece by piece: the part of the store that
+  /// stands for a flat view of the buffer. Read it after `last_move`, and report each write.
+  Tensor stored_twin(const Tensor& view);
+  const Event& last_move() const { return last_move_; }
+  void store_written(const Event& written) { last_move_ = written; }
+
  private:
+  void allocate_store();
   Tensor stored_part(const Tensor& whole) const;
   int64_t write_count() const;
 
@@ -58,6 +65,7 @@ class FlatTensors {
   StoreOptions options_;
   std::vector<Tensor> views_;
   std::shared_ptr<Region> buffer_;
+  bool started_released_ = !buffer_->resident();
   Tensor store_;
   std::optional<int64_t> write_count_in_store_;
   Event last_move_;

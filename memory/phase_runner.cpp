@@ -8,9 +8,17 @@
 namespace ebb {
 
 void PhaseRunner::add(const std::string& role, MemoryManager& manager) {
-  require(managers_.emplace(role, &manager).second, "PhaseRunner: there are two roles named ",
-          role);
-  offload_all_but({});
+  const Stream stream =
+      plan_.request().overlap ? Stream::create(engine_.device()) : engine_.compute();
+  require(roles_.emplace(role, Role{&manager, stream, {}}).second,
+          "PhaseRunner: there are two roles named ", role);
+  note_device_bytes();
+  for (const State state : kOrderOut) {
+    const auto allowed = [&](const Phase& phase) { return plan_.allows({role, state}, phase); };
+    const bool present = manager.resident(state) && !manager.regions(state).empty();
+    if (present && !std::ranges::all_of(plan_.request().phases, allowed)) manager.offload(state);
+  }
+  engine_.finish_releases();
   moved_before_ = engine_.moved_bytes();
 }
 
@@ -20,37 +28,97 @@ void PhaseRunner::schedule(const std::vector<Phase>& phases) {
 
 PhaseRunner::Scope PhaseRunner::enter(const Phase& phase) {
   require(!in_phase_, "PhaseRunner: ", phase.name, " cannot start inside another phase");
-  require(!upcoming_.empty() && upcoming_.front().name == phase.name &&
-              upcoming_.front().needs == phase.needs,
-          "PhaseRunner: ", phase.name, " was entered, but the schedule has ",
+  require(!upcoming_.empty() && upcoming_.front() == phase, "PhaseRunner: ", phase.name,
+          " was entered, but the schedule has ",
           upcoming_.empty() ? "nothing" : upcoming_.front().name, " next");
   for (const Need& need : phase.needs) {
-    require(managers_.contains(need.role), "PhaseRunner: ", phase.name, " needs the unknown role ",
+    require(roles_.contains(need.role), "PhaseRunner: ", phase.name, " needs the unknown role ",
             need.role);
   }
-  upcoming_.pop_front();
   const Event asked = engine_.compute().record();
-  offload_all_but(phase);
-  for (const State state : kOrderIn) {
-    for (const auto& [role, manager] : managers_) {
-      if (phase.uses({role, state}) && !manager->resident(state)) manager->onload(state);
-    }
+  send_away(phase);
+  if (!plan_.request().overlap) engine_.finish_reclaiming();
+  bring([&](const Need& need) { return phase.uses(need); });
+  for (const Need& need : phase.needs) {
+    // Each weight waits for its own update when it is read, so a phase starts on those that are
+    // done.
+    const Role& role = roles_.at(need.role);
+    engine_.compute().wait(need.state == State::kWeights ? role.weights_arrived
+                                                         : role.stream.record());
   }
+  bring([&](const Need& need) {
+    return need.state == State::kWeights && allowed_until_needed(need);
+  });
+  engine_.finish_reclaiming();
+  upcoming_.pop_front();
+
+  note_device_bytes();
+  if (profiler_ != nullptr) profiler_->start();
   timings_.push_back({phase.name, asked, engine_.compute().record(), {}});
   in_phase_ = true;
   return Scope(*this);
 }
 
-void PhaseRunner::offload_all_but(const Phase& phase) {
+/// After the announced phases, those of the plan are expected.
+bool PhaseRunner::allowed_until_needed(const Need& need) const {
+  const auto decides = [&](const Phase& phase) {
+    return phase.uses(need) || !plan_.allows(need, phase);
+  };
+  if (const auto next = std::ranges::find_if(upcoming_, decides); next != upcoming_.end())
+    return next->uses(need);
+  const auto next = std::ranges::find_if(plan_.request().phases, decides);
+  return next == plan_.request().phases.end() || next->uses(need);
+}
+
+void PhaseRunner::send_away(const Phase& phase) {
+  const Event last_use = engine_.compute().record();
   for (const State state : kOrderOut) {
-    for (const auto& [role, manager] : managers_) {
-      const Need need{role, state};
-      if (manager->resident(state) && plan_.offloads(need) && !phase.uses(need))
-        manager->offload(state);
+    for (const auto& [name, role] : roles_) {
+      const std::set<const Region*> regions = role.manager->regions(state);
+      if (regions.empty()) continue;
+      if (role.manager->resident(state) && !allowed_until_needed({name, state})) {
+        const auto guard = role.stream.use();
+        role.stream.wait(last_use);
+        role.manager->offload(state);
+      }
+      if (plan_.allows({name, state}, phase)) continue;
+      for (const Region* region : regions) engine_.reclaim(*region);
     }
   }
-  // The plan counts on these pages being free before any are mapped.
-  engine_.finish_releases();
+}
+
+void PhaseRunner::bring(const std::function<bool(const Need&)>& wanted) {
+  for (const State state : kOrderIn) {
+    for (auto& [name, role] : roles_) {
+      if (role.manager->resident(state) || !wanted({name, state})) continue;
+      // Weights take the room bucket by bucket, as it comes free.
+      if (state != State::kWeights) engine_.finish_reclaiming();
+      const auto guard = role.stream.use();
+      role.manager->onload(state);
+      if (state == State::kWeights) role.weights_arrived = role.stream.record();
+    }
+  }
+}
+
+void PhaseRunner::run_step(const std::string& role, const std::function<void()>& step) {
+  if (!plan_.streams(role)) return step();
+  const Stream& stream = roles_.at(role).stream;
+  stream.wait(engine_.compute().record());
+  const auto guard = stream.use();
+  const Event begun = stream.record();
+  step();
+  if (Timeline* timeline = engine_.timeline())
+    timeline->add(role + " steps", "streamed step", begun, stream.record());
+}
+
+void PhaseRunner::note_device_bytes() {
+  int64_t bytes = 0;
+  if (engine_.device().is_cuda()) {
+    bytes = cuda::memory_use().used;
+  } else {
+    for (const auto& [name, role] : roles_) bytes += role.manager->resident_bytes();
+  }
+  device_peak_bytes_ = std::max(device_peak_bytes_, bytes);
 }
 
 void PhaseRunner::leave() {
@@ -60,13 +128,8 @@ void PhaseRunner::leave() {
     return;
   }
   timings_.back().ended = engine_.compute().record();
-  int64_t bytes = 0;
-  if (engine_.device().is_cuda()) {
-    bytes = cuda::memory_use().used;
-  } else {
-    for (const auto& [role, manager] : managers_) bytes += manager->resident_bytes();
-  }
-  device_peak_bytes_ = std::max(device_peak_bytes_, bytes);
+  if (profiler_ != nullptr) profiler_->stop(timings_.back().phase);
+  note_device_bytes();
 }
 
 PhaseReport PhaseRunner::take_report() {
@@ -80,6 +143,10 @@ PhaseReport PhaseRunner::take_report() {
     if (entry == report.seconds.end()) entry = report.seconds.insert(entry, {timing.phase, 0});
     entry->second += timing.ended.seconds_since(timing.begun);
     report.memory_wait_seconds += timing.begun.seconds_since(timing.asked);
+    if (Timeline* timeline = engine_.timeline()) {
+      timeline->add("phases", "wait for memory", timing.asked, timing.begun);
+      timeline->add("phases", timing.phase, timing.begun, timing.ended);
+    }
   }
   return report;
 }

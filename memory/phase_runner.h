@@ -1,9 +1,11 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <map>
 
 #include "core/copy_engine.h"
+#include "core/profiler.h"
 #include "memory/memory_manager.h"
 #include "memory/planner.h"
 
@@ -19,6 +21,10 @@ struct PhaseReport {
 };
 
 /// Makes each phase's needs true, so that an algorithm contains no offload call.
+///
+/// Each role has a stream of its own, on which its manager is called. So a manager's moves are
+/// ordered among themselves and after a step in the background, and compute waits only for what a
+/// phase needs.
 class PhaseRunner {
  public:
   /// The phase is running for as long as this lasts.
@@ -37,32 +43,51 @@ class PhaseRunner {
 
   PhaseRunner(CopyEngine& engine, MemoryPlan plan) : engine_(engine), plan_(std::move(plan)) {}
 
-  /// Takes charge of a role, and at once offloads what the plan says, to make room for the next.
+  /// Takes charge of a role, and at once offloads what does not always stay, to make room for the
+  /// next role.
   void add(const std::string& role, MemoryManager& manager);
 
   /// Announces phases, which must then be entered in this order.
   void schedule(const std::vector<Phase>& phases);
 
-  /// Offloads what the phase does not need and the plan lets go, and onloads what it needs.
+  /// Onloads what the phase needs. As far as the plan allows, what later phases need starts to
+  /// come, and what they do not goes out beside this one.
   Scope enter(const Phase& phase);
+
+  /// Queues a role's optimizer step. A streamed one runs on under the phases that follow.
+  void run_step(const std::string& role, const std::function<void()>& step);
 
   /// Waits for the phases to end on the device, and starts a new report.
   PhaseReport take_report();
 
+  /// Profiles every phase until this is called with null.
+  void profile_into(Profiler* profiler) { profiler_ = profiler; }
+
+  const MemoryPlan& plan() const { return plan_; }
+
  private:
+  struct Role {
+    MemoryManager* manager;
+    Stream stream;
+    Event weights_arrived;
+  };
   struct Timing {
     std::string phase;
     Event asked, begun, ended;
   };
 
-  void offload_all_but(const Phase& phase);
+  bool allowed_until_needed(const Need& need) const;
+  void send_away(const Phase& phase);
+  void bring(const std::function<bool(const Need&)>& wanted);
+  void note_device_bytes();
   void leave();
 
   CopyEngine& engine_;
   MemoryPlan plan_;
-  std::map<std::string, MemoryManager*> managers_;
-  std::deque<Phase> upcoming_;
+  std::map<std::string, Role> roles_;
+  std::deque<Phase> upcoming_;  // Starts with the phase that is being entered.
   std::vector<Timing> timings_;
+  Profiler* profiler_ = nullptr;
   bool in_phase_ = false;
   int64_t device_peak_bytes_ = 0;
   int64_t moved_before_ = 0;

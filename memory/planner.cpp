@@ -1,87 +1,185 @@
+// How a plan is chosen. plan_sizes.cpp has what a plan adds up to.
 #include "memory/planner.h"
 
 #include <algorithm>
-#include <iomanip>
+#include <tuple>
 
 #include "core/error.h"
-#include "core/text.h"
 
 namespace ebb {
 namespace {
 
-std::string table_row(const std::string& label, const std::vector<std::string>& cells) {
-  std::string row = concat("  ", std::left, std::setw(16), label);
-  for (const std::string& cell : cells) row += concat(std::setw(18), cell);
-  return row;
-}
+// Below the first, small microbatches cost more than any copy. Past the second, copies cost more.
+constexpr double kBearableSlowdown = 1.35;
+constexpr double kSmallSlowdown = 1.12;
 
 }  // namespace
 
-MemoryPlan::MemoryPlan(std::vector<StateSize> states, std::vector<Phase> phases,
-                       int64_t device_budget)
-    : states_(std::move(states)), phases_(std::move(phases)) {
-  require(!phases_.empty(), "MemoryPlan: expected at least one phase");
-  // Dropping costs nothing, and weights are a fraction of the optimizer's bytes.
-  for (const State state : {State::kKvCache, State::kGradBuffers, State::kWeights,
-                            State::kMainWeights, State::kOptimizerStates}) {
-    for (StateSize& size : states_) {
-      if (size.what.state == state && !size.offloaded)
-        size.offloaded = device_peak_bytes() > device_budget;
+MemoryPlan::MemoryPlan(PlanRequest request) : request_(std::move(request)) {
+  require(
+      !request_.phases.empty() && !request_.workspaces.empty() && !request_.kv_cache_bytes.empty(),
+      "MemoryPlan: expected at least one phase, workspace and KV cache size");
+  for (const StateSize& size : request_.states) {
+    Placement& placement = placements_.emplace_back();
+    for (const Phase& phase : request_.phases) placement.allowed.push_back(phase.uses(size.what));
+    if (size.offloaded == false) keep_always(placements_.size() - 1);
+  }
+  meet_host_budget();
+  if (!fits()) return;
+
+  raise_kv_cache(request_.kv_cache_bytes.back() / 4);
+  raise_workspace(kBearableSlowdown);
+  raise_kv_cache(request_.kv_cache_bytes.back());
+  attempt([&] {
+    for (size_t state = 0; state < placements_.size(); ++state) {
+      if (!request_.states[state].offloaded) keep_always(state);
+    }
+  });
+  if (request_.overlap) {
+    overlap_steps(1);
+    overlap_weights(-1);
+    overlap_weights(1);
+    overlap_steps(3);
+  }
+  raise_workspace(kSmallSlowdown);
+  // A byte of optimizer state that stays saves two bytes of copies, and one of weights at most two.
+  keep_streamed_buckets();
+  for (const State state :
+       {State::kOptimizerStates, State::kMainWeights, State::kWeights, State::kGradBuffers})
+    fill_gaps(state);
+  raise_workspace(0);
+}
+
+template <typename Change>
+bool MemoryPlan::attempt(const Change& change) {
+  auto before = std::tuple(placements_, workspace_, kv_cache_);
+  change();
+  if (device_peak_bytes() <= request_.device_budget) return true;
+  std::tie(placements_, workspace_, kv_cache_) = std::move(before);
+  return false;
+}
+
+/// Tries each number of whole states, and then of streamed buckets, staying on the device.
+void MemoryPlan::meet_host_budget() {
+  std::vector<size_t> whole;
+  std::vector<size_t> buckets;  // A streamed state's index, once for each of its buckets.
+  for (size_t state = 0; state < placements_.size(); ++state) {
+    const StateSize& size = request_.states[state];
+    if (size.offloaded || host_bytes(state) == 0) continue;
+    size.streamed ? void(buckets.insert(buckets.end(), size.buckets.size(), state))
+                  : whole.push_back(state);
+  }
+  std::vector<Placement> best = placements_;
+  std::optional<int64_t> best_peak;
+  for (size_t staying = 0; staying <= whole.size(); ++staying) {
+    if (staying > 0) keep_always(whole[staying - 1]);
+    const std::vector<Placement> without_buckets = placements_;
+    for (size_t kept = 0; kept <= buckets.size(); ++kept) {
+      if (kept > 0) ++placements_[buckets[kept - 1]].kept;
+      if (host_bytes() > request_.host_budget || (best_peak && device_peak_bytes() >= *best_peak))
+        continue;
+      best = placements_;
+      best_peak = device_peak_bytes();
+    }
+    placements_ = without_buckets;
+  }
+  placements_ = best;
+}
+
+void MemoryPlan::raise_workspace(double enough_slowdown) {
+  const std::vector<WorkspaceChoice>& choices = request_.workspaces;
+  while (choices[workspace_].slowdown > enough_slowdown && workspace_ + 1 < choices.size() &&
+         attempt([&] { ++workspace_; })) {
+  }
+}
+
+void MemoryPlan::raise_kv_cache(int64_t enough_bytes) {
+  const std::vector<int64_t>& choices = request_.kv_cache_bytes;
+  while (choices[kv_cache_] < enough_bytes && attempt([&] { ++kv_cache_; })) {
+  }
+}
+
+/// Lets each streamed step, which holds its role's weights and gradients, run on under later
+/// phases.
+void MemoryPlan::overlap_steps(int long_phases) {
+  for (size_t step = 0; step < request_.phases.size(); ++step) {
+    const std::string& role = request_.phases[step].stepped_role;
+    if (!streams(role)) continue;
+    const size_t weights = find({role, State::kWeights});
+    const size_t grads = find({role, State::kGradBuffers});
+    int left = long_phases;
+    for (size_t phase = after(step);
+         left > 0 && may_extend(weights, phase) && may_extend(grads, phase); phase = after(phase)) {
+      if (!attempt([&] {
+            placements_[weights].allowed[phase] = placements_[grads].allowed[phase] = true;
+          }))
+        break;
+      if (request_.phases[phase].uses({role, State::kWeights}))
+        break;  // The step ends within this one.
+      left -= request_.phases[phase].brief ? 0 : 1;
     }
   }
 }
 
-bool MemoryPlan::offloads(const Need& need) const {
-  const auto found = std::ranges::find(states_, need, &StateSize::what);
-  return found != states_.end() && found->offloaded == true;
-}
-
-int64_t MemoryPlan::device_bytes(const Phase& phase) const {
-  int64_t bytes = phase.activation_bytes;
-  for (const StateSize& size : states_) {
-    if (size.offloaded != true || phase.uses(size.what)) bytes += size.device_bytes;
-  }
-  return bytes;
-}
-
-const Phase& MemoryPlan::largest_phase() const {
-  return *std::ranges::max_element(phases_, {},
-                                   [&](const Phase& phase) { return device_bytes(phase); });
-}
-
-int64_t MemoryPlan::host_bytes() const {
-  int64_t bytes = 0;
-  for (const StateSize& size : states_) bytes += size.offloaded == true ? size.store_bytes : 0;
-  return bytes;
-}
-
-std::vector<std::string> MemoryPlan::table() const {
-  std::vector<std::string> header;
-  for (const State state : kOrderIn) header.push_back(state_name(state) + " ");
-  std::vector<std::string> lines = {table_row("role", header)};
-  std::vector<std::string> roles;
-  for (const StateSize& size : states_) {
-    if (std::ranges::count(roles, size.what.role) == 0) roles.push_back(size.what.role);
-  }
-  for (const std::string& role : roles) {
-    std::vector<std::string> cells(kOrderIn.size(), "- ");
-    for (const StateSize& size : states_) {
-      if (size.what.role != role || size.device_bytes == 0) continue;
-      cells[static_cast<size_t>(size.what.state)] =
-          format_bytes(size.device_bytes) + (*size.offloaded ? "*" : " ");
+/// Gives weights one long phase in which to come in (-1), or trained ones in which to go out (1).
+void MemoryPlan::overlap_weights(int direction) {
+  for (size_t state = 0; state < placements_.size(); ++state) {
+    const Need& what = request_.states[state].what;
+    if (what.state != State::kWeights) continue;
+    for (size_t use = 0; use < request_.phases.size(); ++use) {
+      const Phase& user = request_.phases[use];
+      if (!user.uses(what) || (direction > 0 && !changed_since_arrival(state, use))) continue;
+      for (size_t phase = after(use, direction); phase != use && may_extend(state, phase);
+           phase = after(phase, direction)) {
+        if (!attempt([&] { placements_[state].allowed[phase] = true; }) ||
+            !request_.phases[phase].brief)
+          break;
+      }
     }
-    lines.push_back(table_row(role, cells));
   }
-  lines.push_back(concat("  * on the device only when a phase needs it; the host store holds ",
-                         format_bytes(host_bytes())));
-  lines.push_back(table_row("phase", {"state ", "activations ", "on the device "}));
-  for (const Phase& phase : phases_) {
-    const int64_t total = device_bytes(phase);
-    lines.push_back(table_row(phase.name, {format_bytes(total - phase.activation_bytes) + " ",
-                                           "~" + format_bytes(phase.activation_bytes) + " ",
-                                           "~" + format_bytes(total) + " "}));
+}
+
+void MemoryPlan::keep_streamed_buckets() {
+  for (size_t state = 0; state < placements_.size(); ++state) {
+    const StateSize& size = request_.states[state];
+    if (!size.streamed || size.offloaded) continue;
+    while (placements_[state].kept < size.buckets.size() &&
+           attempt([&] { ++placements_[state].kept; })) {
+    }
   }
-  return lines;
+}
+
+/// Keeps state on the device through each run of phases in which there is room for it.
+void MemoryPlan::fill_gaps(State kind) {
+  for (size_t state = 0; state < placements_.size(); ++state) {
+    const StateSize& size = request_.states[state];
+    if (size.what.state != kind || size.streamed || size.offloaded) continue;
+    for (size_t last = 0; last < request_.phases.size(); ++last) {
+      if (!placements_[state].allowed[last]) continue;
+      attempt([&] {
+        std::vector<bool>& allowed = placements_[state].allowed;
+        for (size_t phase = after(last); !allowed[phase]; phase = after(phase))
+          allowed[phase] = true;
+      });
+    }
+  }
+}
+
+void MemoryPlan::keep_always(size_t state) {
+  placements_[state] = {std::vector<bool>(request_.phases.size(), true),
+                        request_.states[state].buckets.size()};
+}
+
+/// State that the job wants offloaded must be away for some phase between any two uses.
+bool MemoryPlan::may_extend(size_t state, size_t phase) const {
+  const std::vector<bool>& allowed = placements_[state].allowed;
+  return request_.states[state].offloaded != true || allowed[phase] || !allowed[after(phase)] ||
+         !allowed[after(phase, -1)];
+}
+
+size_t MemoryPlan::after(size_t phase, int direction) const {
+  const size_t count = request_.phases.size();
+  return (phase + (direction > 0 ? 1 : count - 1)) % count;
 }
 
 }  // namespace ebb

@@ -1,7 +1,7 @@
 #pragma once
 
+#include <limits>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "memory/state.h"
@@ -10,35 +10,111 @@ namespace ebb {
 
 /// One rank's share of some state.
 struct StateSize {
+  struct Bucket {
+    int64_t device_bytes = 0;
+    int64_t store_bytes = 0;  ///< On the host, if it is offloaded. 0 for state that is dropped.
+  };
+
   Need what;
-  int64_t device_bytes = 0;
-  int64_t store_bytes = 0;  ///< On the host, if it is offloaded. 0 for state that is dropped.
-  /// Whether it leaves the device when a phase does not need it. Unset, the planner decides.
+  std::vector<Bucket> buckets;
+  /// Whether it leaves the device when no phase needs it. Unset, the planner decides.
   std::optional<bool> offloaded;
+  /// No phase needs it whole: what is offloaded passes through the window, in the role's step.
+  bool streamed = false;
+};
+
+/// One way to run the passes over a model.
+struct WorkspaceChoice {
+  int64_t bytes = 0;    ///< LibTorch's allocator keeps them through every phase.
+  double slowdown = 1;  ///< Against the fastest way there could be.
+};
+
+struct PlanRequest {
+  std::vector<StateSize> states;  ///< Without the KV cache.
+  std::vector<Phase> phases;      ///< One step's, each once. The first follows the last.
+  /// The choices that are open, each list from the smallest to the largest and fastest.
+  std::vector<WorkspaceChoice> workspaces = {{}};
+  std::vector<int64_t> kv_cache_bytes = {0};
+  int64_t window_bytes = 0;
+  int64_t runtime_bytes = 0;  ///< The CUDA context and the libraries.
+  bool overlap = true;        ///< State may come early and leave late, beside other phases.
+  int64_t device_budget = std::numeric_limits<int64_t>::max();
+  int64_t host_budget = std::numeric_limits<int64_t>::max();
 };
 
 /// What is where during each phase, from plain sizes.
+///
+/// It starts from the least device memory that the host budget allows, and spends the rest where
+/// that saves the most time. The start is the best of a set that no budget changes, so a larger
+/// budget never turns a fit into a refusal.
 class MemoryPlan {
  public:
-  /// Offloads what was left open, the cheapest to move first, until every phase fits the budget
-  /// or nothing is left.
-  MemoryPlan(std::vector<StateSize> states, std::vector<Phase> phases, int64_t device_budget);
+  explicit MemoryPlan(PlanRequest request);
 
-  bool offloads(const Need& need) const;
+  /// If not, the plan is the smallest there is.
+  bool fits() const {
+    return device_peak_bytes() <= request_.device_budget && host_bytes() <= request_.host_budget;
+  }
 
-  /// The state on the device during `phase`, and its estimated activations.
-  int64_t device_bytes(const Phase& phase) const;
+  /// Whether the state may be on the device during the phase. One that is not in the request has
+  /// the rights of the first that needs all that it does.
+  bool allows(const Need& need, const Phase& phase) const;
 
-  const Phase& largest_phase() const;
-  int64_t device_peak_bytes() const { return device_bytes(largest_phase()); }
+  /// Of streamed state, how many of the first buckets stay on the device.
+  size_t kept_buckets(const Need& need) const;
+
+  /// Whether any of this role's state passes through the window.
+  bool streams(const std::string& role) const;
+
+  size_t workspace() const { return workspace_; }
+  size_t kv_cache() const { return kv_cache_; }
+
+  /// By index into the request's states and phases.
+  int64_t device_bytes(size_t state, size_t phase) const;
+  int64_t host_bytes(size_t state) const;
+
+  int64_t kv_cache_bytes(size_t phase) const;
+  int64_t window_bytes() const;
+  int64_t phase_bytes(size_t phase) const;
+
+  /// The bytes copied for the sake of a phase, in both directions, in a step with one update.
+  int64_t moved_bytes(size_t phase) const;
+
+  size_t largest_phase() const;
+  int64_t device_peak_bytes() const { return phase_bytes(largest_phase()); }
   int64_t host_bytes() const;
 
-  /// Lines of text: the state of each role, then the bytes of each phase.
-  std::vector<std::string> table() const;
+  const PlanRequest& request() const { return request_; }
 
  private:
-  std::vector<StateSize> states_;
-  std::vector<Phase> phases_;
+  /// What has been decided for one state.
+  struct Placement {
+    std::vector<bool> allowed;  ///< By phase.
+    size_t kept = 0;
+  };
+
+  /// Keeps the change only if the device budget still holds.
+  template <typename Change>
+  bool attempt(const Change& change);
+
+  void meet_host_budget();
+  void raise_workspace(double enough_slowdown);
+  void raise_kv_cache(int64_t enough_bytes);
+  void overlap_steps(int long_phases);
+  void overlap_weights(int direction);
+  void keep_streamed_buckets();
+  void fill_gaps(State kind);
+
+  void keep_always(size_t state);
+  bool may_extend(size_t state, size_t phase) const;
+  bool changed_since_arrival(size_t state, size_t phase) const;
+  size_t after(size_t phase, int direction = 1) const;
+  size_t find(const Need& need) const;
+
+  PlanRequest request_;
+  std::vector<Placement> placements_;
+  size_t workspace_ = 0;
+  size_t kv_cache_ = 0;
 };
 
 }  // namespace ebb

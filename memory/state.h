@@ -30,8 +30,10 @@ struct Need {
 struct Phase {
   std::string name;
   std::vector<Need> needs;
-  int64_t activation_bytes = 0;  ///< An estimate of what it takes beside its needs.
+  std::string stepped_role;  ///< The role whose optimizer steps in it, if any.
+  bool brief = false;        ///< Too short for a copy to hide behind.
 
+  bool operator==(const Phase&) const = default;
   bool uses(const Need& need) const;
 };
 

@@ -17,8 +17,7 @@ void TrainerMemoryManagerV4::move_weights_out() {
 }
 
 Event TrainerMemoryManagerV4::move_weights_in() {
-  TrainerMemoryManagerV3::move_weights_in();
-  return experts_.onload();  // Later on the same stream, so it covers the dense weights too.
+  return Event::all({TrainerMemoryManagerV3::move_weights_in(), experts_.onload()});
 }
 
 }  // namespace ebb

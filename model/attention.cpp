@@ -1,15 +1,16 @@
 #include "model/attention.h"
 
+#include "kernels/head_norm.h"
 #include "kernels/rotary.h"
 #include "model/autograd.h"
 
 namespace ebb {
 namespace {
 
-std::optional<Norm> head_norm(ParameterSet& parameters, const std::string& name,
-                              const ModelConfig& config) {
-  if (!config.query_key_norm) return std::nullopt;
-  return Norm(parameters, name, config.head_size, config);
+Parameter* head_norm(ParameterSet& parameters, const std::string& name, const ModelConfig& config) {
+  return config.query_key_norm
+             ? &parameters.add(name + ".weight", {config.head_size}, {.decays = false})
+             : nullptr;
 }
 
 /// In place both ways: nothing else holds `qkv`, nor the gradient that attention returns.
@@ -24,7 +25,10 @@ Tensor rotated(const Tensor& qkv, int64_t rotated_heads, const Tensor& cos_sin) 
 
 }  // namespace
 
-Tensor PackedAttention::attend(int64_t /*layer*/, const Tensor& qkv, const AttentionRule& rule) {
+Tensor PackedAttention::attend(int64_t /*layer*/, const Tensor& input, const Tensor& cos_sin,
+                               const AttentionRule& rule) {
+  const Tensor qkv =
+      cos_sin.defined() ? rotated(input, rule.heads + rule.kv_heads, cos_sin) : input;
   const Tensor heads = qkv.detach();
   const Attended attended = attend_packed(heads, *boundaries_, rule);
   return with_backward(attended.out, qkv, {},
@@ -37,6 +41,7 @@ SelfAttention::SelfAttention(ParameterSet& parameters, const std::string& name,
                              const ModelConfig& config, int64_t layer)
     : layer_(layer),
       head_size_(config.head_size),
+      norm_eps_(config.norm_eps),
       rule_{.heads = config.heads,
             .kv_heads = config.kv_heads,
             .causal = config.is_decoder(),
@@ -48,20 +53,24 @@ SelfAttention::SelfAttention(ParameterSet& parameters, const std::string& name,
       out_(parameters, name + ".out", config.heads * head_size_, config.hidden_size,
            config.attention_out_bias) {}
 
-Tensor SelfAttention::operator()(const Tensor& input, const Tensor& cos_sin,
+Tensor SelfAttention::operator()(const Operand& input, const Tensor& cos_sin,
                                  Attention& attention) const {
   Tensor qkv = qkv_(input).unflatten(1, {-1, head_size_});
-  if (query_norm_) qkv = normalize_queries_and_keys(qkv);
-  if (cos_sin.defined()) qkv = rotated(qkv, rule_.heads + rule_.kv_heads, cos_sin);
-  return out_(attention.attend(layer_, qkv, rule_).flatten(1));
+  if (query_norm_ != nullptr) qkv = normalize_queries_and_keys(qkv);
+  return out_(attention.attend(layer_, qkv, cos_sin, rule_).flatten(1));
 }
 
 Tensor SelfAttention::normalize_queries_and_keys(const Tensor& qkv) const {
-  const auto each_head = [&](const Norm& norm, const Tensor& heads) {
-    return norm(heads.contiguous().view({-1, head_size_})).normed.view(heads.sizes());
-  };
-  const Tensors parts = qkv.split_with_sizes({rule_.heads, rule_.kv_heads, rule_.kv_heads}, 1);
-  return at::cat({each_head(*query_norm_, parts[0]), each_head(*key_norm_, parts[1]), parts[2]}, 1);
+  const Tensor heads = qkv.detach();
+  return with_backward(
+      normalize_heads(heads, query_norm_->read(), key_norm_->read(), rule_, norm_eps_), qkv,
+      {query_norm_, key_norm_}, [*this, heads](const Tensor& grad) {
+        const HeadNormGrads grads = normalize_heads_backward(grad, heads, query_norm_->weight,
+                                                             key_norm_->weight, rule_, norm_eps_);
+        if (trains(query_norm_)) query_norm_->main_grad.add_(grads.weights[0]);
+        if (trains(key_norm_)) key_norm_->main_grad.add_(grads.weights[1]);
+        return grads.qkv;
+      });
 }
 
 }  // namespace ebb

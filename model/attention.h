@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "kernels/attention.h"
 #include "model/layers.h"
 
@@ -12,8 +10,10 @@ class Attention {
  public:
   virtual ~Attention() = default;
 
-  /// Returns [tokens, heads, head_size].
-  virtual Tensor attend(int64_t layer, const Tensor& qkv, const AttentionRule& rule) = 0;
+  /// Rotates queries and keys by `cos_sin`, unless that is undefined, and returns [tokens, heads,
+  /// head_size]. It may overwrite `qkv`.
+  virtual Tensor attend(int64_t layer, const Tensor& qkv, const Tensor& cos_sin,
+                        const AttentionRule& rule) = 0;
 };
 
 /// Each token attends within its own packed sequence. Differentiable.
@@ -22,7 +22,8 @@ class PackedAttention : public Attention {
   explicit PackedAttention(Boundaries boundaries)
       : boundaries_(std::make_shared<const Boundaries>(std::move(boundaries))) {}
 
-  Tensor attend(int64_t layer, const Tensor& qkv, const AttentionRule& rule) override;
+  Tensor attend(int64_t layer, const Tensor& qkv, const Tensor& cos_sin,
+                const AttentionRule& rule) override;
 
  private:
   std::shared_ptr<const Boundaries> boundaries_;  // Backward passes outlive this object.
@@ -35,17 +36,18 @@ class SelfAttention {
                 int64_t layer);
 
   /// `cos_sin` is undefined for a model without rotary positions.
-  Tensor operator()(const Tensor& input, const Tensor& cos_sin, Attention& attention) const;
+  Tensor operator()(const Operand& input, const Tensor& cos_sin, Attention& attention) const;
 
  private:
   Tensor normalize_queries_and_keys(const Tensor& qkv) const;
 
   int64_t layer_;
   int64_t head_size_;
+  double norm_eps_;
   AttentionRule rule_;
   Linear qkv_;
-  std::optional<Norm> query_norm_;
-  std::optional<Norm> key_norm_;
+  Parameter* query_norm_;
+  Parameter* key_norm_;
   Linear out_;
 };
 

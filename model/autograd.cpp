@@ -1,5 +1,6 @@
 #include "model/autograd.h"
 
+#include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/utils.h>
 
@@ -52,6 +53,10 @@ Tensors with_backward(Tensors outputs, const Tensors& inputs,
       new BackwardNode(std::move(trained), std::move(backward)), torch::autograd::deleteNode);
   node->set_next_edges(torch::autograd::collect_next_edges(inputs));
   for (Tensor& output : outputs) {
+    if (!output.defined()) {
+      node->add_input_metadata(torch::autograd::Node::undefined_input());
+      continue;
+    }
     // A fresh handle: `backward` may hold the old one, which must not own the node in turn.
     output = output.variable_data();
     torch::autograd::set_history(output, node);
@@ -66,6 +71,33 @@ Tensor with_backward(const Tensor& output, const Tensor& input,
                        [backward = std::move(backward)](const Tensors& grads) {
                          return Tensors{backward(grads[0])};
                        })[0];
+}
+
+Tensors recomputed(const Tensors& inputs, const std::function<Tensors(const Tensors&)>& forward) {
+  Tensors kept(inputs.size());
+  std::ranges::transform(inputs, kept.begin(), detached);
+  Tensors outputs = [&] {
+    const at::NoGradGuard no_grad;
+    return forward(kept);
+  }();
+  return with_backward(std::move(outputs), inputs, {}, [kept, forward](const Tensors& grads) {
+    const at::AutoGradMode with_grad(true);
+    for (const Tensor& leaf : kept) {
+      if (leaf.defined()) leaf.requires_grad_();
+    }
+    const Tensors again = forward(kept);
+    Tensors roots;
+    Tensors root_grads;
+    for (size_t i = 0; i < grads.size(); ++i) {
+      if (!grads[i].defined()) continue;
+      roots.push_back(again[i]);
+      root_grads.push_back(grads[i]);
+    }
+    torch::autograd::backward(roots, root_grads);
+    Tensors input_grads;
+    for (const Tensor& leaf : kept) input_grads.push_back(leaf.defined() ? leaf.grad() : Tensor());
+    return input_grads;
+  });
 }
 
 }  // namespace ebb

@@ -23,6 +23,13 @@ Tensor with_backward(const Tensor& output, const Tensor& input,
                      const std::vector<Parameter*>& parameters,
                      std::function<Tensor(const Tensor&)> backward);
 
+/// Runs `forward` without keeping anything but its inputs, and again during the backward pass.
+/// Some input must need a gradient.
+Tensors recomputed(const Tensors& inputs, const std::function<Tensors(const Tensors&)>& forward);
+
+/// `detach`, for a tensor that may be undefined.
+inline Tensor detached(const Tensor& tensor) { return tensor.defined() ? tensor.detach() : tensor; }
+
 /// Whether `parameter` exists and takes gradients.
 inline bool trains(const Parameter* parameter) {
   return parameter != nullptr && parameter->main_grad.defined();

@@ -1,6 +1,8 @@
 #pragma once
 
+#include "data/packing.h"
 #include "model/attention.h"
+#include "model/recompute.h"
 
 namespace ebb {
 
@@ -38,6 +40,12 @@ class Backbone {
   /// [tokens, hidden_size] for packed `tokens`.
   virtual Tensor forward(const Tensor& tokens, const Tensor& positions,
                          Attention& attention) const = 0;
+
+  /// The same for training, keeping less for the backward pass where the backbone can.
+  virtual Tensor forward_recomputing(const PackedBatch& batch, Recompute /*recompute*/) const {
+    PackedAttention attention(batch.boundaries);
+    return forward(batch.tokens, batch.positions, attention);
+  }
 
   virtual Parameter& token_embeddings() const = 0;
 

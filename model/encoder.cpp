@@ -9,10 +9,10 @@ Encoder::Encoder(ParameterSet& parameters, const ModelConfig& config)
       blocks_(make_blocks(parameters, config)) {}
 
 Tensor Encoder::forward(const Tensor& tokens, const Tensor& positions, Attention& attention) const {
-  Tensor x = embedding_norm_(tokens_(tokens), positions_(positions)).normed;
+  Tensor x = embedding_norm_(tokens_(tokens), {positions_(positions)}).normed;
   for (const Block& block : blocks_) {
-    x = block.attention_norm(block.attention(x, /*cos_sin=*/{}, attention), x).normed;
-    x = block.mlp_norm(block.mlp(x), x).normed;
+    x = block.attention_norm(block.attention(x, /*cos_sin=*/{}, attention), {x}).normed;
+    x = block.mlp_norm(block.mlp(x), {x}).normed;
   }
   return x;
 }

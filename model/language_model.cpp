@@ -18,51 +18,84 @@ LanguageModel::LanguageModel(ModelConfig shape, at::TensorOptions options)
 
 Tensor LanguageModel::logits(const Tensor& hidden) const {
   require_resident(head_->weight, "logits", head_->name);
-  return hidden.detach().mm(head_->weight.t());
+  return ebb::linear(hidden.detach(), head_->read());
 }
 
-int64_t LanguageModel::default_chunk_rows(at::Device device) const {
+int64_t LanguageModel::most_chunk_rows(at::Device device) const {
   // Each chunk reads and writes the head's whole fp32 gradient, so a GPU's must be large.
-  const int64_t bytes = mebibytes(device.is_cuda() ? 768 : 192);
-  return round_up(divide_up(bytes, config().vocab_size * dtype_bytes(dtype())), 128);
+  return round_up(divide_up(mebibytes(device.is_cuda() ? 1184 : 192),
+                            config().vocab_size * dtype_bytes(dtype())),
+                  128);
+}
+
+int64_t LanguageModel::even_chunk_rows(int64_t rows) const {
+  if (rows == 0) return 1;
+  return round_up(divide_up(rows, divide_up(rows, most_chunk_rows(device()))), 128);
+}
+
+Tensor LanguageModel::backward_chunk(const Tensor& logits, const Tensor& hidden,
+                                     const Tensor& targets, SoftmaxRule rule,
+                                     const TokenScores& scores, const Logprobs& grads) const {
+  const auto dense = [&](const Tensor& grad) {
+    return grad.defined() ? grad.contiguous() : at::zeros_like(scores.logprob);
+  };
+  score_tokens_backward(logits, targets, rule, scores, dense(grads.logprob), dense(grads.entropy));
+  if (trains(head_)) accumulate_product(head_->main_grad, logits.t(), hidden);
+  return product(logits, head_->weight);
+}
+
+Tensor LanguageModel::loss(const Tensor& hidden, const Tensor& targets, SoftmaxRule rule,
+                           const ChunkLoss& loss_of, std::optional<int64_t> chunk_rows) const {
+  require_resident(head_->main_grad, "loss", "the grad buffers");
+  const int64_t count = hidden.size(0);
+  const int64_t rows = chunk_rows.value_or(even_chunk_rows(count));
+  Tensors losses;
+  Tensors grad_hidden;
+  for (int64_t begin = 0; begin < count; begin += rows) {
+    const Range chunk{begin, std::min(begin + rows, count)};
+    const Tensor inputs = hidden.detach().slice(0, chunk.begin, chunk.end);
+    const Tensor wanted = targets.slice(0, chunk.begin, chunk.end);
+    const Tensor chunk_logits = logits(inputs);
+    const TokenScores scores = score_tokens(chunk_logits, wanted, rule);
+    const Logprobs leaves{scores.logprob.detach().requires_grad_(),
+                          scores.entropy.detach().requires_grad_()};
+    const Tensor chunk_loss = loss_of(chunk, leaves);
+    chunk_loss.backward();
+    losses.push_back(chunk_loss.detach());
+    grad_hidden.push_back(backward_chunk(chunk_logits, inputs, wanted, rule, scores,
+                                         {leaves.logprob.grad(), leaves.entropy.grad()}));
+  }
+  return with_backward(at::stack(losses).sum(), hidden, {head_},
+                       [grad = at::cat(grad_hidden)](const Tensor& /*one*/) { return grad; });
 }
 
 Logprobs LanguageModel::logprobs(const Tensor& hidden, const Tensor& targets, SoftmaxRule rule,
                                  std::optional<int64_t> chunk_rows) const {
-  const int64_t rows = chunk_rows.value_or(default_chunk_rows(device()));
+  const int64_t rows = chunk_rows.value_or(even_chunk_rows(hidden.size(0)));
   const Tensors inputs = hidden.detach().split(rows);
   const Tensors wanted = targets.split(rows);
   std::vector<TokenScores> scores;
   Tensors logprob;
   Tensors entropy;
-  Tensor last_logits;  // Backward starts with these, which spares it one product.
   for (size_t chunk = 0; chunk < inputs.size(); ++chunk) {
-    last_logits.reset();
-    last_logits = logits(inputs[chunk]);
-    scores.push_back(score_tokens(last_logits, wanted[chunk], rule));
+    scores.push_back(score_tokens(logits(inputs[chunk]), wanted[chunk], rule));
     logprob.push_back(scores.back().logprob);
     entropy.push_back(scores.back().entropy);
   }
 
-  auto backward = [=, this](const Tensors& grads) mutable {
-    const auto chunks_of = [&](const Tensor& grad) {
-      return (grad.defined() ? grad : at::zeros_like(targets, at::kFloat)).split(rows);
-    };
-    const Tensors grad_logprob = chunks_of(grads[0]);
-    const Tensors grad_entropy = chunks_of(grads[1]);
-    Tensors grad_hidden(inputs.size());
-    for (size_t chunk = inputs.size(); chunk-- > 0;) {
-      const Tensor grad =
-          last_logits.defined() ? std::exchange(last_logits, Tensor()) : logits(inputs[chunk]);
-      score_tokens_backward(grad, wanted[chunk], rule, scores[chunk], grad_logprob[chunk],
-                            grad_entropy[chunk]);
-      if (trains(head_)) accumulate_product(head_->main_grad, grad.t(), inputs[chunk]);
-      grad_hidden[chunk] = grad.mm(head_->weight);
+  const auto backward = [=, this](const Tensors& grads) {
+    Tensors grad_hidden;
+    for (int64_t chunk = 0; chunk < std::ssize(inputs); ++chunk) {
+      const auto part = [&](const Tensor& grad) {
+        return grad.defined() ? grad.slice(0, chunk * rows, (chunk + 1) * rows) : grad;
+      };
+      grad_hidden.push_back(backward_chunk(logits(inputs[chunk]), inputs[chunk], wanted[chunk],
+                                           rule, scores[chunk], {part(grads[0]), part(grads[1])}));
     }
     return Tensors{at::cat(grad_hidden)};
   };
   const Tensors outputs = with_backward(Tensors{at::cat(logprob), at::cat(entropy)},
-                                        Tensors{hidden}, {head_}, std::move(backward));
+                                        Tensors{hidden}, {head_}, backward);
   return {outputs[0], outputs[1]};
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/arithmetic.h"
 #include "kernels/log_softmax.h"
 #include "model/model.h"
 
@@ -24,9 +25,24 @@ class LanguageModel : public Model {
   Logprobs logprobs(const Tensor& hidden, const Tensor& targets, SoftmaxRule rule,
                     std::optional<int64_t> chunk_rows = std::nullopt) const;
 
-  int64_t default_chunk_rows(at::Device device) const;
+  /// The loss of some rows, from their scores alone.
+  using ChunkLoss = std::function<Tensor(Range rows, const Logprobs& scores)>;
+
+  /// The sum of the chunks' losses. Each chunk's gradient is taken while its logits exist, which
+  /// spares computing them again. So the result must go into `backward` as it is: unscaled.
+  Tensor loss(const Tensor& hidden, const Tensor& targets, SoftmaxRule rule,
+              const ChunkLoss& loss_of, std::optional<int64_t> chunk_rows = std::nullopt) const;
+
+  /// The most rows that a chunk has by default.
+  int64_t most_chunk_rows(at::Device device) const;
 
  private:
+  int64_t even_chunk_rows(int64_t rows) const;
+
+  /// Overwrites `logits`, adds to the head's gradient, and returns that of `hidden`.
+  Tensor backward_chunk(const Tensor& logits, const Tensor& hidden, const Tensor& targets,
+                        SoftmaxRule rule, const TokenScores& scores, const Logprobs& grads) const;
+
   Parameter* head_;
 };
 

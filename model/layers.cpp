@@ -12,7 +12,7 @@ Parameter* add_vector(ParameterSet& parameters, const std::string& name, int64_t
 }
 
 Tensor weight_of(const Parameter* parameter) {
-  return parameter != nullptr ? parameter->weight : Tensor();
+  return parameter != nullptr ? parameter->read() : Tensor();
 }
 
 Tensor activate(const Tensor& input, Activation activation) {
@@ -31,22 +31,21 @@ Linear::Linear(ParameterSet& parameters, const std::string& name, int64_t in, in
     : weight_(&parameters.add(name + ".weight", {out, in})),
       bias_(bias ? add_vector(parameters, name + ".bias", out) : nullptr) {}
 
-Tensor Linear::operator()(const Tensor& input) const { return apply(input, input.scalar_type()); }
+Tensor Linear::in_fp32(const Tensor& input) const { return (*this)(input.to(at::kFloat)); }
 
-Tensor Linear::in_fp32(const Tensor& input) const {
-  return apply(input.to(at::kFloat), at::kFloat);
-}
-
-Tensor Linear::apply(const Tensor& input, at::ScalarType dtype) const {
-  const Tensor x = input.detach();
-  const Tensor weight = weight_->weight.to(dtype);
+Tensor Linear::operator()(const Operand& input) const {
+  const Tensor x = input.value.detach();
+  const Tensor weight = weight_->read().to(x.scalar_type());
   const Tensor output =
-      bias_ != nullptr ? at::addmm(bias_->weight.to(dtype), x, weight.t()) : x.mm(weight.t());
-  return with_backward(output, input, {weight_, bias_}, [*this, x, weight](const Tensor& grad) {
-    if (trains(weight_)) accumulate_product(weight_->main_grad, grad.t(), x);
-    if (trains(bias_)) bias_->main_grad.add_(grad.sum(0, false, at::kFloat));
-    return grad.mm(weight);
-  });
+      ebb::linear(x, weight, bias_ != nullptr ? bias_->read().to(x.scalar_type()) : Tensor());
+  const std::function<Tensor()> kept = input.recompute ? input.recompute : [x] { return x; };
+  return with_backward(output, input.value, {weight_, bias_},
+                       [*this, kept, weight](const Tensor& grad) {
+                         if (trains(weight_))
+                           accumulate_product(weight_->main_grad, grad.t(), kept());
+                         if (trains(bias_)) bias_->main_grad.add_(grad.sum(0, false, at::kFloat));
+                         return product(grad, weight);
+                       });
 }
 
 Embedding::Embedding(ParameterSet& parameters, const std::string& name, int64_t count,
@@ -54,7 +53,7 @@ Embedding::Embedding(ParameterSet& parameters, const std::string& name, int64_t 
     : table_(&parameters.add(name + ".weight", {count, width})) {}
 
 Tensor Embedding::operator()(const Tensor& ids) const {
-  return with_backward(table_->weight.index_select(0, ids), Tensor(), {table_},
+  return with_backward(table_->read().index_select(0, ids), Tensor(), {table_},
                        [table = table_, ids](const Tensor& grad) {
                          accumulate_rows(table->main_grad, ids, grad);
                          return Tensor();
@@ -67,18 +66,25 @@ Norm::Norm(ParameterSet& parameters, const std::string& name, int64_t width,
       weight_(add_vector(parameters, name + ".weight", width)),
       bias_(rule_.centered ? add_vector(parameters, name + ".bias", width) : nullptr) {}
 
-Normed Norm::operator()(const Tensor& input, const Tensor& residual) const {
-  const Normed result = add_norm(input.detach(), residual.defined() ? residual.detach() : residual,
-                                 weight_->weight, weight_of(bias_), rule_);
+Normed Norm::operator()(const Tensor& input, const Residual& residual) const {
+  const Normed result =
+      add_norm(input.detach(), {detached(residual.rounded), detached(residual.remainder)},
+               weight_->read(), weight_of(bias_), rule_);
   const Tensors outputs = with_backward(
-      Tensors{result.normed, result.sum}, Tensors{input, residual}, {weight_, bias_},
-      [*this, sum = result.sum](const Tensors& grads) {
+      Tensors{result.normed, result.sum.rounded}, Tensors{input, residual.rounded},
+      {weight_, bias_}, [*this, sum = result.sum.rounded](const Tensors& grads) {
         const NormGrads grad = add_norm_backward(grads[0], grads[1], sum, weight_->weight, rule_);
         if (trains(weight_)) weight_->main_grad.add_(grad.weight);
         if (trains(bias_)) bias_->main_grad.add_(grad.bias);
         return Tensors{grad.input, grad.input};
       });
-  return {outputs[0], outputs[1]};
+  return {outputs[0], {outputs[1], result.sum.remainder}};
+}
+
+Operand Norm::recomputable(const Normed& output) const {
+  return {output.normed, [*this, sum = output.sum.rounded.detach()] {
+            return add_norm(sum, {}, weight_->weight, weight_of(bias_), rule_).normed;
+          }};
 }
 
 Mlp::Mlp(ParameterSet& parameters, const std::string& name, const ModelConfig& config)
@@ -87,8 +93,14 @@ Mlp::Mlp(ParameterSet& parameters, const std::string& name, const ModelConfig& c
           config.mlp_size * (activation_ == Activation::kSwiGlu ? 2 : 1), config.mlp_bias),
       down_(parameters, name + ".down", config.mlp_size, config.hidden_size, config.mlp_bias) {}
 
-Tensor Mlp::operator()(const Tensor& input) const {
-  return down_(activate(up_(input), activation_));
+Tensor Mlp::operator()(const Operand& input) const {
+  const Tensor before = up_(input);
+  Operand after = activate(before, activation_);
+  if (input.recompute)
+    after.recompute = [before = before.detach(), kind = activation_] {
+      return activate(before, kind);
+    };
+  return down_(after);
 }
 
 }  // namespace ebb

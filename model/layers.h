@@ -6,18 +6,26 @@
 
 namespace ebb {
 
+/// A layer's input, which its backward pass needs.
+struct Operand {
+  Operand(Tensor value,
+          std::function<Tensor()> recompute = nullptr)  // NOLINT(google-explicit-constructor)
+      : value(std::move(value)), recompute(std::move(recompute)) {}
+
+  Tensor value;
+  std::function<Tensor()> recompute;  ///< If set, the layer keeps this in place of the value.
+};
+
 class Linear {
  public:
   Linear(ParameterSet& parameters, const std::string& name, int64_t in, int64_t out, bool bias);
 
-  Tensor operator()(const Tensor& input) const;
+  Tensor operator()(const Operand& input) const;
 
   /// The same product in fp32, for narrow heads, whose outputs 16 bits would make coarse.
   Tensor in_fp32(const Tensor& input) const;
 
  private:
-  Tensor apply(const Tensor& input, at::ScalarType dtype) const;
-
   Parameter* weight_;
   Parameter* bias_;
 };
@@ -40,7 +48,10 @@ class Norm {
   Norm(ParameterSet& parameters, const std::string& name, int64_t width, const ModelConfig& config);
 
   /// Normalises input + residual.
-  Normed operator()(const Tensor& input, const Tensor& residual = {}) const;
+  Normed operator()(const Tensor& input, const Residual& residual = {}) const;
+
+  /// The output of such a call, with the means to compute it again.
+  Operand recomputable(const Normed& output) const;
 
  private:
   NormRule rule_;
@@ -52,7 +63,8 @@ class Mlp {
  public:
   Mlp(ParameterSet& parameters, const std::string& name, const ModelConfig& config);
 
-  Tensor operator()(const Tensor& input) const;
+  /// If the input can be recomputed, so is the activation.
+  Tensor operator()(const Operand& input) const;
 
  private:
   Activation activation_;

@@ -20,9 +20,9 @@ Tensor Model::hidden_states(const Tensor& tokens, const Tensor& positions,
   return backbone_->forward(tokens, positions, attention);
 }
 
-Tensor Model::hidden_states(const PackedBatch& batch) const {
-  PackedAttention attention(batch.boundaries);
-  return hidden_states(batch.tokens, batch.positions, attention);
+Tensor Model::hidden_states(const PackedBatch& batch, Recompute recompute) const {
+  parameters_.require_resident("forward");
+  return backbone_->forward_recomputing(batch, recompute);
 }
 
 }  // namespace ebb

@@ -16,7 +16,7 @@ class Model {
 
   /// [tokens, hidden_size]. Throws if the weights are offloaded.
   Tensor hidden_states(const Tensor& tokens, const Tensor& positions, Attention& attention) const;
-  Tensor hidden_states(const PackedBatch& batch) const;
+  Tensor hidden_states(const PackedBatch& batch, Recompute recompute = Recompute::kNone) const;
 
   void fill_derived_tables() { backbone_->fill_derived_tables(); }
 

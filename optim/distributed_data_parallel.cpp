@@ -7,22 +7,18 @@
 
 namespace ebb {
 
-DistributedDataParallel::DistributedDataParallel(ParameterSet& parameters,
-                                                 std::shared_ptr<const BufferLayout> layout,
-                                                 DdpOptions options, DataGroups groups)
-    : parameters_(parameters),
-      layout_(std::move(layout)),
-      options_(options),
-      groups_(std::move(groups)) {
+std::vector<PlannedBucket> plan_buckets(ParameterSet& parameters, const BufferLayout& layout,
+                                        const DdpOptions& options, int dense_ranks,
+                                        int expert_ranks) {
   std::vector<std::pair<BufferKind, std::vector<Parameter*>>> buffers;
   std::map<const Parameter*, size_t> turn_in_backward;
   for (auto next = parameters.end(); next != parameters.begin();) {
     Parameter& parameter = *--next;
     if (!parameter.traits.trainable) continue;
-    const BufferKind kind = layout_->buffer_for(
-        parameter,
-        options.accumulate_allreduce_grads_in_fp32 ? at::kFloat : parameter.weight.scalar_type());
-    require(groups_.of(kind.expert).size() == groups_.of(parameter.traits.expert).size(),
+    const BufferKind kind = layout.buffer_for(parameter, options.accumulate_allreduce_grads_in_fp32
+                                                             ? at::kFloat
+                                                             : parameter.weight.scalar_type());
+    require(kind.expert == parameter.traits.expert || dense_ranks == expert_ranks,
             "DistributedDataParallel: only some ranks hold the expert ", parameter.name,
             ", but this layout would reduce it over all. Use v4");
     auto buffer = std::ranges::find(buffers, kind, [](const auto& entry) { return entry.first; });
@@ -30,29 +26,41 @@ DistributedDataParallel::DistributedDataParallel(ParameterSet& parameters,
     buffer->second.push_back(&parameter);
     turn_in_backward.emplace(&parameter, turn_in_backward.size());
   }
-  for (const auto& [kind, members] : buffers) add_buffer(kind, members);
-  std::ranges::sort(buckets_, {}, [&](const std::unique_ptr<Bucket>& bucket) {
-    return turn_in_backward.at(bucket->slots().back().parameter);
+  std::vector<PlannedBucket> buckets;
+  for (const auto& [kind, members] : buffers) {
+    const int64_t elements =
+        divide_up(mebibytes(options.bucket_size_mb), dtype_bytes(kind.grad_dtype));
+    for (const BucketPlan& plan :
+         layout.cut(members, elements, kind.expert ? expert_ranks : dense_ranks)) {
+      require(!plan.slots.empty(), "DistributedDataParallel: the layout made an empty bucket");
+      buckets.push_back({plan, kind});
+    }
+  }
+  std::ranges::sort(buckets, {}, [&](const PlannedBucket& bucket) {
+    return turn_in_backward.at(bucket.slots.back().parameter);
   });
+  return buckets;
 }
 
-void DistributedDataParallel::add_buffer(const BufferKind& kind,
-                                         const std::vector<Parameter*>& members) {
-  const Group& group = groups_.of(kind.expert);
-  const int64_t elements =
-      divide_up(mebibytes(options_.bucket_size_mb), dtype_bytes(kind.grad_dtype));
-  for (const BucketPlan& plan : layout_->cut(members, elements, group.size())) {
-    require(!plan.slots.empty(), "DistributedDataParallel: the layout made an empty bucket");
-    Bucket& bucket = *buckets_.emplace_back(
-        std::make_unique<Bucket>(kind, plan.capacity, group, parameters_.options().device()));
+DistributedDataParallel::DistributedDataParallel(ParameterSet& parameters,
+                                                 std::shared_ptr<const BufferLayout> layout,
+                                                 DdpOptions options, DataGroups groups)
+    : parameters_(parameters),
+      layout_(std::move(layout)),
+      options_(options),
+      groups_(std::move(groups)) {
+  for (const PlannedBucket& plan :
+       plan_buckets(parameters, *layout_, options, groups_.dense.size(), groups_.expert.size())) {
+    Bucket& bucket = *buckets_.emplace_back(std::make_unique<Bucket>(
+        plan.kind, plan.capacity, groups_.of(plan.kind.expert), parameters.options().device()));
     for (const Slot& slot : plan.slots) {
       bucket.add(*slot.parameter, slot.range.begin);
       slot.parameter->on_ready = [this, &bucket] { on_gradient_ready(bucket); };
     }
   }
-  for (const Parameter* member : members) {
-    require(member->main_grad.defined(), "DistributedDataParallel: the layout left out ",
-            member->name);
+  for (const Parameter& parameter : parameters) {
+    require(parameter.main_grad.defined() || !parameter.traits.trainable,
+            "DistributedDataParallel: the layout left out ", parameter.name);
   }
 }
 

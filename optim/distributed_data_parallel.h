@@ -21,6 +21,15 @@ struct DdpOptions {
   double bucket_size_mb = 256;  ///< Of gradients. 0 is no limit.
 };
 
+struct PlannedBucket : BucketPlan {
+  BufferKind kind;
+};
+
+/// The buckets that a wrapper would make, in the order in which they fill. It allocates nothing.
+std::vector<PlannedBucket> plan_buckets(ParameterSet& parameters, const BufferLayout& layout,
+                                        const DdpOptions& options, int dense_ranks,
+                                        int expert_ranks);
+
 /// Gives a model's trainable parameters their `main_grad`, and sums those over the ranks. It does
 /// not average: a loss is divided by its global count before it gets here.
 class DistributedDataParallel {
@@ -56,7 +65,6 @@ class DistributedDataParallel {
   const DataGroups& groups() const { return groups_; }
 
  private:
-  void add_buffer(const BufferKind& kind, const std::vector<Parameter*>& members);
   void on_gradient_ready(Bucket& bucket);
   void start_next_reduction();
   void require_grad_buffers(std::string_view operation) const;

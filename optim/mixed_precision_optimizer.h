@@ -1,10 +1,12 @@
 #pragma once
 
+#include <set>
 #include <unordered_map>
 
 #include "kernels/adamw.h"
 #include "optim/distributed_data_parallel.h"
 #include "optim/optimizer_options.h"
+#include "optim/state_streamer.h"
 
 namespace ebb {
 
@@ -33,10 +35,14 @@ class MixedPrecisionOptimizer {
   double loss_scale() const { return scaler_ ? scaler_->scale() : 1; }
 
   /// Finishes the reduction, updates the weights and zeroes the gradients. All ranks call it.
+  /// The first layers go first, and each weight's `written` says when it is done.
   StepResult step(double learning_rate);
 
   /// Call after writing weights. Weights that LibTorch wrote are also noticed at the next step.
   void reload_main_weights();
+
+  /// With a streamer, state that is offloaded is no error: it passes through the device in pieces.
+  void stream_through(StateStreamer* streamer) { streamer_ = streamer; }
 
   /// The steps that were not skipped.
   int64_t steps_taken() const { return steps_taken_; }
@@ -54,11 +60,27 @@ class MixedPrecisionOptimizer {
   virtual Collective share_weights(const Bucket& bucket) const = 0;
 
  private:
-  void require_state(std::string_view operation) const;
-  void copy_weights_to_main(bool only_rewritten);
-  void remember_weights();
+  /// A run of a bucket, and its state on the device.
+  struct Piece {
+    const Bucket& bucket;
+    Range range;
+    Tensor main_weights, exp_avg, exp_avg_sq;
+
+    /// The elements of one of those that stand for `part` of the bucket.
+    Tensor part_of(const Tensor& flat, Range part) const {
+      return flat.narrow(0, part.begin - range.begin, part.size());
+    }
+  };
+
+  void begin_pass(std::string_view operation, bool with_moments) const;
+  void for_each_piece(const BucketState& state, bool with_moments,
+                      const std::function<void(const Piece&)>& work) const;
+  std::set<const Parameter*> rewritten_weights() const;
+  static void copy_weights_to_main(const Piece& piece, const std::set<const Parameter*>& which);
+  void update_all(AdamWStep step);
+  void update(const Piece& piece, AdamWStep step) const;
+  void remember_weights(const Bucket& bucket);
   double scaled_grad_norm() const;
-  void update(const BucketState& state, AdamWStep step) const;
 
   DistributedDataParallel& model_;
   OptimizerOptions options_;
@@ -66,6 +88,7 @@ class MixedPrecisionOptimizer {
   std::vector<BucketState> state_;
   std::unordered_map<const Parameter*, int64_t> weight_versions_;
   int64_t steps_taken_ = 0;
+  StateStreamer* streamer_ = nullptr;
 };
 
 }  // namespace ebb

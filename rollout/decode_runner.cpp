@@ -16,21 +16,17 @@ enum Field { kToken, kPosition, kLastPosition, kKey, kFields };
 class DecodeAttention : public Attention {
  public:
   DecodeAttention(const KvCache& cache, Tensor page_table, Tensor positions)
-      : cache_(cache),
-        page_table_(std::move(page_table)),
-        positions_(std::move(positions)),
-        slots_(cache_slots(page_table_, positions_.unsqueeze(1)).squeeze(1)) {}
+      : cache_(cache), page_table_(std::move(page_table)), positions_(std::move(positions)) {}
 
-  Tensor attend(int64_t layer, const Tensor& qkv, const AttentionRule& rule) override {
-    cache_.write(layer, slots_, qkv, rule);
-    return attend_paged(qkv, cache_.layer(layer), page_table_, positions_, rule);
+  Tensor attend(int64_t layer, const Tensor& qkv, const Tensor& cos_sin,
+                const AttentionRule& rule) override {
+    return attend_paged(qkv, cos_sin, cache_.layer(layer), page_table_, positions_, rule);
   }
 
  private:
   const KvCache& cache_;
   Tensor page_table_;
   Tensor positions_;
-  Tensor slots_;
 };
 
 /// A few sizes stand for all, since each needs a graph of its own.
@@ -55,6 +51,7 @@ DecodeRunner::DecodeRunner(const LanguageModel& model, const KvCache& cache, Sam
 Sampled DecodeRunner::run(const std::vector<DecodeRow>& rows, int64_t steps) {
   const int64_t count = std::ssize(rows);
   const int64_t padded_rows = padded(count, model_.device());
+  model_.parameters().await_updates();
   load(rows, padded_rows);
   const Sampled drawn{at::empty({steps, count}, state_.options()),
                       at::empty({steps, count}, logprobs_.options())};

@@ -19,9 +19,11 @@ class PrefillAttention : public PackedAttention {
   PrefillAttention(const Boundaries& boundaries, const KvCache& cache, Tensor slots)
       : PackedAttention(boundaries), cache_(cache), slots_(std::move(slots)) {}
 
-  Tensor attend(int64_t layer, const Tensor& qkv, const AttentionRule& rule) override {
-    cache_.write(layer, slots_, qkv, rule);
-    return PackedAttention::attend(layer, qkv, rule);
+  Tensor attend(int64_t layer, const Tensor& qkv, const Tensor& cos_sin,
+                const AttentionRule& rule) override {
+    Tensor out = PackedAttention::attend(layer, qkv, cos_sin, rule);  // It rotates `qkv` in place.
+    cache_.layer(layer).index_copy_(0, slots_, rule.keys_and_values(qkv));
+    return out;
   }
 
  private:
@@ -29,8 +31,11 @@ class PrefillAttention : public PackedAttention {
   Tensor slots_;
 };
 
-int64_t tokens_left(const Request& request, const Response& response) {
-  return response.stopped ? 0 : request.max_new_tokens - std::ssize(response.tokens);
+int64_t tokens_left(const Row& row, const Request& request, const Response& response) {
+  const int64_t limit = request.limits.empty()
+                            ? request.max_new_tokens
+                            : std::min(request.limits.at(row.sample), request.max_new_tokens);
+  return response.stopped ? 0 : limit - std::ssize(response.tokens);
 }
 
 }  // namespace
@@ -62,7 +67,7 @@ std::vector<std::vector<Response>> RolloutEngine::generate(const std::vector<Req
     prefill(scheduler.admit(), requests);
     decode_burst(scheduler.running(), requests, responses);
     scheduler.retire([&](const Row& row) {
-      return tokens_left(requests[row.request], responses[row.request][row.sample]) == 0;
+      return tokens_left(row, requests[row.request], responses[row.request][row.sample]) == 0;
     });
   }
   return responses;
@@ -106,7 +111,7 @@ void RolloutEngine::decode_burst(const std::vector<Row>& rows, const std::vector
          .last_position = prompt_end + request.max_new_tokens - 1,
          .key = request.keys[row.sample],
          .pages = row.pages});
-    most_left = std::max(most_left, tokens_left(request, response));
+    most_left = std::max(most_left, tokens_left(row, request, response));
   }
   const int64_t steps = model_.device().is_cuda() ? std::min(most_left, kGpuBurstSteps) : 1;
   const Sampled drawn = runner_.run(inputs, steps);
@@ -114,8 +119,8 @@ void RolloutEngine::decode_burst(const std::vector<Row>& rows, const std::vector
   const auto logprobs = drawn.logprobs.accessor<float, 2>();
   for (int64_t i = 0; i < std::ssize(rows); ++i) {
     Response& response = responses[rows[i].request][rows[i].sample];
-    for (int64_t step = 0; step < steps && tokens_left(requests[rows[i].request], response) > 0;
-         ++step) {
+    for (int64_t step = 0;
+         step < steps && tokens_left(rows[i], requests[rows[i].request], response) > 0; ++step) {
       require(!std::isnan(logprobs[step][i]), "generate: the model's logits are not finite in ",
               precision_name(model_.dtype()),
               "; its weights have diverged, or overflow that precision");

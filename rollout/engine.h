@@ -17,6 +17,7 @@ struct Request {
   TokenSpan prompt;
   int64_t max_new_tokens = 0;
   std::vector<RandomKey> keys;  ///< One for each sample. With the model, it decides every draw.
+  std::vector<int64_t> limits;  ///< If not empty, each sample's own limit, up to `max_new_tokens`.
 };
 
 struct Response {

@@ -23,11 +23,6 @@ int64_t KvCache::bytes(const ModelConfig& config, at::ScalarType dtype, int64_t 
   return c10::multiply_integers(cache_shape(config, pages)) * dtype_bytes(dtype);
 }
 
-void KvCache::write(int64_t index, const Tensor& slots, const Tensor& qkv,
-                    const AttentionRule& rule) const {
-  layer(index).index_copy_(0, slots, rule.keys_and_values(qkv));
-}
-
 void KvCache::copy_pages(const std::vector<int64_t>& sources,
                          const std::vector<int64_t>& targets) const {
   if (sources.empty()) return;

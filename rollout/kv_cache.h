@@ -18,10 +18,6 @@ class KvCache : public MemoryManager {
   /// [slots, 2 * kv_heads, head_size]
   Tensor layer(int64_t index) const { return layers_[index]; }
 
-  /// Stores the keys and values of `qkv`'s tokens.
-  void write(int64_t index, const Tensor& slots, const Tensor& qkv,
-             const AttentionRule& rule) const;
-
   void copy_pages(const std::vector<int64_t>& sources, const std::vector<int64_t>& targets) const;
 
   void require_resident() const;

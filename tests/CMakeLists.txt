@@ -5,7 +5,7 @@ set(EBB_SHARED_DIR ${PROJECT_SOURCE_DIR}/../shared CACHE PATH
 add_executable(ebb_base_tests
   data/chat/chat_template_test.cpp data/chat/jinja_test.cpp data/prompts_test.cpp
   data/tokenizer/tokenizer_files_test.cpp data/tokenizer/tokenizer_test.cpp
-  model/config_file_test.cpp
+  memory/planner_test.cpp model/config_file_test.cpp
   model/hub/download_test.cpp model/hub/hub_test.cpp model/hub/mock_server.cpp
   parallel/placement_test.cpp rollout/scheduler_test.cpp trainer/job_test.cpp)
 target_link_libraries(ebb_base_tests PRIVATE ebb_base GTest::gmock GTest::gtest_main)
@@ -18,10 +18,11 @@ target_precompile_headers(ebb_manager_contract PRIVATE
 
 add_executable(ebb_tests
   core/memory_test.cpp
-  kernels/attention_test.cpp kernels/layer_kernels_test.cpp kernels/logits_test.cpp
+  kernels/attention_test.cpp kernels/huge_tensors_test.cpp kernels/layer_kernels_test.cpp
+  kernels/logits_test.cpp
   memory/flat_tensors_test.cpp memory/managers_test.cpp memory/phases_test.cpp
   model/model_test.cpp optim/layouts_test.cpp optim/optimizer_test.cpp rollout/engine_test.cpp
-  trainer/maths_test.cpp trainer/train_test.cpp)
+  trainer/maths_test.cpp trainer/plan_test.cpp trainer/train_test.cpp)
 target_link_libraries(ebb_tests PRIVATE ebb_manager_contract GTest::gtest_main)
 target_precompile_headers(ebb_tests REUSE_FROM ebb_manager_contract)
 

@@ -12,8 +12,8 @@ namespace ebb {
 /// One step's samples, and what the phases have found out about them. Every rank holds all of it,
 /// on the host, so statistics over it cannot depend on how the work was divided.
 struct Experience {
-  /// Appends a sample, and its response to the end of the columns.
-  void add(TokenSpan prompt, TokenSpan response);
+  /// Appends a prompt's samples, and their responses to the end of the columns.
+  void add_group(TokenSpan prompt, const std::vector<TokenSpan>& responses);
 
   int64_t size() const { return std::ssize(lengths); }
   TokenSpan sequence(int64_t sample) const {
@@ -36,6 +36,10 @@ struct Experience {
   Tokens tokens;  ///< Each prompt and its response, end to end.
   std::vector<int64_t> starts;
   std::vector<int64_t> lengths;
+  std::vector<Range> groups;  ///< The samples of each prompt.
+  /// The tokens that a sample has in common with the one before: its prompt but for the last token,
+  /// whose hidden state belongs to the response. 0 for the first of a group.
+  std::vector<int64_t> shared;
   std::vector<int64_t> offsets{0};  ///< Of each response in the columns, and then their end.
 
   // Columns have one fp32 entry for each response token, and none for prompts or padding.
@@ -49,14 +53,14 @@ struct Experience {
   Tensor scores;  ///< One for each sample.
 };
 
-/// Some of an Experience's samples, packed on a device.
+/// Some of an Experience's samples, packed on a device. Those of one prompt compute it once.
 class Microbatch {
  public:
   Microbatch(const Experience& experience, const Indices& samples, at::Device device);
 
   /// The hidden state before each response token, which gives its log-probability and its value.
-  Tensor response_states(const Model& model) const {
-    return model.hidden_states(batch_).index_select(0, rows_);
+  Tensor response_states(const Model& model, Recompute recompute = Recompute::kNone) const {
+    return model.hidden_states(batch_, recompute).index_select(0, rows_);
   }
 
   /// The response tokens.
@@ -85,8 +89,10 @@ struct WorkDivision {
   at::Device device;
   int64_t microbatch_tokens;
 
-  /// This rank's microbatches of a run of sequences. There may be none.
-  std::vector<Indices> own_part(Range sequences, const std::vector<int64_t>& lengths) const;
+  /// This rank's microbatches of a run of samples. There may be none. With `share_prompts`, they
+  /// are sized for a Microbatch, and otherwise for whole sequences.
+  std::vector<Indices> own_part(const Experience& experience, Range samples,
+                                bool share_prompts = true) const;
 
   /// A column of zeros on the device.
   Tensor empty_column(const Experience& experience) const {

@@ -22,13 +22,16 @@ struct RewardSource : ModelSource {
 /// A job's models and prompts, found and checked against each other. No weight is loaded yet.
 struct JobInputs {
   ModelSource policy;
-  ModelSource reference;
-  ModelSource critic;
-  std::vector<RewardSource> rewards;
+  // Unset for a role that the job does not need, and for a reward that is a rule.
+  std::optional<ModelSource> reference;
+  std::optional<ModelSource> critic;
+  std::vector<std::optional<RewardSource>> rewards;
   PromptStream prompts;
 
   /// Downloads what is missing. An InputError names the setting at fault.
-  static JobInputs open(const Job& job);
+  /// For planning, no weights are needed, and no tokenizer or data where the job bounds its
+  /// prompts.
+  static JobInputs open(const Job& job, bool for_planning = false);
 };
 
 }  // namespace ebb

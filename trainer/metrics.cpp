@@ -14,9 +14,13 @@ std::string Metrics::progress_line(int64_t total_steps, double seconds_left) con
   const auto figure = [&](const char* name, int decimals) {
     return format_fixed(values_.at(name).get<double>(), decimals);
   };
+  const std::string share =
+      values_.contains("peak_share")
+          ? format_fixed(100 * values_["peak_share"].get<double>(), 0) + "% of peak  "
+          : "";
   return concat("step ", figure("step", 0), "/", total_steps, "  reward ", figure("reward/mean", 3),
                 "  kl ", figure("kl", 3), "  ", figure("tokens_per_second", 0), " tokens/s  ",
-                figure("time/step", 2), " s/step  ", format_duration(seconds_left), " left");
+                share, figure("time/step", 2), " s/step  ", format_duration(seconds_left), " left");
 }
 
 }  // namespace ebb

@@ -1,19 +1,19 @@
 #include "trainer/rollouts.h"
 
-#include "kernels/paged_attention.h"
+#include "trainer/rl/phases.h"
 
 namespace ebb {
 namespace {
 
-RolloutOptions engine_options(const Job& job, const JobInputs& inputs, SoftmaxRule softmax) {
-  const RolloutJob& rollout = job.rollout;
+RolloutOptions engine_options(const Stage& stage, const JobInputs& inputs, SoftmaxRule softmax) {
+  const RolloutJob& rollout = stage.job.rollout;
   Tokens stop_tokens = inputs.policy.config.stop_tokens;
   if (const auto eos = inputs.policy.tokenizer.eos_id()) stop_tokens.push_back(*eos);
   return {.sampling = {.softmax = softmax, .top_k = rollout.top_k, .top_p = rollout.top_p},
           .stop_tokens = rollout.ignore_eos ? Tokens() : stop_tokens,
           .max_rows = std::min(rollout.max_rows, rollout.samples_per_step()),
           .max_sequence_tokens = inputs.prompts.longest() + rollout.max_new_tokens,
-          .prefill_tokens = job.train.microbatch_tokens};
+          .prefill_tokens = stage.sizes.scoring_tokens};
 }
 
 }  // namespace
@@ -24,29 +24,9 @@ Rollouts::Rollouts(const LanguageModel& policy, JobInputs& inputs, const Stage& 
       key_(RandomKey{static_cast<uint64_t>(stage.job.seed)}.at("rollout")),
       prompts_(inputs.prompts),
       softmax_{.vocab_size = inputs.policy.tokenizer.size(), .temperature = settings_.temperature},
-      cache_(policy, cache_pages(stage.job, inputs, world_.size()), stage.engine),
-      engine_(policy, cache_, engine_options(stage.job, inputs, softmax_)) {
-  stage.runner.add(kRole, cache_);
-}
-
-int64_t Rollouts::cache_pages(const Job& job, const JobInputs& inputs, int ranks) {
-  const RolloutJob& rollout = job.rollout;
-  const RequestShape largest{inputs.prompts.longest(), rollout.samples_per_prompt,
-                             rollout.max_new_tokens};
-  if (rollout.cache_tokens) {
-    const int64_t pages = divide_up(*rollout.cache_tokens, kPageTokens);
-    if (pages < largest.pages(1)) {
-      job.record.refuse("rollout.cache_tokens",
-                        concat("the longest sequence needs ", largest.pages(1) * kPageTokens));
-    }
-    return pages + Scheduler::kScratchPages;
-  }
-  // Dealing by tokens leaves a rank at most one request above an even share.
-  const int64_t own_requests =
-      std::min(rollout.prompts_per_step, divide_up(rollout.prompts_per_step, ranks) + 1);
-  const int64_t rows_each = std::min(rollout.samples_per_prompt, rollout.max_rows);
-  return std::min(own_requests, rollout.max_rows / rows_each) * largest.pages(rows_each) +
-         Scheduler::kScratchPages;
+      cache_(policy, stage.sizes.cache_pages, stage.engine),
+      engine_(policy, cache_, engine_options(stage, inputs, softmax_)) {
+  stage.runner.add(RlPhases::kRollout, cache_);
 }
 
 Experience Rollouts::draw(int64_t step) {
@@ -57,8 +37,12 @@ Experience Rollouts::draw(int64_t step) {
   for (int64_t prompt = 0; prompt < count; ++prompt) {
     Request& request = all.emplace_back(
         Request{prompts_.at((step - 1) * count + prompt), settings_.max_new_tokens});
-    for (int64_t sample = 0; sample < group; ++sample)
-      request.keys.push_back(key_.at(step).at(prompt).at(sample));
+    for (int64_t sample = 0; sample < group; ++sample) {
+      const RandomKey key = request.keys.emplace_back(key_.at(step).at(prompt).at(sample));
+      if (const auto least = settings_.random_min_new_tokens)
+        request.limits.push_back(*least +
+                                 key.at("limit").below(settings_.max_new_tokens - *least + 1));
+    }
     costs.push_back(std::ssize(request.prompt) + group * settings_.max_new_tokens);
   }
   const Indices own = balance_by_tokens(all_indices(count), costs, world_.size())[world_.rank()];
@@ -83,9 +67,13 @@ Experience Rollouts::draw(int64_t step) {
   logprobs = world_.sum(logprobs);
 
   Experience experience;
-  for (int64_t sample = 0; sample < count * group; ++sample) {
-    const TokenSpan row(tokens.const_data_ptr<TokenId>() + sample * width, width);
-    experience.add(all[sample / group].prompt, row.first(row.back()));
+  for (int64_t prompt = 0; prompt < count; ++prompt) {
+    std::vector<TokenSpan> drawn;
+    for (int64_t sample = prompt * group; sample < (prompt + 1) * group; ++sample) {
+      const TokenSpan row(tokens.const_data_ptr<TokenId>() + sample * width, width);
+      drawn.push_back(row.first(row.back()));
+    }
+    experience.add_group(all[prompt].prompt, drawn);
   }
   experience.rollout_logprobs = logprobs.masked_select(at::arange(width) < tokens.slice(1, -1));
   return experience;

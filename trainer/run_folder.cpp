@@ -57,7 +57,8 @@ bool RunFolder::is_finished(const Job& job) {
   if (fs::exists(folder) && !fs::is_directory(folder))
     job.record.refuse("output_dir", folder.string() + " is a file");
   if (!fs::exists(folder / kJob) || !fs::exists(folder / kMetrics)) {
-    for (const char* name : {kJob, kMetrics, kSamples, kCheckpoints, kPolicy}) {
+    for (const char* name :
+         {kJob, kMetrics, kSamples, kCheckpoints, kPolicy, "timeline.json", "profile.txt"}) {
       if (fs::exists(folder / name)) refuse(concat(name, " already"));
     }
     return false;

@@ -23,6 +23,9 @@ class RunFolder {
   void append_metrics(const std::string& lines) const;
   void append_samples(const std::string& lines) const;
 
+  fs::path timeline_path() const { return job_.output_dir / "timeline.json"; }
+  fs::path profile_path() const { return job_.output_dir / "profile.txt"; }
+
   /// Each appears whole or not at all. An old checkpoint goes only once the new one is there.
   void save_checkpoint(int64_t step, const Writer& write) const;
   void save_policy(const Writer& write) const;

@@ -11,6 +11,7 @@ struct Site {
   at::ScalarType dtype = at::kFloat;
   Group world;
   int local_ranks = 1;  ///< Those that share this machine's memory.
+  int ranks_on_device = 1;
 
   at::TensorOptions options() const { return at::device(device).dtype(dtype); }
 };

@@ -2,6 +2,7 @@
 
 #include <ATen/cuda/CUDAEvent.h>
 #include <ATen/cuda/CUDAGraph.h>
+#include <c10/core/AllocatorConfig.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <cuda.h>
@@ -71,6 +72,9 @@ void order(const c10::cuda::CUDAStream& first, const c10::cuda::CUDAStream& then
 }  // namespace
 
 int device_count() {
+  // Streams that share one of the default 8 hardware queues wait for each other. The driver reads
+  // this when it starts, which is here.
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*overwrite=*/0);
   int count = 0;
   return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
 }
@@ -81,6 +85,12 @@ std::string absence_reason() {
 }
 
 void select_device(int index) {
+  // Blocks that can grow keep the cache near what is in use, however microbatches differ in size.
+  if (!environment_variable("PYTORCH_ALLOC_CONF"))
+    c10::CachingAllocator::setAllocatorSettings("expandable_segments:True");
+  // Otherwise cuBLAS may round the partial sums of a product to 16 bits.
+  at::globalContext().setAllowBF16ReductionCuBLAS(false);
+  at::globalContext().setAllowFP16ReductionCuBLAS(false);
   at::globalContext().lazyInitDevice(at::kCUDA);
   check(cudaSetDevice(index), concat("select GPU ", index));
 }
@@ -98,6 +108,20 @@ MemoryUse memory_use() {
   size_t total = 0;
   check(cudaMemGetInfo(&free, &total), "measure the GPU's memory");
   return {.used = static_cast<int64_t>(total - free), .total = static_cast<int64_t>(total)};
+}
+
+void limit_allocator(int64_t bytes) {
+  const double share = static_cast<double>(bytes) / static_cast<double>(memory_use().total);
+  c10::cuda::CUDACachingAllocator::setMemoryFraction(std::min(share, 1.0),
+                                                     c10::cuda::current_device());
+}
+
+int64_t take_allocator_peak() {
+  const c10::DeviceIndex device = c10::cuda::current_device();
+  const int64_t peak =
+      c10::cuda::CUDACachingAllocator::getDeviceStats(device).reserved_bytes[0].peak;
+  c10::cuda::CUDACachingAllocator::resetPeakStats(device);
+  return peak;
 }
 
 void empty_cache() { c10::cuda::CUDACachingAllocator::emptyCache(); }

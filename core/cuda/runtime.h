@@ -30,6 +30,12 @@ struct MemoryUse {
 /// The driver's figures, which include the context and LibTorch's cache.
 MemoryUse memory_use();
 
+/// Caps what LibTorch's allocator may hold. At the cap it gives cached blocks back before it fails.
+void limit_allocator(int64_t bytes);
+
+/// The most that LibTorch's allocator has held since this was last called.
+int64_t take_allocator_peak();
+
 /// Returns LibTorch's cached blocks to the driver. Synchronises the device.
 void empty_cache();
 

@@ -16,6 +16,8 @@ void select_device(int) { absent(); }
 std::string device_name() { absent(); }
 void* current_stream() { absent(); }
 MemoryUse memory_use() { absent(); }
+void limit_allocator(int64_t) { absent(); }
+int64_t take_allocator_peak() { absent(); }
 void empty_cache() { absent(); }
 void synchronize() { absent(); }
 int64_t page_bytes() { absent(); }

@@ -11,9 +11,12 @@ namespace {
 }  // namespace
 
 void adamw(Launch, const AdamWArgs&) { absent(); }
-void add_norm(Launch, NormShape, const void*, const void*, const void*, const void*, void*, void*) {
+void add_norm(Launch, NormShape, const AddNormArgs&) { absent(); }
+void normalize_heads(Launch, const HeadNormArgs&, void*) { absent(); }
+void normalize_heads_backward(Launch, const HeadNormArgs&, const void*, void*, float*, int) {
   absent();
 }
+void join_grads(Launch, const JoinGradsArgs&) { absent(); }
 void add_norm_backward(Launch, NormShape, const void*, const void*, const void*, const void*, void*,
                        float*, int) {
   absent();

@@ -33,12 +33,35 @@ struct NormShape {
   bool centered;
   float eps;
 };
-void add_norm(Launch launch, NormShape shape, const void* x, const void* residual,
-              const void* weight, const void* bias, void* normed, void* sum);
+struct AddNormArgs {
+  const void *x, *residual, *remainder, *weight, *bias;
+  void *normed, *sum, *sum_remainder;
+};
+void add_norm(Launch launch, NormShape shape, const AddNormArgs& args);
 /// `partials` is [blocks, centered ? 2 : 1, width]: each block's weight and bias gradients.
 void add_norm_backward(Launch launch, NormShape shape, const void* grad_normed,
                        const void* grad_sum, const void* sum, const void* weight, void* grad_input,
                        float* partials, int blocks);
+
+struct HeadNormArgs {
+  int64_t tokens;
+  int heads, kv_heads, head_size;
+  float eps;
+  const void *qkv, *query_weight, *key_weight;
+};
+void normalize_heads(Launch launch, const HeadNormArgs& args, void* out);
+/// `partials` is [blocks, 2, head_size].
+void normalize_heads_backward(Launch launch, const HeadNormArgs& args, const void* grad,
+                              void* grad_qkv, float* partials, int blocks);
+
+struct JoinGradsArgs {
+  int64_t tokens;
+  int query_width, kv_width;
+  const void *queries, *keys, *values;
+  const int64_t *copies, *copy_offsets;
+  void* out;
+};
+void join_grads(Launch launch, const JoinGradsArgs& args);
 
 struct RotaryShape {
   int64_t tokens;
@@ -78,14 +101,18 @@ constexpr int kPageTokens = 16;
 
 struct PagedAttentionArgs {
   int rows, heads, kv_heads, head_size, window;
-  const void* queries;
-  int64_t query_stride;
-  const void* cache;
+  const void* qkv;
+  const float* cos_sin;
+  void* cache;
   const int64_t* page_table;
   int64_t table_stride;
   const int64_t* positions;
   void* out;
 };
+/// Whether `paged_attention` also rotates, and appends to the cache. Otherwise its caller has to.
+constexpr bool paged_attention_is_fused(Dtype dtype, int64_t head_size) {
+  return dtype != Dtype::kFloat32 && (head_size == 64 || head_size == 128);
+}
 void paged_attention(Launch launch, const PagedAttentionArgs& args);
 
 void fill_normal(Launch launch, void* out, int64_t count, RandomKey key, float deviation);

@@ -1,7 +1,7 @@
 // The residual sum and the norm in one kernel, a block to a row; later passes over the row hit the
 // cache. Backward recomputes the row's statistics, and each block gathers the weight's gradient
 // over its rows in shared memory, so there are no atomics and runs repeat bit for bit.
-#include "kernels/cuda/common.cuh"
+#include "kernels/cuda/start.cuh"
 
 namespace ebb::cuda {
 namespace {
@@ -31,31 +31,50 @@ __device__ Moments moments_of(NormShape shape, Row row) {
   return {mean, rsqrtf(average([=](float x) { return (x - mean) * (x - mean); }) + shape.eps)};
 }
 
+/// Writes one pack of the sum, and returns it.
 template <typename P>
-__global__ void add_norm_kernel(NormShape shape, const P* __restrict__ x,
-                                const P* __restrict__ residual, const P* __restrict__ weight,
-                                const P* __restrict__ bias, P* __restrict__ normed,
-                                P* __restrict__ sum) {
+__device__ P add_residual(const AddNormArgs& args, int64_t at) {
+  const P x = static_cast<const P*>(args.x)[at];
+  if (args.residual == nullptr) return x;
+  const P residual = static_cast<const P*>(args.residual)[at];
+  P remainder = args.remainder != nullptr ? static_cast<const P*>(args.remainder)[at] : P{};
+  P sum;
+#pragma unroll
+  for (int i = 0; i < P::kSize; ++i) {
+    const float exact = x[i] + remainder[i] + residual[i];
+    sum.set(i, exact);
+    remainder.set(i, exact - sum[i]);
+  }
+  static_cast<P*>(args.sum)[at] = sum;
+  if (args.sum_remainder != nullptr) static_cast<P*>(args.sum_remainder)[at] = remainder;
+  return sum;
+}
+
+template <typename P>
+__global__ void add_norm_kernel(NormShape shape, AddNormArgs args) {
+  wait_for_inputs();
   const int packs = shape.width / P::kSize;
   const int64_t start = blockIdx.x * int64_t{packs};
+  const auto weight = [&](int index) { return static_cast<const P*>(args.weight)[index]; };
+  // Most rows have one pack for each thread, which stays in its registers.
+  const int own = min(static_cast<int>(threadIdx.x), packs - 1);
+  const P own_weight = weight(own);
+  const P own_sum = own == threadIdx.x ? add_residual<P>(args, start + own) : P{};
+  for (int index = threadIdx.x + blockDim.x; index < packs; index += blockDim.x)
+    add_residual<P>(args, start + index);
   const auto row = [&](int index) {
-    P pack = x[start + index];
-    if (residual == nullptr) return pack;
-    const P other = residual[start + index];
-#pragma unroll
-    for (int i = 0; i < P::kSize; ++i) pack.set(i, pack[i] + other[i]);
-    return pack;
+    return index == own ? own_sum : static_cast<const P*>(args.sum)[start + index];
   };
+
   const Moments moments = moments_of<P>(shape, row);
   for (int index = threadIdx.x; index < packs; index += blockDim.x) {
     P pack = row(index);
-    if (residual != nullptr) sum[start + index] = pack;
-    const P scale = weight[index];
-    const P shift = bias != nullptr ? bias[index] : P{};
+    const P scale = index == own ? own_weight : weight(index);
+    const P shift = args.bias != nullptr ? static_cast<const P*>(args.bias)[index] : P{};
 #pragma unroll
     for (int i = 0; i < P::kSize; ++i)
       pack.set(i, moments.standardize(pack[i]) * scale[i] + shift[i]);
-    normed[start + index] = pack;
+    static_cast<P*>(args.normed)[start + index] = pack;
   }
 }
 
@@ -112,16 +131,13 @@ __global__ void add_norm_backward_kernel(NormShape shape, const P* __restrict__ 
 
 }  // namespace
 
-void add_norm(Launch launch, NormShape shape, const void* x, const void* residual,
-              const void* weight, const void* bias, void* normed, void* sum) {
-  with_pack(launch, "add_norm", shape.width, {x, residual, weight, bias}, [&](auto pack) {
-    using P = decltype(pack);
-    const int threads = threads_for(shape.width / P::kSize, kMaxThreads);
-    add_norm_kernel<<<shape.rows, threads, 0, stream_of(launch)>>>(
-        shape, static_cast<const P*>(x), static_cast<const P*>(residual),
-        static_cast<const P*>(weight), static_cast<const P*>(bias), static_cast<P*>(normed),
-        static_cast<P*>(sum));
-  });
+void add_norm(Launch launch, NormShape shape, const AddNormArgs& args) {
+  with_pack(launch, "add_norm", shape.width,
+            {args.x, args.residual, args.remainder, args.weight, args.bias}, [&](auto pack) {
+              using P = decltype(pack);
+              start_early(add_norm_kernel<P>, shape.rows,
+                          threads_for(shape.width / P::kSize, kMaxThreads), launch, shape, args);
+            });
 }
 
 void add_norm_backward(Launch launch, NormShape shape, const void* grad_normed,

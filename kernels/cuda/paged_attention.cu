@@ -5,26 +5,27 @@
 // The query heads are the rows of a tensor-core product. Keys and values go from memory straight
 // into its operands in 16-byte loads: the order of a dot product's terms, and of the output's
 // columns, is free, so it is chosen to suit the loads.
-#include "kernels/cuda/common.cuh"
+//
+// The same kernel rotates the new token, and appends its key and value to the cache.
+#include "kernels/cuda/start.cuh"
 
 namespace ebb::cuda {
 namespace {
 
-constexpr int kWarps = 4;
 constexpr int kHeadTile = 8;
 constexpr float kNoScore = -1e30F;
 
 /// The cached tokens that one row's query sees, for one KV head.
 template <typename T>
 struct Context {
-  const T* keys;
+  T* keys;
   const int64_t* pages;
   int token_stride;
   int first;
   int end;
 
   __device__ Context(const PagedAttentionArgs& args, int row, int kv_head)
-      : keys(static_cast<const T*>(args.cache) + kv_head * args.head_size),
+      : keys(static_cast<T*>(args.cache) + kv_head * args.head_size),
         pages(args.page_table + row * args.table_stride),
         token_stride(2 * args.kv_heads * args.head_size),
         end(static_cast<int>(args.positions[row]) + 1) {
@@ -32,7 +33,7 @@ struct Context {
   }
 
   __device__ bool sees(int token) const { return token >= first && token < end; }
-  __device__ const T* page_keys(int page) const {
+  __device__ T* page_keys(int page) const {
     return keys + pages[page] * kPageTokens * token_stride;
   }
   __device__ int value_offset() const { return token_stride / 2; }
@@ -41,7 +42,7 @@ struct Context {
 /// Slots that a row does not see may hold anything, NaN too, so they are never read.
 template <typename T>
 __device__ uint4 load_if(bool wanted, const T* address) {
-  return wanted ? __ldg(reinterpret_cast<const uint4*>(address)) : uint4{};
+  return wanted ? __ldcg(reinterpret_cast<const uint4*>(address)) : uint4{};
 }
 
 /// sum += a * b, for the first 8 rows of a 16 x 16 by 16 x 8 product.
@@ -84,8 +85,57 @@ __device__ float quad_reduce(float value, Op op) {
   return op(value, __shfl_xor_sync(kWholeWarp, value, 2));
 }
 
+/// One of the heads of the row's new token.
+template <typename T>
+__device__ const T* new_head(const PagedAttentionArgs& args, int row, int head) {
+  return static_cast<const T*>(args.qkv) +
+         (int64_t{row} * (args.heads + 2 * args.kv_heads) + head) * args.head_size;
+}
+
+/// Rotates eight columns of a head's first half, from `column` on, with their twins in the second.
+template <typename T>
+__device__ void rotate_pair(const PagedAttentionArgs& args, int row, int column, uint4& first,
+                            uint4& second) {
+  if (args.cos_sin == nullptr) return;
+  using Angles = Pack<float, 8>;
+  const Angles* angles =
+      reinterpret_cast<const Angles*>(args.cos_sin + row * args.head_size + column);
+  const Angles cos = angles[0], sin = angles[args.head_size / 16];
+  auto& low = reinterpret_cast<Pack<T, 8>&>(first);
+  auto& high = reinterpret_cast<Pack<T, 8>&>(second);
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    const float x = low[i];
+    low.set(i, x * cos[i] - high[i] * sin[i]);
+    high.set(i, high[i] * cos[i] + x * sin[i]);
+  }
+}
+
+/// For the warp that will read the last page. Some lanes take the key, and others the value.
 template <typename T, int kHeadSize>
+__device__ void append_new_token(const PagedAttentionArgs& args, const Context<T>& context, int row,
+                                 int kv_head) {
+  constexpr int kLanesEach = kHeadSize / 16;
+  const int lane = threadIdx.x % kWarp;
+  const bool is_value = lane >= kLanesEach;
+  const int column = lane % kLanesEach * 8;
+  if (lane < 2 * kLanesEach) {
+    const T* source =
+        new_head<T>(args, row, args.heads + is_value * args.kv_heads + kv_head) + column;
+    uint4 low = load_if(true, source), high = load_if(true, source + kHeadSize / 2);
+    if (!is_value) rotate_pair<T>(args, row, column, low, high);
+    const int token = context.end - 1;
+    T* slot = context.page_keys(token / kPageTokens) + token % kPageTokens * context.token_stride +
+              is_value * context.value_offset() + column;
+    *reinterpret_cast<uint4*>(slot) = low;
+    *reinterpret_cast<uint4*>(slot + kHeadSize / 2) = high;
+  }
+  __syncwarp();
+}
+
+template <typename T, int kHeadSize, int kWarps>
 __global__ void __launch_bounds__(kWarps* kWarp) tensor_core_kernel(PagedAttentionArgs args) {
+  wait_for_inputs();
   const int row = blockIdx.x;
   const int group = args.heads / args.kv_heads;
   const int first_head = blockIdx.y * group + blockIdx.z * kHeadTile;
@@ -100,15 +150,20 @@ __global__ void __launch_bounds__(kWarps* kWarp) tensor_core_kernel(PagedAttenti
 #pragma unroll
   for (int part = 0; part < kHeadSize / 32; ++part) {
     query[part] =
-        load_if(quad < heads, static_cast<const T*>(args.queries) + row * args.query_stride +
-                                  (first_head + quad) * kHeadSize + part * 32 + member * 8);
+        load_if(quad < heads, new_head<T>(args, row, first_head + quad) + part * 32 + member * 8);
+  }
+  const int first_page = context.first / kPageTokens;
+  if (((context.end - 1) / kPageTokens - first_page) % kWarps == warp)
+    append_new_token<T, kHeadSize>(args, context, row, blockIdx.y);
+#pragma unroll
+  for (int part = 0; part < kHeadSize / 64; ++part) {
+    rotate_pair<T>(args, row, part * 32 + member * 8, query[part], query[part + kHeadSize / 64]);
   }
 
   float peak = kNoScore;
   float mass = 0;
   float2 output[kHeadSize / 8] = {};
-  for (int page = context.first / kPageTokens + warp; page * kPageTokens < context.end;
-       page += kWarps) {
+  for (int page = first_page + warp; page * kPageTokens < context.end; page += kWarps) {
     const T* page_keys = context.page_keys(page);
     const auto load = [&](int slot, int offset) {
       return load_if(context.sees(page * kPageTokens + slot),
@@ -200,9 +255,7 @@ __global__ void general_kernel(PagedAttentionArgs args) {
   const auto column = [&](const T* vector) {
     return has_column ? static_cast<float>(vector[threadIdx.x]) : 0;
   };
-  const float query = column(static_cast<const T*>(args.queries) + row * args.query_stride +
-                             head * args.head_size) /
-                      sqrtf(args.head_size);
+  const float query = column(new_head<T>(args, row, head)) / sqrtf(args.head_size);
   float peak = kNoScore;
   float mass = 0;
   float output = 0;
@@ -222,19 +275,26 @@ __global__ void general_kernel(PagedAttentionArgs args) {
   if (has_column) out[threadIdx.x] = static_cast<T>(output / mass);
 }
 
+template <typename T, int kHeadSize>
+void start_tensor_core_kernel(Launch launch, const PagedAttentionArgs& args) {
+  const dim3 blocks(args.rows, args.kv_heads, divide_up(args.heads / args.kv_heads, kHeadTile));
+  // Few blocks need more warps each, to keep enough loads in flight.
+  if (blocks.x * blocks.y * blocks.z <= 128) {
+    start_early(tensor_core_kernel<T, kHeadSize, 8>, blocks, 8 * kWarp, launch, args);
+  } else {
+    start_early(tensor_core_kernel<T, kHeadSize, 4>, blocks, 4 * kWarp, launch, args);
+  }
+}
+
 }  // namespace
 
 void paged_attention(Launch launch, const PagedAttentionArgs& args) {
   with_element(launch, "paged_attention", [&](auto element) {
     using T = decltype(element);
     if constexpr (sizeof(T) == 2) {
-      if (args.head_size == 64 || args.head_size == 128) {
-        const dim3 blocks(args.rows, args.kv_heads,
-                          divide_up(args.heads / args.kv_heads, kHeadTile));
-        const auto kernel =
-            args.head_size == 64 ? tensor_core_kernel<T, 64> : tensor_core_kernel<T, 128>;
-        kernel<<<blocks, kWarps * kWarp, 0, stream_of(launch)>>>(args);
-        return;
+      if (paged_attention_is_fused(launch.dtype, args.head_size)) {
+        return args.head_size == 64 ? start_tensor_core_kernel<T, 64>(launch, args)
+                                    : start_tensor_core_kernel<T, 128>(launch, args);
       }
     }
     general_kernel<T>

@@ -1,5 +1,5 @@
 // Reads the gate and up halves of one merged product, so neither is ever copied out.
-#include "kernels/cuda/common.cuh"
+#include "kernels/cuda/start.cuh"
 
 namespace ebb::cuda {
 namespace {
@@ -10,6 +10,7 @@ __device__ float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
 
 template <typename P>
 __global__ void swiglu_kernel(int64_t count, int packs, const P* gate_up, P* out) {
+  wait_for_inputs();
   const int64_t at = global_thread();
   if (at >= count) return;
   const int64_t gate_at = at + at / packs * packs;
@@ -48,8 +49,8 @@ void swiglu(Launch launch, int64_t rows, int width, const void* gate_up, void* o
   with_pack(launch, "swiglu", width, {gate_up, out}, [&](auto pack) {
     using P = decltype(pack);
     const int packs = width / P::kSize;
-    swiglu_kernel<<<divide_up(rows * packs, kThreads), kThreads, 0, stream_of(launch)>>>(
-        rows * packs, packs, static_cast<const P*>(gate_up), static_cast<P*>(out));
+    start_early(swiglu_kernel<P>, divide_up(rows * packs, kThreads), kThreads, launch, rows * packs,
+                packs, gate_up, out);
   });
 }
 

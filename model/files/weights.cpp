@@ -68,6 +68,7 @@ std::vector<Source> match(const Model& model, const fs::path& folder) {
 
 void prepare(Model& model, std::string_view operation) {
   model.parameters().require_resident(operation);
+  model.parameters().await_updates();
   for (Parameter& parameter : model.parameters()) parameter.allocate();
   model.fill_derived_tables();
 }
@@ -107,6 +108,7 @@ void randomize_weights(Model& model, RandomKey key) {
 
 void save_model(const Model& model, const fs::path& source, const fs::path& target) {
   model.parameters().require_resident("save_model");
+  model.parameters().await_updates();
   TensorMap tensors;
   for (const StoredTensor& stored : stored_tensors(model)) tensors[stored.name] = stored.view();
   fs::create_directories(target);

@@ -143,7 +143,7 @@ void RemoteModel::download_rest(const RemoteFile& file, const fs::path& target) 
       fs::remove(target);
       throw Error(model_, "/", file.name, " is longer than the ", file.size, " bytes announced");
     }
-    out.write(bytes.data(), std::ssize(bytes));
+    out << bytes;
     check_written();
     progress.update(done);
   }));

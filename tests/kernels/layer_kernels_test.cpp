@@ -1,4 +1,5 @@
 #include "kernels/adamw.h"
+#include "kernels/head_norm.h"
 #include "kernels/norm.h"
 #include "kernels/products.h"
 #include "kernels/random_fill.h"
@@ -23,10 +24,10 @@ TEST_P(LayerKernels, AddNorm) {
       const Tensor residual = rows == 3 ? Tensor() : random({rows, width});
       const Tensor weight = random({width});
       const Tensor bias = centered ? random({width}) : Tensor();
-      const Normed result = add_norm(x, residual, weight, bias, {centered, 1e-5});
-      EXPECT_TRUE(same_bits(result.sum, residual.defined() ? x + residual : x));
+      const Normed result = add_norm(x, {residual}, weight, bias, {centered, 1e-5});
+      EXPECT_TRUE(same_bits(result.sum.rounded, residual.defined() ? x + residual : x));
 
-      const Tensor sum = exact(result.sum);
+      const Tensor sum = exact(result.sum.rounded);
       const Tensor scale = exact(weight);
       const Tensor shift = centered ? exact(bias) : Tensor();
       const Tensor truth = centered ? at::layer_norm(sum, {width}, scale, shift, 1e-5)
@@ -37,11 +38,43 @@ TEST_P(LayerKernels, AddNorm) {
       const Tensor grad_sum = random({rows, width});
       (truth * exact(grad) + sum * exact(grad_sum)).sum().backward();
       const NormGrads grads =
-          add_norm_backward(grad, grad_sum, result.sum, weight, {centered, 1e-5});
+          add_norm_backward(grad, grad_sum, result.sum.rounded, weight, {centered, 1e-5});
       EXPECT_TRUE(close(grads.input, sum.grad(), tolerance));
       EXPECT_TRUE(close(grads.weight, scale.grad(), tolerance));
       EXPECT_TRUE(!centered || close(grads.bias, shift.grad(), tolerance));
     }
+  }
+}
+
+TEST_P(LayerKernels, TheResidualKeepsWhatRoundingWouldLose) {
+  Residual residual{random({3, 4200})};
+  Tensor truth = exact(residual.rounded);
+  for (int layer = 0; layer < 50; ++layer) {
+    const Tensor update = random({3, 4200}, 0.1);
+    residual = add_norm(update, residual, update[0], {}, {}).sum;
+    truth = truth + exact(update);
+  }
+  EXPECT_TRUE(close(residual.rounded, truth, tolerance / 4));  // One rounding, not fifty.
+}
+
+TEST_P(LayerKernels, HeadNorm) {
+  const AttentionRule rule{9, 3};
+  for (const auto& [tokens, head_size] : {std::pair{1, 2}, {1100, 10}, {7, 128}, {3, 256}}) {
+    const Tensor qkv = random({tokens, 15, head_size});
+    const Tensor weights = random({2, head_size});
+    const Tensor input = exact(qkv);
+    const Tensor scales = exact(weights);
+    const Tensor truth =
+        at::cat({at::rms_norm(rule.queries(input), {head_size}, scales[0], 0.1),
+                 at::rms_norm(rule.keys(input), {head_size}, scales[1], 0.1), rule.values(input)},
+                1);
+    const Tensor grad = random(truth.sizes());
+    truth.backward(exact(grad));
+    EXPECT_TRUE(close(normalize_heads(qkv, weights[0], weights[1], rule, 0.1), truth, tolerance));
+    const HeadNormGrads grads =
+        normalize_heads_backward(grad, qkv, weights[0], weights[1], rule, 0.1);
+    EXPECT_TRUE(close(grads.qkv, input.grad(), tolerance));
+    EXPECT_TRUE(close(grads.weights, scales.grad(), tolerance));
   }
 }
 

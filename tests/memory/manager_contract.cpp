@@ -156,6 +156,33 @@ TEST_P(ManagerContract, WaitsForSlowStreams) {
   });
 }
 
+TEST_P(ManagerContract, AStreamedStepChangesNoBitWhicheverStreamIsSlow) {
+  on_each_rank([](TrainingSetup setup) {
+    TinyTraining twin(setup);
+    for (int step = 0; step < 4; ++step) twin.step(step);
+    for (const size_t kept : {0, 1}) {
+      setup.streaming = {
+          .piece_elements = 1001, .kept_main_weights = kept, .kept_optimizer_states = 2 * kept};
+      TinyTraining training(setup);
+      const std::vector<Stream> streams = {training.engine.compute(), training.window->inbound(),
+                                           training.window->outbound()};
+      for (int step = 0; step < 4; ++step) {
+        training.backward(step);
+        delay(streams[step % streams.size()], setup.device);
+        training.optimizer->step(1e-2);
+      }
+      for (const State state : {State::kMainWeights, State::kOptimizerStates}) {
+        const size_t resident =
+            std::ranges::count_if(training.manager->regions(state), &Region::resident);
+        EXPECT_EQ(resident, std::min(training.ddp->buckets().size(),
+                                     state == State::kMainWeights ? kept : 2 * kept));
+        if (!training.manager->resident(state)) training.manager->onload(state);
+      }
+      EXPECT_TRUE(same_bits(training.all_state(), twin.all_state()));
+    }
+  });
+}
+
 TEST_P(ManagerContract, EveryWeightLeavesAndComesBack) {
   on_each_rank([](const TrainingSetup& setup) {
     const at::NoGradGuard no_grad;

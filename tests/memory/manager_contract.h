@@ -12,6 +12,8 @@ struct ContractCase {
   bool distributed;  ///< Which optimizer.
 };
 
+inline void PrintTo(const ContractCase& test, std::ostream* out) { *out << test.backend; }
+
 /// What every memory backend must do. Link `ebb_manager_contract`, register the version, and write
 /// `INSTANTIATE_MANAGER_CONTRACT(Name, "version")`.
 class ManagerContract : public ::testing::TestWithParam<ContractCase> {

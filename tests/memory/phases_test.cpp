@@ -1,75 +1,118 @@
 #include "memory/phase_runner.h"
-#include "tests/support/files.h"
+#include "tests/memory/two_roles.h"
+#include "tests/support/devices.h"
+#include "tests/support/tiny_model.h"
 
-namespace ebb::testing {
+namespace ebb::testing::two_roles {
 namespace {
-
-const Need kWeights{"a", State::kWeights};
-const Need kGrads{"a", State::kGradBuffers};
-const Need kMain{"a", State::kMainWeights};
-const Need kMoments{"a", State::kOptimizerStates};
-const Need kFrozen{"b", State::kWeights};
-
-const Phase kScore{"score", {kFrozen}, 5};
-const Phase kBackward{"backward", {kWeights, kGrads}, 110};
-const Phase kStep{"step", {kMoments, kMain, kGrads, kWeights}};
-
-MemoryPlan plan_within(int64_t budget, std::optional<bool> offload = std::nullopt) {
-  return {{{kWeights, 20, 20, offload},
-           {kGrads, 40, 0, offload},
-           {kMain, 40, 40, offload},
-           {kMoments, 80, 80, offload},
-           {kFrozen, 20, 20, offload}},
-          {kScore, kBackward, kStep},
-          budget};
-}
-
-TEST(MemoryPlan, OffloadsOnlyUntilTheJobFits) {
-  EXPECT_EQ(plan_within(310).host_bytes(), 0);
-  EXPECT_EQ(plan_within(310).device_peak_bytes(), 310);
-  EXPECT_TRUE(plan_within(300).offloads(kFrozen));
-  EXPECT_FALSE(plan_within(300).offloads(kMoments));
-  EXPECT_EQ(plan_within(300).device_peak_bytes(), 290);
-  EXPECT_EQ(plan_within(100).device_peak_bytes(), 180);
-  EXPECT_EQ(plan_within(100).largest_phase().name, "step");
-  EXPECT_EQ(plan_within(100).host_bytes(), 160);
-  EXPECT_EQ(plan_within(100, false).device_peak_bytes(), 310);
-}
 
 class Recorder : public MemoryManager {
  public:
-  explicit Recorder(std::vector<std::string>& moves) : moves_(moves) {}
-  std::set<const Region*> regions(State /*state*/) const override { return {}; }
+  Recorder(std::string name, std::set<State> states, std::vector<std::string>& moves)
+      : name_(std::move(name)), states_(std::move(states)), moves_(moves) {}
+
+  std::set<const Region*> regions(State state) const override {
+    return states_.contains(state) ? std::set<const Region*>{region_.get()}
+                                   : std::set<const Region*>();
+  }
 
  private:
-  void move_out(State state) override { moves_.push_back("out " + state_name(state)); }
-  void move_in(State state) override { moves_.push_back("in " + state_name(state)); }
+  void move_out(State state) override {
+    moves_.push_back(concat(name_, " ", state_name(state), " out"));
+  }
+  void move_in(State state) override {
+    moves_.push_back(concat(name_, " ", state_name(state), " in"));
+  }
 
+  std::string name_;
+  std::set<State> states_;
   std::vector<std::string>& moves_;
+  std::shared_ptr<Region> region_ = Region::zeros(at::kCPU, 1);
 };
 
-TEST(PhaseRunner, MovesJustWhatChangesBetweenPhasesInAFixedOrder) {
+/// The moves at the start of each phase of a second step.
+std::vector<std::string> moves_under(const PlanRequest& plan) {
   CopyEngine engine(at::kCPU);
   std::vector<std::string> moves;
-  Recorder a(moves);
-  Recorder b(moves);
-  PhaseRunner runner(engine, plan_within(0, true));
+  Recorder a("a", {State::kWeights, State::kGradBuffers}, moves);
+  Recorder b("b", {State::kWeights}, moves);
+  Recorder cache("cache", {}, moves);
+  PhaseRunner runner(engine, MemoryPlan(plan));
   runner.add("a", a);
   runner.add("b", b);
-  const auto moves_for = [&](const Phase& phase) {
-    moves.clear();
-    runner.schedule({phase});
-    const auto scope = runner.enter(phase);
-    return join(moves);
-  };
-  EXPECT_EQ(moves_for(kStep), "in weights, in grad buffers, in main weights, in optimizer states");
-  EXPECT_EQ(moves_for(kScore),
-            "out grad buffers, out main weights, out optimizer states, out weights, in weights");
-  EXPECT_EQ(moves_for(kScore), "");
-  EXPECT_EQ(runner.take_report().seconds.size(), 2);
+  runner.add("cache", cache);
+  std::vector<std::string> by_phase;
+  for (int step = 0; step < 2; ++step) {
+    by_phase.clear();
+    runner.schedule(plan.phases);
+    for (const Phase& phase : plan.phases) {
+      moves.clear();
+      const auto scope = runner.enter(phase);
+      by_phase.push_back(join(moves));
+    }
+  }
+  EXPECT_EQ(runner.take_report().seconds.size(), 4);
   runner.schedule({kBackward});
   EXPECT_REFUSED((void)runner.enter(kStep), Error, "the schedule has backward next");
+  return by_phase;
+}
+
+TEST(PhaseRunner, BringsWeightsEarlyOnlyWhereThePlanHasRoom) {
+  PlanRequest plan = request(1000, true);
+  EXPECT_THAT(moves_under(plan),
+              ::testing::ElementsAre("a grad buffers out, b weights in", "a weights out",
+                                     "b weights out, a weights in, a grad buffers in", ""));
+  plan.overlap = false;
+  EXPECT_THAT(moves_under(plan),
+              ::testing::ElementsAre("a grad buffers out", "a weights out, b weights in",
+                                     "b weights out, a weights in, a grad buffers in", ""));
+  EXPECT_THAT(moves_under(request(1000)), ::testing::Each(""));
+}
+
+using Overlap = OnDevice;
+INSTANTIATE_ON_DEVICES(Overlap);
+
+// The step runs in the background, the next phase starts on its finished buckets, and the weights
+// leave behind it.
+TEST_P(Overlap, ChangesNoBitWhicheverStreamIsSlow) {
+  const auto scores_of = [&](const TinyTraining& training) {
+    const at::NoGradGuard no_grad;
+    return sequence_logprobs(training.model, tiny_sequence(9, 0));
+  };
+  for (const char* backend : {"v1", "v2", "v3", "v4"}) {
+    TinyTraining twin({.backend = backend, .device = device});
+    TinyTraining training(
+        {.backend = backend, .device = device, .streaming = TrainingSetup::Streaming{1001, 0, 0}});
+    std::vector<std::string> ignored;
+    Recorder b("b", {}, ignored);
+    Recorder cache("cache", {}, ignored);
+    const PlanRequest plan = request(1000, true);
+    PhaseRunner runner(training.engine, MemoryPlan(plan));
+    runner.add("a", *training.manager);
+    runner.add("b", b);
+    runner.add("cache", cache);
+    const std::vector<Stream> streams = {training.window->inbound(), training.window->outbound(),
+                                         training.engine.compute(), training.engine.inbound(),
+                                         training.engine.outbound()};
+    std::vector<Tensor> scores;
+    std::vector<Tensor> truths;
+    for (int step = 0; step < 6; ++step) {
+      runner.schedule(plan.phases);
+      for (const Phase& phase : plan.phases) {
+        const auto scope = runner.enter(phase);
+        if (phase == kGenerate) scores.push_back(scores_of(training));
+        if (phase == kBackward) training.backward(step);
+        delay(streams[step % streams.size()], device);
+        if (phase == kStep) runner.run_step("a", [&] { training.optimizer->step(1e-2); });
+      }
+    }
+    for (int step = 0; step < 6; ++step) {
+      truths.push_back(scores_of(twin));
+      twin.step(step);
+    }
+    EXPECT_TRUE(same_bits(at::cat(scores), at::cat(truths))) << backend;
+  }
 }
 
 }  // namespace
-}  // namespace ebb::testing
+}  // namespace ebb::testing::two_roles

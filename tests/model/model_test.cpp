@@ -22,17 +22,55 @@ TEST_P(Models, ASequenceScoresTheSameAloneAndBesideALongerOne) {
   EXPECT_TRUE(close(model.classify({longer, shorter})[1], model.classify({shorter})[0], 1e-5));
 }
 
-TEST_P(Models, ChunkingTheLogitsChangesNeitherScoresNorGradients) {
-  std::vector<Tensor> results;
-  for (const int64_t chunk_rows : {3, 100}) {
-    TinyTraining training({.device = device, .dtype = at::kFloat});
+Tensor all_grads(const TinyTraining& training) {
+  std::vector<Tensor> grads;
+  for (const auto& bucket : training.ddp->buckets()) grads.push_back(bucket->grads());
+  return at::cat(grads);
+}
+
+TEST_P(Models, ChunksOfLogitsChangeNeitherTheLossNorItsGradient) {
+  const auto result_of = [&](int64_t chunk_rows, bool fused) {
+    ModelConfig config = tiny_config();
+    config.tied_embeddings = false;
+    TinyTraining training({.device = device, .dtype = at::kFloat, .config = config});
     const PackedBatch batch = pack({tiny_sequence(11, 0)}, device);
-    const auto [logprob, entropy] = training.model.logprobs(training.model.hidden_states(batch),
-                                                            batch.tokens, {101, 0.7}, chunk_rows);
-    training.ddp->backward(logprob.dot(entropy), true);
-    results.push_back(at::cat({logprob, entropy, training.ddp->buckets().back()->grads()}));
+    const Tensor hidden = training.model.hidden_states(batch);
+    const auto loss_of = [](Range /*rows*/, const Logprobs& scores) {
+      return scores.logprob.dot(scores.entropy);
+    };
+    const Tensor loss =
+        fused ? training.model.loss(hidden, batch.tokens, {101, 0.7}, loss_of, chunk_rows)
+              : loss_of({}, training.model.logprobs(hidden, batch.tokens, {101, 0.7}, chunk_rows));
+    training.ddp->backward(loss, true);
+    EXPECT_EQ(training.ddp->reductions_started(), training.ddp->buckets().size());
+    return at::cat({loss.view(1), all_grads(training)});
+  };
+  EXPECT_TRUE(close(result_of(3, false), result_of(100, false), 1e-5));
+  EXPECT_TRUE(close(result_of(3, true), result_of(100, false), 1e-5));
+}
+
+TEST_P(Models, RecomputingChangesNoBit) {
+  ModelConfig gpt2 = tiny_config();
+  gpt2.rotary.reset();
+  gpt2.activation = Activation::kGeluTanh;
+  gpt2.centered_norm = gpt2.query_key_norm = true;
+  for (const ModelConfig& config : {tiny_config(), gpt2}) {
+    for (const at::ScalarType dtype : {at::kFloat, at::kBFloat16}) {
+      const auto grads_with = [&](Recompute recompute) {
+        TinyTraining training({.device = device, .dtype = dtype, .config = config});
+        const Tokens tokens = tiny_sequence(11, 0);
+        training.ddp->backward(
+            training.model.hidden_states(pack({tokens, tokens}, device, {kNoPrefix, 0}), recompute)
+                .sin()
+                .sum(),
+            true);
+        EXPECT_EQ(training.ddp->reductions_started(), training.ddp->buckets().size());
+        return all_grads(training);
+      };
+      EXPECT_TRUE(same_bits(grads_with(Recompute::kSelective), grads_with(Recompute::kNone)));
+      EXPECT_TRUE(same_bits(grads_with(Recompute::kFull), grads_with(Recompute::kNone)));
+    }
   }
-  EXPECT_TRUE(close(results[0], results[1], 1e-5));
 }
 
 }  // namespace

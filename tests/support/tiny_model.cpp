@@ -52,10 +52,16 @@ TinyTraining::TinyTraining(const TrainingSetup& setup)
   ddp = std::make_unique<DistributedDataParallel>(
       model.parameters(), find_memory_backend(setup.backend).layout,
       DdpOptions{setup.distributed, setup.fp32_grads, kBucketMb}, setup.groups);
-  optimizer = create_optimizer(*ddp, setup.optimizer);
+  OptimizerOptions options = setup.optimizer;
+  options.starts_offloaded = setup.streaming.has_value();
+  optimizer = create_optimizer(*ddp, options);
   manager = create_trainer_memory_manager(
       setup.backend,
       {*ddp, *optimizer, setup.distributed, setup.fp32_grads, setup.dtype, kBucketMb, engine});
+  if (const auto streaming = setup.streaming) {
+    manager->stream_optimizer_state(window.emplace(engine, streaming->piece_elements),
+                                    streaming->kept_main_weights, streaming->kept_optimizer_states);
+  }
   randomize_weights(model, {1});
   optimizer->reload_main_weights();
 }

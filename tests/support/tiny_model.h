@@ -26,6 +26,12 @@ struct TrainingSetup {
   DataGroups groups;
   OptimizerOptions optimizer{.weight_decay = 0.1};
   ModelConfig config = tiny_config();
+
+  struct Streaming {
+    int64_t piece_elements;
+    size_t kept_main_weights, kept_optimizer_states;
+  };
+  std::optional<Streaming> streaming;
 };
 
 /// A model with a frozen weight, a derived table and parameters tagged as experts, and all that
@@ -45,6 +51,7 @@ struct TinyTraining {
   Tensor all_state() const;
 
   CopyEngine engine;
+  std::optional<StateWindow> window;
   LanguageModel model;
   std::unique_ptr<DistributedDataParallel> ddp;
   std::unique_ptr<MixedPrecisionOptimizer> optimizer;

@@ -1,4 +1,4 @@
-#include "trainer/ppo/maths.h"
+#include "trainer/rl/maths.h"
 
 #include "core/json.h"
 #include "tests/support/devices.h"
@@ -65,6 +65,14 @@ std::map<std::string, Tensor> answers_to(const std::string& kind, const Json& in
             {"k3", kl(KlEstimator::kK3)},
             {"loss", mean_loss(kl(KlEstimator::kK3)) * in.value("coef", 0.0)}};
   }
+  if (kind == "grpo") {
+    std::vector<Range> groups;
+    for (int64_t i = 0; i < std::ssize(in["groups"]); ++i) {
+      if (i == 0 || in["groups"][i] != in["groups"][i - 1]) groups.push_back({i, i});
+      ++groups.back().end;
+    }
+    return {{"advantages", group_advantages(column("rewards"), groups, 1e-6)}};
+  }
   if (kind == "masked_mean") return {{"mean", mean_loss(column("values"))}};
   if (kind == "masked_moments") return {{"whitened_valid", whiten(column("values"))}};
   return {};
@@ -95,7 +103,7 @@ TEST(PpoMaths, PassesThePublishedCases) {
       ++checked;
     }
   }
-  EXPECT_EQ(checked, 19);
+  EXPECT_EQ(checked, 22);
 }
 
 TEST(PpoMaths, NoValueLeaksFromOneResponseIntoTheOneBefore) {
@@ -116,6 +124,11 @@ TEST(PpoMaths, LossWeightsSpanAllResponses) {
 
 TEST(PpoMaths, WhiteningInflatesNoRoundingError) {
   EXPECT_EQ(whiten(at::full({7}, 0.35)).abs().max().item<float>(), 0);
+  EXPECT_EQ(group_advantages(at::full({8}, 0.35, at::kDouble), {{0, 7}, {7, 8}}, 1e-30)
+                .abs()
+                .max()
+                .item<float>(),
+            0);
   EXPECT_EQ(whiten(floats({3})).item<float>(), 0);
 }
 
@@ -135,8 +148,8 @@ TEST(PpoMaths, TheKlCoefficientMovesByAtMostAFifthOfItsRate) {
 // Nothing here depends on which ids pad or stop, so no marker can be masked by mistake.
 TEST(Experience, EveryResponseTokenIsATarget) {
   Experience experience;
-  experience.add(Tokens{5, 2, 6}, Tokens{7, 2});
-  experience.add(Tokens{2}, Tokens{2});
+  experience.add_group(Tokens{5, 2, 6}, {Tokens{7, 2}});
+  experience.add_group(Tokens{2}, {Tokens{2}});
   const Microbatch batch(experience, {1, 0}, at::kCPU);
   EXPECT_THAT(to_vector<int64_t>(batch.targets()), ::testing::ElementsAre(2, 7, 2));
   EXPECT_THAT(to_vector<float>(batch.take(floats({10, 11, 12}))),

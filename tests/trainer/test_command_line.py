@@ -1,10 +1,11 @@
 """What a user sees of the commands."""
 
 import json
+import re
 
 import pytest
 import yaml
-from ebb_binary import TINY_MODEL, answers, json_lines, run, tiny_job
+from ebb_binary import ROOT, TINY_MODEL, answers, column, json_lines, run, tiny_job
 from random_models import save_random_model
 from transformers import AutoTokenizer
 
@@ -15,7 +16,9 @@ METRICS = {
 }
 
 
-@pytest.mark.parametrize("command", [[], ["train"], ["tokenize"], ["score"], ["generate"]])
+@pytest.mark.parametrize(
+    "command", [[], ["train"], ["plan"], ["tokenize"], ["score"], ["generate"]]
+)
 def test_help_and_missing_arguments(command):
     assert "Usage" in run(*command, "--help").stdout
     assert run(*command, status=2).stdout == ""
@@ -24,7 +27,7 @@ def test_help_and_missing_arguments(command):
 def test_a_run_leaves_its_files_and_a_second_changes_nothing(tmp_path):
     result = run(*tiny_job(tmp_path, "models.policy.optimizer.lr=1e-6"))
     assert result.stdout == ""
-    for part in ("optimizer states", "step 3/3", "reward", "kl", "tokens/s", "left"):
+    for part in ("main weights", "step 3/3", "reward", "kl", "tokens/s", "left"):
         assert part in result.stderr
     assert (
         yaml.safe_load((tmp_path / "job.yaml").read_text())["models"]["policy"]["optimizer"]["lr"]
@@ -94,3 +97,54 @@ def test_a_bad_line_is_named(tmp_path, command, line, message):
     error = run(command, "--model", tmp_path, lines=[{"text": "fine"}, line], status=2).stderr
     assert "standard input:2: " in error
     assert message in error
+
+
+def plan_of(workload, *overrides, status=0):
+    job = ROOT / f"configs/bench/{workload}.yaml"
+    result = run(
+        "plan",
+        job,
+        "memory={device_budget: 78GiB, host_budget: 120GiB}",
+        *overrides,
+        "--json",
+        status=status,
+    )
+    return json.loads(result.stdout), result.stderr
+
+
+@pytest.mark.parametrize("workload", ["ppo-1.5b", "ppo-3b", "grpo-0.5b", "grpo-7b"])
+def test_the_workloads_are_planned_without_weights_or_a_gpu(workload):
+    plan, _ = plan_of(workload)
+    assert plan["fits"]
+    assert (
+        max(phase["device_bytes"] for phase in plan["phases"])
+        == plan["device_peak_bytes"]
+        <= 78 * 2**30
+    )
+    assert all(sum(phase["device"].values()) == phase["device_bytes"] for phase in plan["phases"])
+    assert (plan["host_bytes"] > 0) == (workload in ("ppo-3b", "grpo-7b"))
+
+
+def test_a_plan_that_does_not_fit_names_settings_that_do():
+    tight = ["memory.device_budget=24GiB", "train={microbatch_tokens: 16384, recompute: none}"]
+    plan, message = plan_of("ppo-1.5b", *tight, status=2)
+    assert not plan["fits"]
+    assert "the phase policy_update needs" in message
+    assert "more than the 24.00 GiB" in message
+    remedies = re.findall(r"[a-z_.]+=\w+", message.split("makes it fit")[1])
+    assert len(remedies) == 3
+    assert all(plan_of("ppo-1.5b", *tight, remedy)[0]["fits"] for remedy in remedies)
+
+
+def test_a_timeline_and_a_profile(tmp_path):
+    run(*tiny_job(tmp_path, "train={timeline: true, profile_step: 2}", "memory.offload=all"))
+    spans = [
+        each for each in json.loads((tmp_path / "timeline.json").read_text()) if each["ph"] == "X"
+    ]
+    assert [each["name"] for each in spans].count("rollout") == 3
+    assert sum(each.get("args", {}).get("bytes", 0) for each in spans) == sum(
+        column(tmp_path, "memory/moved_bytes")
+    )
+    assert re.search(
+        r"policy_update: busy for .*\n.* x  aten::", (tmp_path / "profile.txt").read_text()
+    )

@@ -1,4 +1,4 @@
-"""Replays the rollouts of a run through a plain PPO, written on transformers and torch.optim."""
+"""Replays the rollouts of a run through plain PPO and GRPO, on transformers and torch.optim."""
 
 import json
 from types import SimpleNamespace
@@ -11,14 +11,15 @@ from transformers import AutoModelForCausalLM
 
 TOKENS = 257  # The rows after these have no token.
 TEMPERATURE = 0.7
-SAMPLES = 6
+SAMPLES, GROUP = 6, 3
 OPTIMIZER = {"lr": 1e-3, "weight_decay": 0.1, "eps": 1e-5, "max_grad_norm": 0.5}
 DEFAULTS = {
     "kl_coef": 0.2,
     "kl_estimator": "k1",
     "kl_target": None,
     "kl_horizon": 12,
-    "kl_loss_coef": 0.0,
+    "kl_in": "reward",
+    "name": "ppo",
     "gamma": 1.0,
     "lam": 0.95,
     "clip": 0.2,
@@ -31,7 +32,6 @@ DEFAULTS = {
 EVERY_OPTION = {
     "kl_estimator": "k2",
     "kl_target": 0.5,
-    "kl_loss_coef": 0.3,
     "gamma": 0.9,
     "clip": 0.1,
     "dual_clip": 1.1,
@@ -39,6 +39,7 @@ EVERY_OPTION = {
     "entropy_coef": 0.02,
     "aggregation": "sequence_mean",
 }
+GRPO = {"name": "grpo", "kl_in": "loss", "kl_estimator": "k3", "aggregation": "sequence_mean"}
 KL = {"k1": lambda d: d, "k2": lambda d: d * d / 2, "k3": lambda d: (-d).exp() + d - 1}
 AGGREGATE = {
     "token_mean": lambda rows: torch.cat(rows).mean(),
@@ -99,8 +100,9 @@ class PlainPpo:
         sample.values = values_of(self.critic.model, sample)
         sample.score = 2 * self.reward(sample.ids).logits[0].softmax(0)[1]
         sample.kl = KL[settings.kl_estimator](sample.old - sample.reference)
-        rewards = -settings.kl_coef * sample.kl
+        rewards = -settings.kl_coef * sample.kl * (settings.kl_in == "reward")
         rewards[-1] += sample.score
+        sample.total = rewards.sum()
         sample.advantages = (
             rewards
             + settings.gamma * torch.cat([sample.values[1:], torch.zeros(1)])
@@ -122,11 +124,8 @@ class PlainPpo:
             gain = torch.where(
                 advantages < 0, torch.max(gain, settings.dual_clip * advantages), gain
             )
-        return (
-            -gain
-            - settings.entropy_coef * entropy
-            + settings.kl_loss_coef * KL["k3"](logprobs - sample.reference)
-        )
+        kl = KL[settings.kl_estimator](logprobs - sample.reference) * (settings.kl_in == "loss")
+        return -gain - settings.entropy_coef * entropy + settings.kl_coef * kl
 
     def value_loss(self, sample):
         values = values_of(self.critic.model, sample)
@@ -139,9 +138,18 @@ class PlainPpo:
         settings = self.settings
         samples = [self.experience(line) for line in lines]
         aggregate = AGGREGATE[settings.aggregation]
+        totals = torch.stack([each.total for each in samples]).view(-1, GROUP)
+        in_group = (totals - totals.mean(1, True)) / (totals.std(1, keepdim=True) + 1e-6)
         updates = []
         for start in list(range(0, len(samples), minibatch)) * epochs:
             part = samples[start : start + minibatch]
+            if settings.name == "grpo":
+                losses = [
+                    self.policy_loss(each, in_group.flatten()[start + i])
+                    for i, each in enumerate(part)
+                ]
+                updates.append(self.policy.update(aggregate(losses)))
+                continue
             variance, mean = torch.var_mean(torch.cat([each.advantages for each in part]))
             losses = [
                 self.policy_loss(each, (each.advantages - mean) / (variance + 1e-8).sqrt())
@@ -152,7 +160,7 @@ class PlainPpo:
                 self.policy.update(aggregate(losses)) + self.critic.update(aggregate(value_losses))
             )
         names = ("policy/loss", "policy/grad_norm", "critic/loss", "critic/grad_norm")
-        metrics = dict(zip(names, torch.tensor(updates).mean(0).tolist(), strict=True))
+        metrics = dict(zip(names, torch.tensor(updates).mean(0).tolist(), strict=False))
         metrics["kl"] = sum(each.kl.sum().item() for each in samples) / len(samples)
         metrics["reward/mean"] = sum(each.score.item() for each in samples) / len(samples)
         if settings.kl_target:
@@ -170,6 +178,8 @@ def flat(model):
     ("architecture", "options", "steps", "epochs", "minibatch"),
     [
         ("gpt2", {}, 1, 3, SAMPLES),
+        ("mistral", GRPO, 3, 1, SAMPLES),
+        ("gpt2", GRPO | {"kl_in": "reward"}, 2, 2, 2),
         ("qwen3", {}, 3, 1, SAMPLES),
         ("llama", EVERY_OPTION, 3, 2, 3),
         ("qwen2", {"aggregation": "sequence_sum", "kl_estimator": "k3"}, 2, 1, 2),
@@ -192,8 +202,8 @@ def test_updates_match(tmp_path, device, architecture, options, steps, epochs, m
         },
         "rewards": [{"model": f"{tmp_path}/reward", "label": "LABEL_1", "weight": 2}],
         "rollout": {
-            "prompts_per_step": SAMPLES // 2,
-            "samples_per_prompt": 2,
+            "prompts_per_step": SAMPLES // GROUP,
+            "samples_per_prompt": GROUP,
             "max_new_tokens": 12,
             "temperature": TEMPERATURE,
         },

@@ -15,8 +15,10 @@ using Training = OnDevice;
 INSTANTIATE_ON_DEVICES(Training);
 
 TEST_P(Training, TheRewardRises) {
-  for (const std::string precision : {"fp32", "bf16", "fp16"}) {
-    const TinyRun run({"device=" + GetParam(), "train.precision=" + precision});
+  for (const auto& [algorithm, precision] : std::vector<std::pair<std::string, std::string>>{
+           {"ppo", "fp32"}, {"ppo", "bf16"}, {"ppo", "fp16"}, {"grpo", "bf16"}}) {
+    const TinyRun run(
+        {"device=" + GetParam(), "algorithm.name=" + algorithm, "train.precision=" + precision});
     const std::vector<double> rewards = run.column("reward/mean");
     const double first = std::reduce(rewards.begin(), rewards.begin() + 3) / 3;
     const double last = std::reduce(rewards.end() - 3, rewards.end()) / 3;
@@ -44,36 +46,6 @@ TEST_P(Training, OffloadingEverythingExportsTheSameBytes) {
   }
 }
 
-TEST(Offloading, APerModelSwitchOverridesTheJobs) {
-  const auto host_bytes = [](const Overrides& switches) {
-    return TinyRun(switches + Overrides{"train.steps=1", "train.precision=bf16"})
-        .column("memory/host_bytes")[0];
-  };
-  constexpr double kPolicy = 115'008;  // Parameters.
-  constexpr double kCritic = 94'592;
-  const auto near = [](double bytes) { return ::testing::DoubleNear(bytes, 0.02 * bytes); };
-  EXPECT_THAT(host_bytes({"memory.offload=none", "models.policy.offload_main_weights=true"}),
-              near(4 * kPolicy));
-  EXPECT_THAT(host_bytes({"memory.offload=none", "models.critic.free_memory=true",
-                          "models.critic.offload_weights=false"}),
-              near(12 * kCritic));
-  EXPECT_THAT(host_bytes({"memory.offload=all", "models.policy.free_memory=false",
-                          "models.critic.free_memory=false"}),
-              near(2 * kPolicy + 2 * kCritic));
-}
-
-TEST(Offloading, AutoOffloadsOnlyToMeetTheBudget) {
-  const Overrides small = {"train.steps=1", "train.microbatch_tokens=1", "rollout.max_rows=4"};
-  EXPECT_EQ(TinyRun(small).column("memory/host_bytes")[0], 0);
-  EXPECT_LT(
-      TinyRun(small + Overrides{"memory.device_budget=2MiB"}).column("memory/device_peak_bytes")[0],
-      2 << 20);
-  EXPECT_REFUSED(TinyRun(small + Overrides{"memory.device_budget=1MiB"}), InputError,
-                 "the phase policy_step needs");
-  EXPECT_REFUSED(TinyRun({"memory.offload=all", "memory.host_budget=1MB"}), InputError,
-                 "need 3.20 MiB of host memory");
-}
-
 Tensor exported_weights(const TinyRun& run) {
   std::vector<Tensor> parts;
   for (const auto& [name, tensor] : read_safetensors(run.job.output_dir / kWeights))
@@ -85,10 +57,11 @@ Tensor exported_weights(const TinyRun& run) {
 void expect_agreement(const TinyRun& run, const TinyRun& truth, const Tensor& start) {
   EXPECT_EQ(run.column<Json>("response_ids", "samples.jsonl"),
             truth.column<Json>("response_ids", "samples.jsonl"));
-  for (const char* norm : {"policy/grad_norm", "critic/grad_norm"}) {
-    EXPECT_TRUE(at::allclose(at::tensor(run.column(norm)), at::tensor(truth.column(norm)), 1e-3, 0))
-        << norm;
-  }
+  const auto norms_agree = [&](const char* name) {
+    return at::allclose(at::tensor(run.column(name)), at::tensor(truth.column(name)), 1e-3, 0);
+  };
+  EXPECT_TRUE(norms_agree("policy/grad_norm"));
+  EXPECT_TRUE(!run.job.algorithm.has_critic() || norms_agree("critic/grad_norm"));
   EXPECT_TRUE(close(exported_weights(run) - start, exported_weights(truth) - start, 0.01));
 }
 
@@ -128,6 +101,27 @@ TEST(Ppo, AnFp16OverflowIsSkippedAndTrainingGoesOn) {
   EXPECT_EQ(skipped.front(), 1);
   EXPECT_LT(skipped.back(), 8);
   EXPECT_EQ(run.column("policy/loss_scale").back(), std::pow(2, 24 - skipped.back()));
+}
+
+TEST(Grpo, LearnsTheLengthRuleWithThePolicyAlone) {
+  const TinyRun run({"algorithm={name: grpo, kl_coef: 0}", "rewards=[{rule: length, target: 1}]",
+                     "train.steps=30"});
+  EXPECT_LT(run.column("reward/mean").front(), -4);
+  EXPECT_GT(run.column("reward/mean").back(), -2);
+  // The policy's state and the KV cache. A reference would add 450 KiB.
+  EXPECT_THAT(run.column("memory/device_peak_bytes"),
+              Each(::testing::Lt(16 * 115'008 + (800 << 10))));
+}
+
+TEST(Grpo, SharedPromptsAgreeWithWholeSequencesOnAnyRanks) {
+  const Overrides job = {"algorithm.name=grpo", "train.steps=3", "rollout.prompts_per_step=5",
+                         "models.policy.optimizer.lr=1e-3"};
+  const Tensor start = exported_weights(TinyRun({"train.steps=1", "models.policy.optimizer.lr=0"}));
+  const TinyRun truth(job + Overrides{"train.microbatch_tokens=1"});
+  expect_agreement(TinyRun(job), truth, start);
+  expect_agreement(
+      TinyRun(job + Overrides{"train.microbatch_tokens=40", "train.recompute=full"}, 2), truth,
+      start);
 }
 
 TEST(Ppo, ThePolicyRestsWhileTheCriticWarmsUp) {

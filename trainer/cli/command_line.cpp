@@ -42,12 +42,13 @@ struct TrainArguments {
   int ranks = 1;
 };
 
-CLI::App* add_train(CLI::App& app, TrainArguments& arguments) {
-  CLI::App* command = app.add_subcommand("train", "Run a job");
+CLI::App* add_job_command(CLI::App& app, const std::string& name, const std::string& summary,
+                          TrainArguments& arguments) {
+  CLI::App* command = app.add_subcommand(name, summary);
   command->add_option("job", arguments.file, "The job's YAML file")->required();
   command->add_option("overrides", arguments.overrides,
                       "dotted.key=value, with a YAML value. The last one wins");
-  command->add_option("--nproc", arguments.ranks, "Ranks to start on this machine, one per GPU")
+  command->add_option("--nproc", arguments.ranks, "Ranks on this machine, one per GPU")
       ->check(CLI::Range(1, 256));
   return command;
 }
@@ -105,7 +106,11 @@ int run_command_line(int argc, char** argv) {
   app.option_defaults()->always_capture_default();
   app.set_version_flag("--version", "ebb " EBB_VERSION);
   app.require_subcommand(0, 1);
-  const CLI::App* train_command = add_train(app, training);
+  const CLI::App* train_command = add_job_command(app, "train", "Run a job", training);
+  CLI::App* plan = add_job_command(
+      app, "plan", "Check a job and print its memory, without weights or a GPU", training);
+  bool plan_as_json = false;
+  plan->add_flag("--json", plan_as_json, "Print one JSON object");
   CLI::App* tokenize = app.add_subcommand(
       "tokenize", R"(JSON lines in: {"text"} or {"messages"}. Out: {"text", "ids"})");
   add_model(*tokenize, inference);
@@ -125,7 +130,10 @@ int run_command_line(int argc, char** argv) {
   }
 
   if (*train_command) return run_train(training);
-  if (*tokenize) {
+  if (*plan) {
+    print_plan(Job::read(training.file, training.overrides), training.ranks, plan_as_json,
+               std::cout);
+  } else if (*tokenize) {
     tokenize_lines(inference.model, std::cin, std::cout);
   } else if (*score) {
     score_lines(inference, std::cin, std::cout);

@@ -13,30 +13,30 @@ constexpr Bounds kNotNegative{.least = 0};
 constexpr Bounds kShare{.least = 0, .most = 1};
 constexpr Bounds kBelowOne{.least = 0, .most = 1, .most_excluded = true};
 
-void read_algorithm(Section& in, PpoOptions& ppo) {
-  const std::vector<std::string> estimators = {"k1", "k2", "k3"};
-  std::string name = "ppo";
-  in.read_word("name", name, {"ppo"});
-  in.read("kl_coef", ppo.kl_coef, kNotNegative);
-  in.read_choice("kl_estimator", ppo.kl_estimator, estimators);
-  in.read("kl_target", ppo.kl_target, kPositive);
-  in.read("kl_horizon", ppo.kl_horizon, kPositive);
-  in.read("kl_loss_coef", ppo.kl_loss_coef, kNotNegative);
-  in.read_choice("kl_loss_estimator", ppo.kl_loss_estimator, estimators);
-  in.read("kl_input_clamp", ppo.kl_clamps.input, kPositive);
-  in.read("kl_output_clamp", ppo.kl_clamps.output, kPositive);
-  in.read("gamma", ppo.gamma, kShare);
-  in.read("lam", ppo.lam, kShare);
-  in.read("whiten_advantages", ppo.whiten_advantages);
-  in.read("clip", ppo.clip.low, kShare);
+void read_algorithm(Section& in, AlgorithmOptions& options) {
+  in.read_choice("name", options.name, {"ppo", "grpo"});
+  options = AlgorithmOptions::defaults_of(options.name);
+  in.read("kl_coef", options.kl_coef, kNotNegative);
+  in.read_choice("kl_in", options.kl_in, {"reward", "loss"});
+  in.read_choice("kl_estimator", options.kl_estimator, {"k1", "k2", "k3"});
+  in.read("kl_target", options.kl_target, kPositive);
+  in.read("kl_horizon", options.kl_horizon, kPositive);
+  in.read("kl_input_clamp", options.kl_clamps.input, kPositive);
+  in.read("kl_output_clamp", options.kl_clamps.output, kPositive);
+  in.read("gamma", options.gamma, kShare);
+  in.read("lam", options.lam, kShare);
+  in.read("group_epsilon", options.group_epsilon, kPositive);
+  in.read("whiten_advantages", options.whiten_advantages);
+  in.read("clip", options.clip.low, kShare);
   std::optional<double> clip_high;
   in.read("clip_high", clip_high, kNotNegative);
-  ppo.clip.high = clip_high.value_or(ppo.clip.low);
-  in.read("dual_clip", ppo.clip.dual, {.least = 1, .least_excluded = true});
-  in.read("value_clip", ppo.value_clip, kPositive);
-  in.read("entropy_coef", ppo.entropy_coef, kNotNegative);
-  in.read_choice("aggregation", ppo.aggregation, {"token_mean", "sequence_mean", "sequence_sum"});
-  in.read("critic_warmup_steps", ppo.critic_warmup_steps, kCountOrZero);
+  options.clip.high = clip_high.value_or(options.clip.low);
+  in.read("dual_clip", options.clip.dual, {.least = 1, .least_excluded = true});
+  in.read("value_clip", options.value_clip, kPositive);
+  in.read("entropy_coef", options.entropy_coef, kNotNegative);
+  in.read_choice("aggregation", options.aggregation,
+                 {"token_mean", "sequence_mean", "sequence_sum"});
+  in.read("critic_warmup_steps", options.critic_warmup_steps, kCountOrZero);
 }
 
 void read_source(Section& in, const std::string& path_key, ModelJob& model) {
@@ -92,6 +92,12 @@ void read_models(Section& in, Job& job) {
 
 void read_reward(Section& in, RewardJob& reward) {
   reward.key = in.name();
+  std::string rule = "none";
+  in.read_word("rule", rule, {"none", "length"});
+  if (rule == "length") {
+    in.read("target", reward.target_length.emplace(0), kCountOrZero);
+    return in.read("weight", reward.weight);
+  }
   read_frozen_model(in, "model", reward);
   in.read("label", reward.label);
   in.read_choice("output", reward.output, {"auto", "probability", "logit"});
@@ -115,6 +121,7 @@ void read_rollout(Section& in, RolloutJob& rollout) {
   in.read("top_k", rollout.top_k, kCountOrZero);
   in.read("top_p", rollout.top_p, {.least = 0, .most = 1, .least_excluded = true});
   in.read("ignore_eos", rollout.ignore_eos);
+  in.read("random_min_new_tokens", rollout.random_min_new_tokens, kCount);
   in.read("max_rows", rollout.max_rows, {.least = 1, .most = 32768});
   in.read("cache_tokens", rollout.cache_tokens, {.least = 1, .most = 0x1p30});
 }
@@ -124,6 +131,9 @@ void read_train(Section& in, TrainJob& train) {
   in.read("epochs", train.epochs, {.least = 1, .most = 1000});
   in.read("minibatch_samples", train.minibatch_samples, kCount);
   in.read("microbatch_tokens", train.microbatch_tokens, kCount);
+  enum class Wish { kNone, kSelective, kFull, kAuto } recompute = Wish::kAuto;
+  in.read_choice("recompute", recompute, {"none", "selective", "full", "auto"});
+  if (recompute != Wish::kAuto) train.recompute = static_cast<Recompute>(recompute);
   in.read_word("precision", train.precision, {"auto", "fp32", "bf16", "fp16"});
   in.read("accumulate_allreduce_grads_in_fp32", train.accumulate_allreduce_grads_in_fp32);
   in.section("loss_scale", [&](Section& scale) {
@@ -134,6 +144,9 @@ void read_train(Section& in, TrainJob& train) {
   });
   in.read("logged_samples", train.logged_samples, kCountOrZero);
   in.read("export", train.export_policy);
+  in.read("peak_tflops", train.peak_tflops, kPositive);
+  in.read("profile_step", train.profile_step, kCount);
+  in.read("timeline", train.timeline);
 }
 
 void read_memory(Section& in, MemoryJob& memory) {
@@ -141,6 +154,7 @@ void read_memory(Section& in, MemoryJob& memory) {
   in.read_choice("offload", memory.offload, {"auto", "none", "all"});
   in.read_bytes("device_budget", memory.device_budget);
   in.read_bytes("host_budget", memory.host_budget);
+  in.read("overlap", memory.overlap);
   in.read("bucket_size_mb", memory.bucket_size_mb, kCountOrZero);
 }
 
@@ -185,9 +199,9 @@ void check_job(const Job& job) {
   check_source(job.policy, true);
   check_source(job.reference, false);
   check_source(job.critic, false);
-  for (const RewardJob& reward : job.rewards) check_source(reward, true);
+  for (const RewardJob& reward : job.rewards) check_source(reward, !reward.target_length);
   expect(!job.rewards.empty(), "rewards",
-         "missing; expected a list with at least one {model: ...}");
+         "missing; expected a list with at least one {model: ...} or {rule: ...}");
   expect(job.data.train.empty() == job.data.random_prompt_tokens.has_value(), "data.train",
          job.data.train.empty() ? "missing; expected a JSON Lines file"
                                 : "cannot be combined with data.random_prompt_tokens");
@@ -202,6 +216,13 @@ void check_job(const Job& job) {
          concat("a step of ", samples, " samples is too large"));
   expect(job.train.minibatch_samples.value_or(0) <= samples, "train.minibatch_samples",
          concat("a step has only ", samples, " samples"));
+  expect(job.algorithm.has_critic() || job.rollout.samples_per_prompt > 1,
+         "rollout.samples_per_prompt", "grpo compares a prompt's samples, so it needs at least 2");
+  expect(job.algorithm.has_critic() || job.algorithm.critic_warmup_steps == 0,
+         "algorithm.critic_warmup_steps", "grpo has no critic");
+  expect(job.rollout.random_min_new_tokens <= job.rollout.max_new_tokens,
+         "rollout.random_min_new_tokens", "is above max_new_tokens");
+  expect(job.train.profile_step <= job.train.steps, "train.profile_step", "is after the last step");
   if (job.algorithm.kl_target) {
     expect(job.algorithm.kl_coef > 0, "algorithm.kl_target", "a kl_coef of 0 cannot adapt");
     expect(job.algorithm.kl_horizon >= static_cast<double>(samples), "algorithm.kl_horizon",

@@ -5,12 +5,14 @@
 #include <string>
 #include <vector>
 
+#include "core/arithmetic.h"
 #include "data/prompts.h"
 #include "memory/state.h"
+#include "model/recompute.h"
 #include "optim/optimizer_options.h"
 #include "optim/schedule.h"
 #include "trainer/config/section.h"
-#include "trainer/ppo/options.h"
+#include "trainer/rl/options.h"
 
 /// A job's settings. docs/jobs.md describes each.
 namespace ebb {
@@ -33,7 +35,8 @@ struct TrainedModelJob : ModelJob {
 struct RewardJob : ModelJob {
   enum class Output { kAuto, kProbability, kLogit };
 
-  std::string key;  ///< "rewards.0"
+  std::string key;                       ///< "rewards.0"
+  std::optional<int64_t> target_length;  ///< If set, the reward is the length rule, not a model.
   std::optional<std::string> label;
   Output output = Output::kAuto;
   double weight = 1;
@@ -56,6 +59,8 @@ struct RolloutJob {
   int64_t top_k = 0;
   double top_p = 1;
   bool ignore_eos = false;
+  std::optional<int64_t>
+      random_min_new_tokens;  ///< For benchmarks: each sample gets a limit of its own.
   int64_t max_rows = 256;
   std::optional<int64_t> cache_tokens;
 
@@ -66,12 +71,16 @@ struct TrainJob {
   int64_t steps = 100;
   int64_t epochs = 1;
   std::optional<int64_t> minibatch_samples;
-  int64_t microbatch_tokens = 4096;
+  std::optional<int64_t> microbatch_tokens;
+  std::optional<Recompute> recompute;
   std::string precision = "auto";
   bool accumulate_allreduce_grads_in_fp32 = true;
   LossScaleOptions loss_scale;
   int64_t logged_samples = 32;
   bool export_policy = true;
+  std::optional<double> peak_tflops;
+  std::optional<int64_t> profile_step;
+  bool timeline = false;
 };
 
 struct MemoryJob {
@@ -82,6 +91,7 @@ struct MemoryJob {
   std::optional<int64_t> device_budget;
   std::optional<int64_t> host_budget;
   double bucket_size_mb = 256;
+  bool overlap = true;
 };
 
 struct ParallelJob {
@@ -105,7 +115,7 @@ struct Job {
   fs::path output_dir;
   int64_t seed = 0;
   std::string device = "auto";
-  PpoOptions algorithm;
+  AlgorithmOptions algorithm;
   TrainedModelJob policy{.rate = {.peak = 1e-6}};
   ModelJob reference;
   TrainedModelJob critic{.rate = {.peak = 1e-5}};
@@ -118,6 +128,12 @@ struct Job {
   CheckpointJob checkpoint;
 
   JobRecord record;
+
+  int64_t minibatches() const {
+    return divide_up(rollout.samples_per_step(),
+                     train.minibatch_samples.value_or(rollout.samples_per_step()));
+  }
+  bool has_reference() const { return algorithm.kl_coef > 0 || !reference.path.empty(); }
 
   /// An InputError names the file, line and key at fault.
   static Job read(const fs::path& file, const std::vector<std::string>& overrides = {});

@@ -162,7 +162,9 @@ std::string format_percent(const std::string& pattern, const List& values) {
   std::string result;
   size_t used = 0;
   for (size_t at = 0; at < pattern.size(); ++at) {
-    if (pattern[at] != '%' || pattern[++at] == '%') {
+    const bool escaped = pattern[at] == '%';
+    at += escaped ? 1 : 0;
+    if (!escaped || pattern[at] == '%') {
       result += pattern[at];
       continue;
     }

@@ -191,7 +191,7 @@ std::vector<std::string> split_lines(std::string_view text, bool keep_ends) {
     const char32_t character = take_first(text);
     line_begun = kBreaks.find(character) == kBreaks.npos;
     if (line_begun || keep_ends) append_utf8(lines.back(), character);
-    if (!line_begun && !(character == '\r' && text.starts_with('\n'))) lines.emplace_back();
+    if (!line_begun && (character != '\r' || !text.starts_with('\n'))) lines.emplace_back();
     check_size(lines.size() * sizeof(std::string));
   }
   if (!line_begun) lines.pop_back();

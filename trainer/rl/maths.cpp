@@ -1,4 +1,4 @@
-#include "trainer/ppo/maths.h"
+#include "trainer/rl/maths.h"
 
 #include <algorithm>
 #include <numeric>
@@ -49,6 +49,25 @@ Tensor generalized_advantages(const Tensor& rewards, const Tensor& values,
     }
   }
   return at::tensor(advantages);
+}
+
+Tensor group_advantages(const Tensor& scores, const std::vector<Range>& groups, double epsilon) {
+  const Tensor advantages = scores.to(at::kDouble, /*non_blocking=*/false, /*copy=*/true);
+  for (const Range group : groups) {
+    const Tensor own = advantages.slice(0, group.begin, group.end);
+    own.sub_(own[0].item<double>());  // Equal scores become zeros, whose mean has no rounding.
+    own.sub_(own.mean());
+    own.div_((own.square().sum() / std::max<int64_t>(group.size() - 1, 1)).sqrt() + epsilon);
+  }
+  return advantages.to(at::kFloat);
+}
+
+Tensor response_sums(const Tensor& column, const std::vector<int64_t>& offsets) {
+  return at::segment_reduce(column.to(at::kDouble), "sum", at::tensor(offsets).diff());
+}
+
+Tensor spread_over_tokens(const Tensor& values, const std::vector<int64_t>& offsets) {
+  return values.repeat_interleave(at::tensor(offsets).diff());
 }
 
 Tensor whiten(const Tensor& values) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "trainer/footprint.h"
+#include "trainer/config/job.h"
 
 namespace ebb {
 
@@ -10,20 +10,20 @@ struct UpdatePhases {
   Phase step;
 };
 
-/// What each phase of PPO needs on the device.
-struct PpoPhases {
+/// What each phase of a step needs on the device.
+struct RlPhases {
   static constexpr const char* kPolicy = "policy";
   static constexpr const char* kReference = "reference";
   static constexpr const char* kCritic = "critic";
+  static constexpr const char* kRollout = "rollout";  ///< The role that holds the KV cache.
 
-  /// Also enters every role in `footprint`.
-  PpoPhases(const Job& job, const JobInputs& inputs, at::ScalarType dtype, Footprint& footprint);
+  explicit RlPhases(const Job& job);
 
   /// A step's phases in order, with this many updates of each model.
   std::vector<Phase> schedule(int64_t policy_updates, int64_t critic_updates) const;
 
-  /// Every phase once.
-  std::vector<Phase> all() const;
+  /// Once each, the phases that any step of the job has.
+  std::vector<Phase> all(const Job& job) const;
 
   /// With one update, the ratio uses that update's own log-probabilities, and the KL penalty the
   /// rollout's. With none, they are still needed to measure the rollout's gap.
@@ -31,9 +31,9 @@ struct PpoPhases {
 
   Phase rollout;
   Phase old_logprobs;
-  Phase reference;
+  std::optional<Phase> reference;
   std::vector<Phase> rewards;
-  Phase values;
+  std::optional<Phase> values;
   UpdatePhases policy;
   UpdatePhases critic;
 };

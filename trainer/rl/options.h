@@ -22,18 +22,37 @@ struct ClipRule {
   std::optional<double> dual;  ///< Caps the loss of a negative advantage at this multiple of it.
 };
 
-struct PpoOptions {
-  double kl_coef = 0.05;  ///< Of the penalty in the reward.
+enum class Algorithm { kPpo, kGrpo };
+
+/// Whether the KL term is subtracted from the reward, or added to the loss.
+enum class KlPlace { kReward, kLoss };
+
+/// The defaults are PPO's.
+struct AlgorithmOptions {
+  static AlgorithmOptions defaults_of(Algorithm algorithm) {
+    if (algorithm == Algorithm::kPpo) return {};
+    return {.name = algorithm,
+            .kl_coef = 0,
+            .kl_in = KlPlace::kLoss,
+            .kl_estimator = KlEstimator::kK3,
+            .whiten_advantages = false,
+            .aggregation = Aggregation::kSequenceMean};
+  }
+
+  bool has_critic() const { return name == Algorithm::kPpo; }
+
+  Algorithm name = Algorithm::kPpo;
+  double kl_coef = 0.05;
+  KlPlace kl_in = KlPlace::kReward;
   KlEstimator kl_estimator = KlEstimator::kK1;
   std::optional<double>
       kl_target;              ///< If set, the coefficient adapts towards this KL per response.
   double kl_horizon = 10000;  ///< In samples.
-  double kl_loss_coef = 0;
-  KlEstimator kl_loss_estimator = KlEstimator::kK3;
   KlClamps kl_clamps;
 
   double gamma = 1;
   double lam = 0.95;
+  double group_epsilon = 1e-6;
   bool whiten_advantages = true;
   ClipRule clip;
   double value_clip = 0.2;

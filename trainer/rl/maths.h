@@ -2,11 +2,12 @@
 
 #include <vector>
 
+#include "core/arithmetic.h"
 #include "core/device.h"
-#include "trainer/ppo/options.h"
+#include "trainer/rl/options.h"
 
-/// PPO's formulas, on packed columns: one entry per response token, so nothing needs a mask.
-/// `offsets` holds where each response starts, and then the end of the last.
+/// The algorithms' formulas, on packed columns: one entry per response token, so nothing needs a
+/// mask. `offsets` holds where each response starts, and then the end of the last.
 namespace ebb {
 
 Tensor estimate_kl(const Tensor& logprobs, const Tensor& reference, KlEstimator estimator,
@@ -22,6 +23,16 @@ Tensor token_rewards(const Tensor& penalties, const Tensor& scores,
 /// Generalised advantage estimation, on the host. The value after a response's end is 0.
 Tensor generalized_advantages(const Tensor& rewards, const Tensor& values,
                               const std::vector<int64_t>& offsets, double gamma, double lam);
+
+/// Each score's distance from its group's mean, in deviations (with n - 1) plus `epsilon`. It is
+/// exactly 0 in a group of equal scores, or of one.
+Tensor group_advantages(const Tensor& scores, const std::vector<Range>& groups, double epsilon);
+
+/// The sum of each response's entries, in double.
+Tensor response_sums(const Tensor& column, const std::vector<int64_t>& offsets);
+
+/// A column in which each token has its response's value.
+Tensor spread_over_tokens(const Tensor& values, const std::vector<int64_t>& offsets);
 
 /// To mean 0 and variance 1, in double, with n - 1. A single value becomes 0.
 Tensor whiten(const Tensor& values);

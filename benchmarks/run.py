@@ -1,0 +1,127 @@
+"""Runs workloads of configs/bench, and prints each phase's time beside its floor.
+
+A workload is a name, and may have overrides after commas: ppo-1.5b,memory.device_budget=24GiB
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from workload import CEILINGS, Workload
+
+ROOT = Path(__file__).resolve().parents[1]
+BINARY = os.environ.get("EBB_BINARY", str(ROOT / "build/ebb"))
+STANDARD = ["grpo-0.5b", "grpo-1.5b", "ppo-1.5b"]
+PHASES = {
+    "rollout": ["rollout"],
+    "scoring": ["old_logprobs", "reference", "reward", "values"],
+    "update": ["policy_update", "policy_step", "critic_update", "critic_step"],
+}
+GIB = 2**30
+
+
+def output_of(*command: str | Path) -> str:
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        raise RuntimeError(result.stderr[-2000:])
+    return result.stdout
+
+
+def train(job: list[str], folder: Path, steps: int) -> float:
+    """Returns the seconds from the launch to the start of the first step."""
+    launched = time.time()
+    output_of(BINARY, "train", *job, f"output_dir={folder}", f"train.steps={steps}")
+    return (folder / "job.yaml").stat().st_mtime - launched
+
+
+def print_report(folder: Path, plan: dict[str, Any], card: str) -> float:
+    """Returns the median step, without the first."""
+    steps = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+    def median(*names: str) -> float:
+        return float(
+            statistics.median(sum(step.get(name, 0) for name in names) for step in steps[1:])
+        )
+
+    def most(name: str) -> float:
+        return float(max(step[name] for step in steps))
+
+    ceilings = next((each for name, each in CEILINGS.items() if name in card), None)
+    floors = Workload.of_run(folder).floor(*(ceilings or CEILINGS["H100"]))
+    floors["step"] = sum(floors.values())
+    for name, phases in (PHASES | {"step": ["step"]}).items():
+        seconds = median(*(f"time/{phase}" for phase in phases))
+        floor = f"{'' if ceilings else 'H100 '}floor {floors[name]:5.2f} s"
+        print(f"  {name:8} {seconds:6.2f} s   {floor}   {seconds / floors[name]:.2f} x")
+    print(
+        f"  {median('peak_share'):.0%} of peak, {median('time/memory_wait'):.3f} s of waits,",
+        f"logprob gap {most('rollout/logprob_gap'):.4f},",
+        f"microbatches of {plan['microbatch_tokens']}, recompute {plan['recompute']}",
+    )
+    sizes = {
+        "device": (most("memory/device_peak_bytes"), plan["device_peak_bytes"]),
+        "activations": (
+            most("memory/activation_peak_bytes"),
+            plan["phases"][0]["device"]["activations"],
+        ),
+        "host": (most("memory/host_bytes"), plan["host_bytes"]),
+        "moved": (
+            median("memory/moved_bytes"),
+            sum(each["moved_bytes"] for each in plan["phases"]),
+        ),
+    }
+    pairs = (f"{name} {got / GIB:.2f} ({due / GIB:.2f})" for name, (got, due) in sizes.items())
+    print("  GiB (and planned):", ", ".join(pairs))
+    return median("time/step")
+
+
+def benchmark(workload: str, folder: Path, options: argparse.Namespace, card: str) -> None:
+    name, *overrides = workload.split(",")
+    # A larger card gets an H100's memory, so that both run the same plan.
+    budget = ["memory.device_budget=78GiB"] if "H200" in card else []
+    job = [str(ROOT / f"configs/bench/{name}.yaml"), *budget, *overrides]
+    print(f"{workload} on {card}", flush=True)
+    if options.profile:
+        train([*job, "train.profile_step=2"], folder, steps=2)
+        print((folder / "profile.txt").read_text())
+        return
+    plan = json.loads(output_of(BINARY, "plan", *job, "--json"))
+    startup = train(job, folder, options.steps)
+    seconds = print_report(folder, plan, card)
+    print(f"  {startup:.1f} s from launch to the first step")
+    if options.trl:
+        peer = float(
+            output_of(sys.executable, Path(__file__).with_name("trl_peer.py"), folder).split()[-1]
+        )
+        print(f"  TRL takes {peer:.2f} s a step: {peer / seconds:.1f} times as long")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", default=STANDARD)
+    parser.add_argument("--steps", type=int, default=4, help="the first is a warm-up")
+    parser.add_argument("--trl", action="store_true", help="also time TRL, which must be installed")
+    parser.add_argument("--profile", action="store_true", help="print one step by kernel instead")
+    parser.add_argument("--keep", type=Path, help="a folder for the runs' own files")
+    options = parser.parse_args()
+    card = output_of("nvidia-smi", "--query-gpu=name", "--format=csv,noheader").splitlines()[0]
+    failed = False
+    with tempfile.TemporaryDirectory() as scratch:
+        for index, workload in enumerate(options.workloads):
+            try:
+                benchmark(workload, Path(options.keep or scratch) / str(index), options, card)
+            except RuntimeError as error:
+                print(f"  failed: {error}")
+                failed = True
+    sys.exit(failed)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,4 @@
+# A tiny random policy, reference and reward model. It needs no download, and ends in seconds.
+includes: [ppo.yaml]
+output_dir: ${OUT:runs/tiny-grpo}
+algorithm: {name: grpo}

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "model/config.h"
+
+namespace ebb {
+
+/// The work of one forward pass, in matrix products and attention. All else counts as free.
+struct PassShape {
+  /// Adds a sequence's positions from `first` on. The earlier ones were computed for another.
+  void add(int64_t first, int64_t length) {
+    tokens += length - first;
+    attended += (length * (length + 1) - first * (first + 1)) / 2;
+  }
+
+  double flops(const ModelConfig& config, bool language_head) const {
+    const int64_t queries = config.heads * config.head_size;
+    const int64_t mlp_products = config.activation == Activation::kSwiGlu ? 3 : 2;
+    const int64_t layer =
+        config.hidden_size *
+        (2 * queries + 2 * config.kv_heads * config.head_size + mlp_products * config.mlp_size);
+    const auto times = [](int64_t a, int64_t b) {
+      return static_cast<double>(a) * static_cast<double>(b);
+    };
+    return 2 * times(tokens, config.layers * layer) + 4 * times(attended, config.layers * queries) +
+           (language_head ? 2 * times(response_tokens, config.vocab_size * config.hidden_size) : 0);
+  }
+
+  int64_t tokens = 0;
+  int64_t attended = 0;  ///< Pairs of a query and a key.
+  int64_t response_tokens = 0;
+};
+
+}  // namespace ebb

@@ -1,0 +1,13 @@
+#pragma once
+
+namespace ebb {
+
+/// What a training pass computes again in its backward pass, instead of keeping it. The result has
+/// the same bits.
+enum class Recompute {
+  kNone,
+  kSelective,  ///< The outputs of norms and activation functions: no matrix product.
+  kFull,       ///< All but each block's input.
+};
+
+}  // namespace ebb

@@ -1,0 +1,58 @@
+#include "tests/memory/two_roles.h"
+#include "tests/support/files.h"
+
+namespace ebb::testing::two_roles {
+namespace {
+
+int64_t moved_bytes(const MemoryPlan& plan) {
+  int64_t bytes = 0;
+  for (size_t phase = 0; phase < plan.request().phases.size(); ++phase)
+    bytes += plan.moved_bytes(phase);
+  return bytes;
+}
+
+TEST(MemoryPlan, MovesNothingWhereEverythingFits) {
+  const MemoryPlan roomy(request(318));
+  EXPECT_EQ(roomy.device_peak_bytes(), 318);
+  EXPECT_EQ(roomy.workspace(), 2);
+  const MemoryPlan tight(request(228));
+  EXPECT_EQ(tight.workspace(), 1);
+  EXPECT_EQ(tight.host_bytes() + tight.window_bytes() + moved_bytes(tight), 0);
+}
+
+TEST(MemoryPlan, TheSmallestPlanHoldsOnlyWhatAPhaseNeeds) {
+  EXPECT_FALSE(MemoryPlan(request(74)).fits());
+  EXPECT_EQ(MemoryPlan(request(74)).device_peak_bytes(), 75);
+  EXPECT_EQ(MemoryPlan(request(74)).largest_phase(), 2);
+  EXPECT_EQ(MemoryPlan(request(74)).host_bytes(), 170);
+  // Both ways for the moments and the trained weights, and in for the frozen ones.
+  EXPECT_EQ(moved_bytes(MemoryPlan(request(74))), 2 * 130 + 2 * 20 + 20);
+  EXPECT_TRUE(MemoryPlan(request(75)).fits());
+}
+
+TEST(MemoryPlan, SpendsRoomOnOverlapAndThenOnKeepingBuckets) {
+  const MemoryPlan overlapped(request(108));
+  EXPECT_TRUE(overlapped.allows(kGrads, kGenerate));
+  EXPECT_TRUE(overlapped.allows(kFrozen, kGenerate));
+  EXPECT_EQ(overlapped.kept_buckets(kMoments), 0);
+  EXPECT_EQ(MemoryPlan(request(173)).kept_buckets(kMoments), 1);
+}
+
+TEST(MemoryPlan, WhatTheJobOffloadsLeavesHoweverMuchRoomThereIs) {
+  const MemoryPlan plan(request(1000, true));
+  EXPECT_FALSE(plan.allows(kWeights, kScore));
+  EXPECT_FALSE(plan.allows(kGrads, kScore));
+  EXPECT_FALSE(plan.allows(kFrozen, kBackward));
+  EXPECT_EQ(plan.host_bytes(), 170);
+}
+
+TEST(MemoryPlan, KeepsOnTheDeviceWhatTheHostCannotHold) {
+  PlanRequest small_host = request(140);
+  small_host.host_budget = 105;
+  EXPECT_TRUE(MemoryPlan(small_host).fits());
+  small_host.device_budget = 139;
+  EXPECT_FALSE(MemoryPlan(small_host).fits());
+}
+
+}  // namespace
+}  // namespace ebb::testing::two_roles

@@ -1,0 +1,161 @@
+#include <c10/util/ScopeExit.h>
+
+#include <fstream>
+#include <numeric>
+#include <thread>
+
+#include "tests/trainer/tiny_job.h"
+#include "trainer/plan/report.h"
+
+namespace ebb::testing {
+namespace {
+
+using ::testing::Each;
+
+JobPlan plan_of(const Job& job) {
+  return JobPlan::make(job, JobInputs::open(job, true), Machine::imagined(job, 1));
+}
+
+TEST(Offloading, APerModelSwitchOverridesTheJobs) {
+  const auto host_bytes = [](const Overrides& switches) {
+    return TinyRun(switches + Overrides{"train.steps=1", "train.precision=bf16"})
+        .column("memory/host_bytes")[0];
+  };
+  constexpr double kPolicy = 115'008;  // Parameters.
+  constexpr double kCritic = 94'592;
+  const auto near = [](double bytes) { return ::testing::DoubleNear(bytes, 0.02 * bytes); };
+  EXPECT_THAT(host_bytes({"memory.offload=none", "models.policy.offload_main_weights=true"}),
+              near(4 * kPolicy));
+  EXPECT_THAT(host_bytes({"memory.offload=none", "models.critic.free_memory=true",
+                          "models.critic.offload_weights=false"}),
+              near(12 * kCritic));
+  EXPECT_THAT(host_bytes({"memory.offload=all", "models.policy.free_memory=false",
+                          "models.critic.free_memory=false"}),
+              near(2 * kPolicy + 2 * kCritic));
+}
+
+class Budgets : public ::testing::TestWithParam<std::string> {};
+INSTANTIATE_TEST_SUITE_P(Backend, Budgets, ::testing::Values("v1", "v2", "v3", "v4"),
+                         [](const auto& test) { return test.param; });
+
+TEST_P(Budgets, EachGivesTheResidentBitsAndRunsAsPlanned) {
+  const Overrides job = {"memory.backend=" + GetParam(),
+                         "train={steps: 3, precision: bf16, microbatch_tokens: 64}",
+                         "rollout={prompts_per_step: 4, cache_tokens: 96}"};
+  const TinyRun resident(job + Overrides{"memory.offload=none"});
+  std::set<double> moved;
+  for (const char* budget : {"1300KiB", "2MiB", "3MiB", "4MiB"}) {
+    SCOPED_TRACE(budget);
+    const TinyRun run(job + Overrides{concat("memory.device_budget=", budget)});
+    EXPECT_TRUE(run.file("policy/model.safetensors") == resident.file("policy/model.safetensors"));
+    const Json plan = plan_as_json(plan_of(run.job));
+    double planned_moves = 0;
+    for (const Json& phase : plan["phases"]) planned_moves += phase["moved_bytes"].get<double>();
+    EXPECT_THAT(run.column("memory/device_peak_bytes"),
+                Each(::testing::Le(plan["device_peak_bytes"].get<double>())));
+    EXPECT_NEAR(run.column("memory/host_bytes").back(), plan["host_bytes"],
+                0.02 * plan["host_bytes"].get<double>());
+    EXPECT_NEAR(run.column("memory/moved_bytes").back(), planned_moves, 0.02 * planned_moves);
+    moved.insert(planned_moves);
+  }
+  EXPECT_EQ(moved.size(), 4);
+  const TinyRun blocking(job + Overrides{"memory={offload: all, overlap: false}"});
+  EXPECT_TRUE(blocking.file("policy/model.safetensors") ==
+              resident.file("policy/model.safetensors"));
+}
+
+TEST(Plan, AJobThatCannotFitIsRefused) {
+  EXPECT_REFUSED(TinyRun({"memory.device_budget=1MiB"}), InputError,
+                 "the phase policy_update needs");
+  EXPECT_REFUSED(TinyRun({"memory.offload=all", "memory.host_budget=1MB"}), InputError,
+                 "makes it fit: memory.offload=auto");
+}
+
+TEST(Plan, FitsItsBudgetsOrRefusesAndMoreNeverHurts) {
+  int fitting = 0;
+  int refused = 0;
+  for (uint64_t seed = 0; seed < 24; ++seed) {
+    const RandomKey key{seed};
+    const auto pick = [&](const std::string& setting, const Overrides& values) {
+      return setting + "=" + values[key.at(setting).below(std::ssize(values))];
+    };
+    const Overrides settings = {pick("algorithm.name", {"ppo", "grpo"}),
+                                pick("train.precision", {"fp32", "bf16"}),
+                                pick("train.epochs", {"1", "2"}),
+                                pick("train.microbatch_tokens", {"null", "null", "300"}),
+                                pick("train.recompute", {"auto", "none", "full"}),
+                                pick("memory.backend", {"v1", "v2", "v3", "v4"}),
+                                pick("memory.overlap", {"true", "true", "false"}),
+                                pick("memory.offload", {"auto", "auto", "auto", "all"}),
+                                pick("models.policy.offload_weights", {"null", "true", "false"}),
+                                pick("rollout.max_new_tokens", {"4", "60"}),
+                                pick("parallel.sharding", {"none", "optimizer"})};
+    SCOPED_TRACE(join(settings, " "));
+    const Job job = Job::read(source_dir() / "configs/tiny/ppo.yaml", settings);
+    const JobInputs inputs = JobInputs::open(job, true);
+    Machine machine{.dtype = precision_dtype(job.train.precision, at::kCPU),
+                    .ranks = 1 + static_cast<int>(key.below(3))};
+    std::vector<bool> fitted_on_less_device(6);
+    for (int64_t device = 0; device < 8; ++device) {
+      bool fitted_on_less_host = false;
+      for (int64_t host = 0; host < 6; ++host) {
+        machine.device_budget = device * 800'000 + key.at(device).below(800'000);
+        machine.host_budget = host * 700'000 + key.at(host).below(700'000);
+        const JobPlan plan = JobPlan::make(job, inputs, machine);
+        ++(plan.fits() ? fitting : refused);
+        EXPECT_TRUE(plan.fits() || !(fitted_on_less_host || fitted_on_less_device[host]));
+        fitted_on_less_device[host] = fitted_on_less_host = plan.fits();
+        if (!plan.fits()) continue;
+        for (const Json& phase : Json(plan_as_json(plan)["phases"])) {
+          const auto total = [](const Json& parts) {
+            return std::accumulate(parts.begin(), parts.end(), int64_t{0},
+                                   [](int64_t sum, int64_t part) { return sum + part; });
+          };
+          EXPECT_LE(total(phase["device"]), machine.device_budget);
+          EXPECT_LE(total(phase["host"]), machine.host_budget);
+        }
+      }
+    }
+  }
+  EXPECT_GT(std::min(fitting, refused), 200);
+}
+
+int64_t resident_process_bytes() {
+  int64_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages >> pages;
+  return pages * sysconf(_SC_PAGESIZE);
+}
+
+using LongRun = OnDevice;
+INSTANTIATE_ON_DEVICES(LongRun);
+
+TEST_P(LongRun, MemoryIsFlatOver200Steps) {
+  const TempDir folder;
+  std::atomic<bool> done = false;
+  std::map<int64_t, int64_t> process_bytes;  // By step.
+  std::jthread watcher([&] {
+    for (; !done; std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
+      std::ifstream metrics(folder.path() / "metrics.jsonl");
+      process_bytes[std::count(std::istreambuf_iterator<char>(metrics), {}, '\n')] =
+          resident_process_bytes();
+    }
+  });
+  const auto stop = c10::make_scope_exit([&] { done = true; });
+  const TinyRun run({"device=" + GetParam(), "output_dir=" + folder.path().string(),
+                     "train={steps: 200, precision: bf16, export: false}",
+                     "rollout={prompts_per_step: 4, ignore_eos: true}", "memory.offload=all"});
+  done = true;
+  watcher.join();
+  for (const char* name : {"memory/device_peak_bytes", "memory/host_bytes"}) {
+    const std::vector<double> bytes = run.column(name);
+    EXPECT_LE(*std::max_element(bytes.begin() + 100, bytes.end()),
+              *std::max_element(bytes.begin(), bytes.begin() + 100))
+        << name;
+  }
+  EXPECT_LT(
+      std::prev(process_bytes.lower_bound(200))->second - process_bytes.lower_bound(50)->second,
+      4 << 20);
+}
+
+}  // namespace
+}  // namespace ebb::testing

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "memory/planner.h"
+#include "trainer/job_inputs.h"
+#include "trainer/plan/machine.h"
+#include "trainer/plan/run_sizes.h"
+
+namespace ebb {
+
+/// A job's memory on one rank, and the sizes chosen for it. It depends on the job and the models'
+/// configs alone, so all ranks make the same one.
+struct JobPlan {
+  static JobPlan make(const Job& job, const JobInputs& inputs, const Machine& machine);
+
+  bool fits() const;
+
+  /// An InputError that gives the phase, the bytes lacking, and the settings that would make it
+  /// fit.
+  void require_fit(const Job& job, const JobInputs& inputs) const;
+
+  /// What LibTorch's allocator may hold: its planned share, and whatever the plan leaves over.
+  int64_t allocator_limit() const;
+
+  Machine machine;
+  MemoryPlan memory;
+  RunSizes sizes;
+};
+
+}  // namespace ebb

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+
+#include "model/recompute.h"
+
+namespace ebb {
+
+/// The sizes that a job runs with: its own where it gives them, and otherwise the planner's.
+struct RunSizes {
+  int64_t microbatch_tokens = 0;
+  int64_t scoring_tokens = 0;  ///< Of a pass without gradients.
+  Recompute recompute = Recompute::kNone;
+  int64_t cache_pages = 0;
+  int64_t window_piece_elements = 0;
+};
+
+}  // namespace ebb

@@ -1,0 +1,75 @@
+#include "trainer/plan/state_sizes.h"
+
+#include "memory/backends.h"
+#include "trainer/roles.h"
+
+namespace ebb {
+namespace {
+
+constexpr int64_t kFloatBytes = sizeof(float);
+constexpr int64_t kGpuPageBytes = 2 << 20;
+
+}  // namespace
+
+int64_t StateSizes::paged(int64_t bytes) const {
+  return machine_.device.is_cuda() ? round_up(bytes, kGpuPageBytes) : bytes;
+}
+
+int64_t StateSizes::window_piece_elements() const {
+  return std::min(largest_bucket_,
+                  std::clamp<int64_t>(round_up(largest_optimizer_ / 96, 4096), 4096, 32 << 20));
+}
+
+void StateSizes::add(const Need& what, std::vector<StateSize::Bucket> buckets,
+                     const ModelJob& settings) {
+  std::optional<bool> offloaded;
+  if (job_.memory.offload != MemoryJob::Offload::kAuto || machine_.device_is_host)
+    offloaded = job_.memory.offload == MemoryJob::Offload::kAll;
+  if (settings.offloads.contains(what.state)) offloaded = settings.offloads.at(what.state);
+  const bool of_optimizer =
+      what.state == State::kMainWeights || what.state == State::kOptimizerStates;
+  states_.push_back({what, std::move(buckets), offloaded, of_optimizer && job_.memory.overlap});
+}
+
+/// An upper bound, since each manager cuts and pads the weights in its own way.
+StateSize::Bucket StateSizes::weights_of(const Model& model, int sharing_ranks) const {
+  int64_t bytes = 0;
+  int64_t tensors = 0;
+  for (const Parameter& parameter : model.parameters()) {
+    bytes += round_up(parameter.weight.numel() * parameter.weight.element_size(),
+                      FlatTensors::kAlignment);
+    ++tensors;
+  }
+  const int64_t limit = mebibytes(job_.memory.bucket_size_mb);
+  const int64_t buckets = 2 + (limit > 0 ? std::min(tensors, 2 * bytes / limit) : 0);
+  bytes += buckets * 2 * FlatTensors::kAlignment * machine_.ranks;
+  return {bytes + buckets * (paged(1) - 1), bytes / sharing_ranks};
+}
+
+void StateSizes::add_frozen(const std::string& role, const Model& model, const ModelJob& settings) {
+  add({role, State::kWeights}, {weights_of(model, machine_.ranks)}, settings);
+}
+
+void StateSizes::add_trained(const std::string& role, Model& model, const ModelJob& settings) {
+  const int sharing_ranks = job_.parallel.shards_optimizer() ? machine_.ranks : 1;
+  const BufferLayout& layout = *find_memory_backend(backend_for(job_, model)).layout;
+  std::vector<StateSize::Bucket> grads;
+  std::vector<StateSize::Bucket> main_weights;
+  std::vector<StateSize::Bucket> moments;
+  for (const PlannedBucket& bucket : plan_buckets(model.parameters(), layout, ddp_options(job_),
+                                                  machine_.ranks, machine_.ranks)) {
+    const int64_t own = bucket.capacity / sharing_ranks;
+    grads.push_back({paged(bucket.capacity * dtype_bytes(bucket.kind.grad_dtype)), 0});
+    if (model.dtype() != at::kFloat)
+      main_weights.push_back({paged(own * kFloatBytes), own * kFloatBytes});
+    moments.push_back({paged(2 * own * kFloatBytes), 2 * own * kFloatBytes});
+    largest_bucket_ = std::max(largest_bucket_, own);
+  }
+  largest_optimizer_ = std::max(largest_optimizer_, model.parameters().numel() / sharing_ranks);
+  add({role, State::kWeights}, {weights_of(model, sharing_ranks)}, settings);
+  add({role, State::kGradBuffers}, grads, settings);
+  add({role, State::kMainWeights}, main_weights, settings);
+  add({role, State::kOptimizerStates}, moments, settings);
+}
+
+}  // namespace ebb
