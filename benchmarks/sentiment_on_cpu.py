@@ -10,7 +10,6 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from datasets import Dataset
 from run import BINARY, ROOT, output_of
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 from trl.experimental.ppo import PPOConfig, PPOTrainer
@@ -40,7 +39,7 @@ def time_trl(folder: Path) -> float:
     prompts = [
         json.loads(line)["prompt"] for line in (EXAMPLE / "prompts.jsonl").read_text().splitlines()
     ]
-    data = Dataset.from_dict({"input_ids": tokenizer(prompts).input_ids})
+    data = [{"input_ids": ids} for ids in tokenizer(prompts).input_ids]
     settings = PPOConfig(
         output_dir=str(folder),
         total_episodes=STEPS * PROMPTS,

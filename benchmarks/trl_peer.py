@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+import pyarrow
 import torch
 from datasets import Dataset
 from tokenizers import Tokenizer, models, pre_tokenizers
@@ -30,6 +31,11 @@ QUIET = {
     "disable_tqdm": True,
     "gradient_checkpointing": False,
 }
+
+
+def dataset_of(**columns: list[Any]) -> Any:
+    # Without a given fingerprint the table is pickled, which fails with some versions of pyarrow.
+    return Dataset(pyarrow.table(columns), fingerprint="prompts")
 
 
 def seconds_per_step(trainer: Any) -> float:
@@ -94,7 +100,7 @@ class Peer:
         return GRPOTrainer(
             model=self.folder,
             args=settings,
-            train_dataset=Dataset.from_dict({"prompt": self.tokenizer.batch_decode(self.prompts)}),
+            train_dataset=dataset_of(prompt=self.tokenizer.batch_decode(self.prompts)),
             processing_class=self.tokenizer,
             reward_funcs=lambda completions, **_: [-float(len(text)) for text in completions],
         )
@@ -114,7 +120,7 @@ class Peer:
             bf16=True,
             **QUIET,
         )
-        data = Dataset.from_dict({"input_ids": self.prompts})
+        data = dataset_of(input_ids=self.prompts)
         return PPOTrainer(
             args=settings,
             processing_class=self.tokenizer,

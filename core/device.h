@@ -30,10 +30,12 @@ Tensor upload(const std::vector<T>& values, at::Device device) {
   return upload(at::tensor(at::ArrayRef<T>(values)), device);
 }
 
-/// A tensor's elements on the host. Waits for the work that makes them.
+/// A small tensor on the host. Waits for the work that makes it, and for no other stream.
+Tensor download(const Tensor& tensor);
+
 template <typename T>
 std::vector<T> to_vector(const Tensor& tensor) {
-  const Tensor host = tensor.to(at::kCPU, c10::CppTypeToScalarType<T>::value).contiguous();
+  const Tensor host = download(tensor).to(c10::CppTypeToScalarType<T>::value).contiguous();
   return {host.const_data_ptr<T>(), host.const_data_ptr<T>() + host.numel()};
 }
 

@@ -1,12 +1,36 @@
 #include "kernels/products.h"
 
-namespace ebb {
+#include <ATen/core/dispatch/Dispatcher.h>
 
-Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
-  return bias.defined() ? at::addmm(bias, x, weight.t()) : x.mm(weight.t());
+namespace ebb {
+namespace {
+
+/// LibTorch gives fp32 products to MKL, which is half as fast as oneDNN on processors that are not
+/// Intel's. Small ones are not worth generating code for.
+bool suits_onednn(const Tensor& x, const Tensor& weight) {
+  return x.is_cpu() && x.scalar_type() == at::kFloat && weight.numel() >= 1 << 18 &&
+         x.numel() > 0 && at::hasMKLDNN();
 }
 
-Tensor product(const Tensor& a, const Tensor& b) { return a.mm(b); }
+Tensor onednn_linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  static const c10::OperatorHandle operation =
+      c10::Dispatcher::singleton().findSchemaOrThrow("mkldnn::_linear_pointwise", "");
+  c10::Stack stack = {x,
+                      weight,
+                      bias.defined() ? c10::IValue(bias) : c10::IValue(),
+                      "none",
+                      c10::List<std::optional<at::Scalar>>(),
+                      ""};
+  operation.callBoxed(stack);
+  return stack.front().toTensor();
+}
+
+}  // namespace
+
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  if (suits_onednn(x, weight)) return onednn_linear(x, weight, bias);
+  return bias.defined() ? at::addmm(bias, x, weight.t()) : x.mm(weight.t());
+}
 
 void accumulate_product(const Tensor& total, const Tensor& a, const Tensor& b) {
   const at::ScalarType dtype = total.scalar_type();

@@ -7,9 +7,6 @@ namespace ebb {
 /// x @ weight.T + bias. `bias` may be undefined.
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
 
-/// a @ b.
-Tensor product(const Tensor& a, const Tensor& b);
-
 /// total += a @ b. With 16-bit factors and an fp32 total, the product is never rounded to 16 bits.
 void accumulate_product(const Tensor& total, const Tensor& a, const Tensor& b);
 

@@ -1,7 +1,10 @@
 #include "kernels/sampler.h"
 
+#include <algorithm>
+#include <cmath>
 #include <limits>
 
+#include "core/arithmetic.h"
 #include "kernels/launch.h"
 
 namespace ebb {
@@ -23,16 +26,33 @@ Tensor truncate(Tensor logp, const SamplingRule& rule) {
   return logp;
 }
 
-/// The logarithm of each token's exponential waiting time.
-Tensor log_times(const Tensor& keys, const Tensor& positions, int64_t vocab_size) {
-  const Tensor uniform = at::empty({keys.size(0), vocab_size}, at::kFloat);
-  auto* draw = uniform.data_ptr<float>();
-  for (int64_t row = 0; row < keys.size(0); ++row) {
-    const RandomKey key = RandomKey{static_cast<uint64_t>(keys[row].item<int64_t>())}.at(
-        positions[row].item<int64_t>());
-    for (int64_t token = 0; token < vocab_size; ++token) *draw++ = key.at(token).uniform();
-  }
-  return uniform.neg_().log1p_().neg_().log_();
+double log_time(RandomKey key) {
+  return std::log(-std::log1p(-static_cast<double>(key.uniform())));
+}
+
+/// The kernel's two races, for one row. Heats draw from even indices of `key`, and tokens from odd.
+int64_t race(const Tensor& logp, RandomKey key) {
+  const auto winner = [](const Tensor& log_shares, int64_t first, const auto& key_of) {
+    std::vector<double> scores = to_vector<double>(log_shares);
+    for (int64_t i = 0; i < std::ssize(scores); ++i) scores[i] -= log_time(key_of(first + i));
+    return first + (std::ranges::max_element(scores) - scores.begin());
+  };
+  const Tensor heats =
+      at::constant_pad_nd(logp.exp(), {0, round_up(logp.numel(), cuda::kHeatSize) - logp.numel()})
+          .view({-1, cuda::kHeatSize});
+  const int64_t first = cuda::kHeatSize * winner(heats.sum(1).log(), 0,
+                                                 [&](int64_t heat) { return key.at(2 * heat); });
+  return winner(logp.slice(0, first, first + cuda::kHeatSize), first,
+                [&](int64_t token) { return key.at(2 * token + 1); });
+}
+
+Tensor draw_reference(const Tensor& logp, const Tensor& keys, const Tensor& positions) {
+  const std::vector<int64_t> bits = to_vector<int64_t>(keys);
+  const std::vector<int64_t> places = to_vector<int64_t>(positions);
+  std::vector<int64_t> tokens(bits.size());
+  for (int64_t row = 0; row < std::ssize(tokens); ++row)
+    tokens[row] = race(logp[row], RandomKey{static_cast<uint64_t>(bits[row])}.at(places[row]));
+  return at::tensor(tokens);
 }
 
 }  // namespace
@@ -41,11 +61,9 @@ Sampled sample(const Tensor& logits, const Tensor& keys, const Tensor& positions
                const SamplingRule& rule) {
   if (!runs_on_gpu(logits)) {
     const Tensor logp = rule.softmax.log_softmax(logits);
-    const Tensor scores = rule.greedy
-                              ? logits.slice(1, 0, logp.size(1))
-                              : truncate(logp, rule) - log_times(keys, positions, logp.size(1));
-    const Tensor tokens = scores.argmax(1, true);
-    return {tokens.squeeze(1), logp.gather(1, tokens).squeeze(1)};
+    const Tensor tokens = rule.greedy ? logits.slice(1, 0, logp.size(1)).argmax(1)
+                                      : draw_reference(truncate(logp, rule), keys, positions);
+    return {tokens, logp.gather(1, tokens.unsqueeze(1)).squeeze(1)};
   }
   Sampled sampled{at::empty_like(keys), at::empty_like(keys, at::kFloat)};
   cuda::sample(launch_for("sample", {logits}), rule.softmax.shape_of(logits),

@@ -13,6 +13,8 @@ namespace {
 constexpr double kBearableSlowdown = 1.35;
 constexpr double kSmallSlowdown = 1.12;
 
+constexpr int kLongestStep = 3;  // In phases.
+
 }  // namespace
 
 MemoryPlan::MemoryPlan(PlanRequest request) : request_(std::move(request)) {
@@ -36,12 +38,13 @@ MemoryPlan::MemoryPlan(PlanRequest request) : request_(std::move(request)) {
     }
   });
   if (request_.overlap) {
-    overlap_steps(1);
+    overlap_steps(1, /*into_next_use=*/false);
     overlap_weights(-1);
     overlap_weights(1);
-    overlap_steps(3);
+    overlap_steps(kLongestStep, /*into_next_use=*/false);
   }
   raise_workspace(kSmallSlowdown);
+  if (request_.overlap) overlap_steps(kLongestStep, /*into_next_use=*/true);
   // A byte of optimizer state that stays saves two bytes of copies, and one of weights at most two.
   keep_streamed_buckets();
   for (const State state :
@@ -101,7 +104,7 @@ void MemoryPlan::raise_kv_cache(int64_t enough_bytes) {
 
 /// Lets each streamed step, which holds its role's weights and gradients, run on under later
 /// phases.
-void MemoryPlan::overlap_steps(int long_phases) {
+void MemoryPlan::overlap_steps(int long_phases, bool into_next_use) {
   for (size_t step = 0; step < request_.phases.size(); ++step) {
     const std::string& role = request_.phases[step].stepped_role;
     if (!streams(role)) continue;
@@ -110,12 +113,12 @@ void MemoryPlan::overlap_steps(int long_phases) {
     int left = long_phases;
     for (size_t phase = after(step);
          left > 0 && may_extend(weights, phase) && may_extend(grads, phase); phase = after(phase)) {
-      if (!attempt([&] {
-            placements_[weights].allowed[phase] = placements_[grads].allowed[phase] = true;
-          }))
-        break;
-      if (request_.phases[phase].uses({role, State::kWeights}))
-        break;  // The step ends within this one.
+      // A phase that reads the weights gains little: it only starts on the first buckets sooner.
+      const bool is_next_use = request_.phases[phase].uses({role, State::kWeights});
+      const auto allow = [&] {
+        placements_[weights].allowed[phase] = placements_[grads].allowed[phase] = true;
+      };
+      if ((is_next_use && !into_next_use) || !attempt(allow) || is_next_use) break;
       left -= request_.phases[phase].brief ? 0 : 1;
     }
   }
@@ -131,12 +134,24 @@ void MemoryPlan::overlap_weights(int direction) {
       if (!user.uses(what) || (direction > 0 && !changed_since_arrival(state, use))) continue;
       for (size_t phase = after(use, direction); phase != use && may_extend(state, phase);
            phase = after(phase, direction)) {
-        if (!attempt([&] { placements_[state].allowed[phase] = true; }) ||
-            !request_.phases[phase].brief)
+        if (!attempt([&] { placements_[state].allowed[phase] = true; })) break;
+        // A running step has the link to itself, so what comes in must be queued before it.
+        if (direction < 0 && has_running_step(phase)) continue;
+        if (!request_.phases[phase].brief ||
+            (direction < 0 && after(phase) != use && streams(request_.phases[phase].stepped_role)))
           break;
       }
     }
   }
+}
+
+bool MemoryPlan::has_running_step(size_t phase) const {
+  return std::ranges::any_of(request_.phases, [&](const Phase& step) {
+    const Need grads{step.stepped_role, State::kGradBuffers};
+    return streams(step.stepped_role) && placements_[find(grads)].allowed[phase] &&
+           !request_.phases[phase].uses(grads) &&
+           std::ranges::count(placements_[find(grads)].allowed, false) > 0;
+  });
 }
 
 void MemoryPlan::keep_streamed_buckets() {

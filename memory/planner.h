@@ -100,12 +100,13 @@ class MemoryPlan {
   void meet_host_budget();
   void raise_workspace(double enough_slowdown);
   void raise_kv_cache(int64_t enough_bytes);
-  void overlap_steps(int long_phases);
+  void overlap_steps(int long_phases, bool into_next_use);
   void overlap_weights(int direction);
   void keep_streamed_buckets();
   void fill_gaps(State kind);
 
   void keep_always(size_t state);
+  bool has_running_step(size_t phase) const;
   bool may_extend(size_t state, size_t phase) const;
   bool changed_since_arrival(size_t state, size_t phase) const;
   size_t after(size_t phase, int direction = 1) const;

@@ -41,7 +41,7 @@ Tensor LanguageModel::backward_chunk(const Tensor& logits, const Tensor& hidden,
   };
   score_tokens_backward(logits, targets, rule, scores, dense(grads.logprob), dense(grads.entropy));
   if (trains(head_)) accumulate_product(head_->main_grad, logits.t(), hidden);
-  return product(logits, head_->weight);
+  return ebb::linear(logits, head_->weight.t());
 }
 
 Tensor LanguageModel::loss(const Tensor& hidden, const Tensor& targets, SoftmaxRule rule,

@@ -44,7 +44,7 @@ Tensor Linear::operator()(const Operand& input) const {
                          if (trains(weight_))
                            accumulate_product(weight_->main_grad, grad.t(), kept());
                          if (trains(bias_)) bias_->main_grad.add_(grad.sum(0, false, at::kFloat));
-                         return product(grad, weight);
+                         return ebb::linear(grad, weight.t());
                        });
 }
 

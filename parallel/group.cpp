@@ -48,10 +48,11 @@ Collective Group::all_gather(const Tensor& flat) const {
 }
 
 Tensor Group::sum(const Tensor& tensor) const {
-  if (size_ == 1) return tensor.cpu();
-  const Tensor total = tensor.to(device_, /*non_blocking=*/false, /*copy=*/true);
+  if (size_ == 1) return download(tensor);
+  const Tensor total =
+      tensor.device() == device_ ? tensor.clone() : upload(download(tensor), device_);
   all_reduce(total).wait();
-  return total.cpu();
+  return download(total);
 }
 
 int64_t Group::min(int64_t value) const {

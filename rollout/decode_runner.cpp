@@ -60,7 +60,7 @@ Sampled DecodeRunner::run(const std::vector<DecodeRow>& rows, int64_t steps) {
     drawn.tokens[i].copy_(state_[kToken].slice(0, 0, count));
     drawn.logprobs[i].copy_(logprobs_.slice(0, 0, count));
   }
-  return {drawn.tokens.cpu(), drawn.logprobs.cpu()};
+  return {download(drawn.tokens), download(drawn.logprobs)};
 }
 
 void DecodeRunner::load(const std::vector<DecodeRow>& rows, int64_t padded_rows) {

@@ -85,6 +85,9 @@ void score_tokens_backward(Launch launch, LogitShape shape, void* logits, const 
                            const float* entropy, const float* log_sum, const float* grad_logprob,
                            const float* grad_entropy);
 
+/// The tokens that race as one, before they race each other.
+constexpr int kHeatSize = 32;
+
 struct SampleArgs {
   bool greedy;
   int top_k;

@@ -2,7 +2,7 @@
 // reads one KV head once for all the query heads that share it. Its warps take pages in turn, and
 // keep running softmax sums that they merge at the end.
 //
-// The query heads are the rows of a tensor-core product. Keys and values go from memory straight
+// The query heads are one side of a tensor-core product. Keys and values go from memory straight
 // into its operands in 16-byte loads: the order of a dot product's terms, and of the output's
 // columns, is free, so it is chosen to suit the loads.
 //
@@ -12,6 +12,7 @@
 namespace ebb::cuda {
 namespace {
 
+constexpr int kManyWarps = 8;
 constexpr int kHeadTile = 8;
 constexpr float kNoScore = -1e30F;
 
@@ -45,21 +46,19 @@ __device__ uint4 load_if(bool wanted, const T* address) {
   return wanted ? __ldcg(reinterpret_cast<const uint4*>(address)) : uint4{};
 }
 
-/// sum += a * b, for the first 8 rows of a 16 x 16 by 16 x 8 product.
+/// sum += a * b, for a 16 x 16 by 16 x 8 product.
 template <typename T>
-__device__ void multiply(float2& sum, uint32_t a_low, uint32_t a_high, uint32_t b_low,
-                         uint32_t b_high) {
-  [[maybe_unused]] float2 unused;
+__device__ void multiply(float4& sum, uint4 a, uint32_t b_low, uint32_t b_high) {
   if constexpr (std::is_same_v<T, __half>) {
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%8,%5,%8}, {%6,%7}, "
-        "{%0,%1,%9,%9};"
-        : "+f"(sum.x), "+f"(sum.y), "=f"(unused.x), "=f"(unused.y)
-        : "r"(a_low), "r"(a_high), "r"(b_low), "r"(b_high), "r"(0), "f"(0.0F));
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+        "{%0,%1,%2,%3};"
+        : "+f"(sum.x), "+f"(sum.y), "+f"(sum.z), "+f"(sum.w)
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b_low), "r"(b_high));
   } else {
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%8,%5,%8}, "
-        "{%6,%7}, {%0,%1,%9,%9};"
-        : "+f"(sum.x), "+f"(sum.y), "=f"(unused.x), "=f"(unused.y)
-        : "r"(a_low), "r"(a_high), "r"(b_low), "r"(b_high), "r"(0), "f"(0.0F));
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, "
+        "{%8,%9}, {%0,%1,%2,%3};"
+        : "+f"(sum.x), "+f"(sum.y), "+f"(sum.z), "+f"(sum.w)
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b_low), "r"(b_high));
   }
 }
 
@@ -111,6 +110,19 @@ __device__ void rotate_pair(const PagedAttentionArgs& args, int row, int column,
   }
 }
 
+/// Has a warp's next page, if there is one, brought into the L2 cache, and returns its keys.
+template <typename T, int kHeadSize>
+__device__ const T* prefetch_page(const Context<T>& context, int page) {
+  if (page * kPageTokens >= context.end) return nullptr;
+  const T* keys = context.page_keys(page);
+  const int lane = threadIdx.x % kWarp;
+  const T* head = keys + lane / 2 * context.token_stride + lane % 2 * context.value_offset();
+#pragma unroll
+  for (int column = 0; column < kHeadSize; column += 64)
+    asm volatile("prefetch.global.L2 [%0];" : : "l"(head + column));
+  return keys;
+}
+
 /// For the warp that will read the last page. Some lanes take the key, and others the value.
 template <typename T, int kHeadSize>
 __device__ void append_new_token(const PagedAttentionArgs& args, const Context<T>& context, int row,
@@ -134,7 +146,8 @@ __device__ void append_new_token(const PagedAttentionArgs& args, const Context<T
 }
 
 template <typename T, int kHeadSize, int kWarps>
-__global__ void __launch_bounds__(kWarps* kWarp) tensor_core_kernel(PagedAttentionArgs args) {
+__global__ void __launch_bounds__(kWarps* kWarp, kWarps == kManyWarps ? 1 : 4)
+    tensor_core_kernel(PagedAttentionArgs args) {
   wait_for_inputs();
   const int row = blockIdx.x;
   const int group = args.heads / args.kv_heads;
@@ -146,13 +159,15 @@ __global__ void __launch_bounds__(kWarps* kWarp) tensor_core_kernel(PagedAttenti
   const Context<T> context(args, row, blockIdx.y);
   const float scale = rsqrtf(kHeadSize);
 
+  const int first_page = context.first / kPageTokens;
+  const T* next_keys = prefetch_page<T, kHeadSize>(context, first_page + warp);
+
   uint4 query[kHeadSize / 32];
 #pragma unroll
   for (int part = 0; part < kHeadSize / 32; ++part) {
     query[part] =
         load_if(quad < heads, new_head<T>(args, row, first_head + quad) + part * 32 + member * 8);
   }
-  const int first_page = context.first / kPageTokens;
   if (((context.end - 1) / kPageTokens - first_page) % kWarps == warp)
     append_new_token<T, kHeadSize>(args, context, row, blockIdx.y);
 #pragma unroll
@@ -162,35 +177,39 @@ __global__ void __launch_bounds__(kWarps* kWarp) tensor_core_kernel(PagedAttenti
 
   float peak = kNoScore;
   float mass = 0;
-  float2 output[kHeadSize / 8] = {};
+  float4 output[kHeadSize / 16] = {};  // Transposed: two columns of heads 2 * member and the next.
   for (int page = first_page + warp; page * kPageTokens < context.end; page += kWarps) {
-    const T* page_keys = context.page_keys(page);
+    const T* page_keys = next_keys;
     const auto load = [&](int slot, int offset) {
       return load_if(context.sees(page * kPageTokens + slot),
                      page_keys + slot * context.token_stride + offset);
     };
     uint4 keys[2][kHeadSize / 32];
-    uint4 values[4][kHeadSize / 64];
 #pragma unroll
-    for (int i = 0; i < kHeadSize / 16; ++i) {
+    for (int i = 0; i < kHeadSize / 16; ++i)
       keys[i % 2][i / 2] = load(i % 2 * 8 + quad, i / 2 * 32 + member * 8);
-      values[i % 4][i / 4] =
-          load(i % 4 / 2 * 8 + member * 2 + i % 2, context.value_offset() + i / 4 * 64 + quad * 8);
-    }
+    next_keys = prefetch_page<T, kHeadSize>(context, page + kWarps);
 
-    float2 scores[2] = {};
+    float4 scores[2] = {};  // The queries fill only the first 8 rows, so only x and y count.
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
 #pragma unroll
       for (int part = 0; part < kHeadSize / 32; ++part) {
-        multiply<T>(scores[half], query[part].x, query[part].y, keys[half][part].x,
-                    keys[half][part].y);
-        multiply<T>(scores[half], query[part].z, query[part].w, keys[half][part].z,
-                    keys[half][part].w);
+        const uint4 &q = query[part], &k = keys[half][part];
+        multiply<T>(scores[half], {q.x, 0, q.y, 0}, k.x, k.y);
+        multiply<T>(scores[half], {q.z, 0, q.w, 0}, k.z, k.w);
       }
       const int token = page * kPageTokens + half * 8 + member * 2;
       scores[half].x = context.sees(token) ? scores[half].x * scale : kNoScore;
       scores[half].y = context.sees(token + 1) ? scores[half].y * scale : kNoScore;
+    }
+
+    // Only now, so that they can have the keys' registers.
+    uint4 values[4][kHeadSize / 64];
+#pragma unroll
+    for (int i = 0; i < kHeadSize / 16; ++i) {
+      values[i % 4][i / 4] =
+          load(i % 4 / 2 * 8 + member * 2 + i % 2, context.value_offset() + i / 4 * 64 + quad * 8);
     }
 
     const float higher = fmaxf(
@@ -206,13 +225,16 @@ __global__ void __launch_bounds__(kWarps* kWarp) tensor_core_kernel(PagedAttenti
       mass += share.x + share.y;
       shares[half] = pack_pair<T>(share);
     }
+    const float even = __shfl_sync(kWholeWarp, factor, 8 * member);
+    const float odd = __shfl_sync(kWholeWarp, factor, 8 * member + 4);
 #pragma unroll
-    for (int i = 0; i < kHeadSize / 8; ++i) {
-      output[i].x *= factor;
-      output[i].y *= factor;
-      multiply<T>(output[i], shares[0], shares[1],
-                  pair_of(values[0][i / 8], values[1][i / 8], i % 8),
-                  pair_of(values[2][i / 8], values[3][i / 8], i % 8));
+    for (int i = 0; i < kHeadSize / 16; ++i) {
+      const auto tokens = [&](int first, int column) {
+        return pair_of(values[first][i / 4], values[first + 1][i / 4], i % 4 * 2 + column);
+      };
+      output[i] = {output[i].x * even, output[i].y * odd, output[i].z * even, output[i].w * odd};
+      multiply<T>(output[i], {tokens(0, 0), tokens(0, 1), tokens(2, 0), tokens(2, 1)}, shares[0],
+                  shares[1]);
     }
   }
 
@@ -222,10 +244,12 @@ __global__ void __launch_bounds__(kWarps* kWarp) tensor_core_kernel(PagedAttenti
   mass = quad_reduce(mass, Sum{});
   if (member == 0) peaks[warp][quad] = peak, masses[warp][quad] = mass;
 #pragma unroll
-  for (int i = 0; i < kHeadSize / 8; ++i) {
-    const int column = i / 8 * 64 + member * 16 + i % 8;
-    outputs[warp][quad][column] = output[i].x;
-    outputs[warp][quad][column + 8] = output[i].y;
+  for (int i = 0; i < kHeadSize / 16; ++i) {
+    const int column = i / 4 * 64 + quad * 8 + i % 4 * 2;
+    outputs[warp][2 * member][column] = output[i].x;
+    outputs[warp][2 * member + 1][column] = output[i].y;
+    outputs[warp][2 * member][column + 1] = output[i].z;
+    outputs[warp][2 * member + 1][column + 1] = output[i].w;
   }
   __syncthreads();
 
@@ -278,11 +302,14 @@ __global__ void general_kernel(PagedAttentionArgs args) {
 template <typename T, int kHeadSize>
 void start_tensor_core_kernel(Launch launch, const PagedAttentionArgs& args) {
   const dim3 blocks(args.rows, args.kv_heads, divide_up(args.heads / args.kv_heads, kHeadTile));
+  // Four blocks must fit a multiprocessor's registers, or 256 rows take a second, half-empty wave.
+  constexpr int kWarps = kHeadSize == 128 ? 3 : 4;
   // Few blocks need more warps each, to keep enough loads in flight.
   if (blocks.x * blocks.y * blocks.z <= 128) {
-    start_early(tensor_core_kernel<T, kHeadSize, 8>, blocks, 8 * kWarp, launch, args);
+    start_early(tensor_core_kernel<T, kHeadSize, kManyWarps>, blocks, kManyWarps * kWarp, launch,
+                args);
   } else {
-    start_early(tensor_core_kernel<T, kHeadSize, 4>, blocks, 4 * kWarp, launch, args);
+    start_early(tensor_core_kernel<T, kHeadSize, kWarps>, blocks, kWarps * kWarp, launch, args);
   }
 }
 

@@ -1,10 +1,13 @@
-// Sampling as a race: each token gets an exponential time from a hash of its id, divided by its
-// probability, and the earliest wins. That needs no sort and no prefix sum. Top-k and top-p become
-// a least logit, found by bisection on the bits of a float.
+// Sampling as a race: each runner gets an exponential time from a hash of its index, divided by its
+// probability, and the earliest wins. That needs no sort and no prefix sum. Heats of neighbouring
+// tokens race first, and then the winning heat's tokens, so a row is read once and few are hashed.
+// Top-k and top-p become a least logit, found by bisection on the bits of a float.
 #include "kernels/cuda/logit_row.cuh"
 
 namespace ebb::cuda {
 namespace {
+
+constexpr int kThreads = 512;
 
 /// Maps floats to integers of the same order.
 __device__ uint32_t rank_of(float value) {
@@ -45,45 +48,82 @@ __device__ uint32_t cutoff(const LogitRow<P>& row, const SampleArgs& args, float
   return least;
 }
 
+/// The logarithm of an exponential waiting time.
+__device__ float log_time(RandomKey key) { return logf(-log1pf(-key.uniform())); }
+
+/// The index with the highest score in the block. Ties go to the lowest.
+__device__ int best_of(float score, int index) {
+  const auto entry =
+      static_cast<unsigned long long>(rank_of(score)) << 32 | ~static_cast<uint32_t>(index);
+  return static_cast<int>(~static_cast<uint32_t>(block_reduce(entry, Max{})));
+}
+
+/// Ids without a token read as kNoLogit.
 template <typename P>
-__global__ void __launch_bounds__(1024) sample_kernel(LogitShape shape, SampleArgs args) {
+__device__ void load_heat(const LogitRow<P>& row, int heat, float (&logits)[kHeatSize]) {
+#pragma unroll
+  for (int i = 0; i < kHeatSize; i += P::kSize) {
+    const int first = heat * kHeatSize + i;
+    const P pack = first < row.vocab_size ? row.packs[first / P::kSize] : P{};
+#pragma unroll
+    for (int j = 0; j < P::kSize; ++j)
+      logits[i + j] = first + j < row.vocab_size ? pack[j] : kNoLogit;
+  }
+}
+
+template <typename P>
+__global__ void __launch_bounds__(kThreads, 2) sample_kernel(LogitShape shape, SampleArgs args) {
   const LogitRow<P> row(args.logits, shape);
   const float scale = shape.inverse_temperature;
-  const Softmax softmax = softmax_of(row, scale);
-  const uint32_t least = args.greedy ? 0 : cutoff(row, args, softmax.peak, scale);
+  const bool truncates = !args.greedy && (args.top_k > 0 || args.top_p < 1);
+  const uint32_t least = truncates ? cutoff(row, args, softmax_of(row, scale).peak, scale) : 0;
   const RandomKey key =
       RandomKey{static_cast<uint64_t>(args.keys[blockIdx.x])}.at(args.positions[blockIdx.x]);
 
+  float peak = kNoLogit;
+  float mass = 0;  // Of all tokens, relative to the peak.
   float best = -INFINITY;
-  int best_token = 0;
-  row.for_each([&](int token, float logit) {
-    if (token >= row.vocab_size || rank_of(logit) < least) return;
-    float score = (logit - softmax.peak) * scale;
-    if (!args.greedy) {
-      const float uniform = key.at(token).uniform();
-      // The time is never less than `uniform`, so most tokens have lost before the exact
-      // logarithms.
-      if (score - __logf(uniform) + 1e-3F < best) return;
-      score -= logf(-log1pf(-uniform));
+  int best_heat = 0;
+  for (int heat = threadIdx.x; heat * kHeatSize < row.vocab_size; heat += kThreads) {
+    float logits[kHeatSize];
+    load_heat(row, heat, logits);
+    float highest = kNoLogit;
+    for (const float logit : logits) highest = fmaxf(highest, logit);
+    float all = 0;
+    for (const float logit : logits) all += __expf((logit - highest) * scale);
+    float kept = all;
+    if (truncates) {
+      kept = 0;
+      for (const float logit : logits)
+        kept += rank_of(logit) >= least ? __expf((logit - highest) * scale) : 0;
     }
-    if (score > best) best = score, best_token = token;
-  });
-  // Ties go to the lowest id.
-  const auto entry =
-      static_cast<unsigned long long>(rank_of(best)) << 32 | ~static_cast<uint32_t>(best_token);
-  const int token = static_cast<int>(~static_cast<uint32_t>(block_reduce(entry, Max{})));
+    const float fall = __expf(-fabsf(peak - highest) * scale);
+    mass = highest > peak ? mass * fall + all : mass + all * fall;
+    peak = fmaxf(peak, highest);
+    const float score =
+        args.greedy ? highest : highest * scale + logf(kept) - log_time(key.at(2 * heat));
+    if (score > best) best = score, best_heat = heat;
+  }
+  const float row_peak = block_reduce(peak, Max{});
+  const float row_mass = block_reduce(mass * __expf((peak - row_peak) * scale), Sum{});
+
+  int token = best_of(best, best_heat) * kHeatSize + threadIdx.x;
+  const bool runs =
+      threadIdx.x < kHeatSize && token < row.vocab_size && rank_of(row.at(token)) >= least;
+  const float logit = runs ? row.at(token) : -INFINITY;
+  token = best_of(args.greedy || !runs ? logit : logit * scale - log_time(key.at(2 * token + 1)),
+                  token);
   if (threadIdx.x != 0) return;
+  token = min(token, row.vocab_size - 1);  // Logits that are not numbers have no winner.
   args.tokens[blockIdx.x] = token;
-  args.logprobs[blockIdx.x] = row.at(token) * scale - softmax.log_sum;
+  args.logprobs[blockIdx.x] = (row.at(token) - row_peak) * scale - logf(row_mass);
 }
 
 }  // namespace
 
 void sample(Launch launch, LogitShape shape, const SampleArgs& args) {
   with_pack(launch, "sample", shape.width, {args.logits}, [&](auto pack) {
-    using P = decltype(pack);
-    sample_kernel<P>
-        <<<shape.rows, threads_for(shape.width / P::kSize), 0, stream_of(launch)>>>(shape, args);
+    sample_kernel<decltype(pack)><<<shape.rows, kThreads, 0, stream_of(launch)>>>(shape, args);
   });
 }
 

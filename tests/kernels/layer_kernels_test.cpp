@@ -109,6 +109,17 @@ TEST_P(LayerKernels, RotaryIsAComplexProductAndItsBackwardUndoesIt) {
   }
 }
 
+TEST_P(LayerKernels, LinearTakesSmallAndLargeWeightsEitherWayRound) {
+  for (const int64_t width : {5, 700}) {
+    const Tensor x = random({3, 401});
+    const Tensor weight = random({width, 401});
+    const Tensor bias = random({width});
+    const Tensor out = ebb::linear(x, weight, bias);
+    EXPECT_TRUE(close(out, at::linear(exact(x), exact(weight), exact(bias)), tolerance));
+    EXPECT_TRUE(close(ebb::linear(out, weight.t()), exact(out).mm(exact(weight)), tolerance));
+  }
+}
+
 TEST_P(LayerKernels, ProductsAccumulateInFp32) {
   for (const int64_t offset : {0, 3}) {  // Under V1 and V2 a gradient may start at any element.
     const Tensor total = at::randn({offset + 24 * 40}, device).slice(0, offset).view({24, 40});

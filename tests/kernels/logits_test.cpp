@@ -39,9 +39,9 @@ Tensor truncated(const Tensor& shares, const SamplingRule& rule) {
 
 TEST_P(LogitKernels, DrawsPassAChiSquaredTest) {
   constexpr int64_t kDraws = 20'000;
-  const SoftmaxRule softmax{21, 0.8};
-  const Tensor row = (at::randperm(24) / 8.0).to(device, dtype);
-  const Tensor logp = at::log_softmax(exact(row).detach().slice(0, 0, 21) / 0.8, 0);
+  const SoftmaxRule softmax{75, 0.8};
+  const Tensor row = (at::randperm(80) / 32.0).to(device, dtype);
+  const Tensor logp = at::log_softmax(exact(row).detach().slice(0, 0, 75) / 0.8, 0);
   const Tensor index = at::arange(kDraws, device);
   for (const SamplingRule& rule : {SamplingRule{softmax},
                                    {softmax, false, 5},
@@ -51,12 +51,12 @@ TEST_P(LogitKernels, DrawsPassAChiSquaredTest) {
         sample(row.repeat({kDraws, 1}), index.remainder(100), index.floor_divide(100), rule);
     EXPECT_TRUE(close(drawn.logprobs, logp.index_select(0, drawn.tokens.cpu()), 1e-5));
     const Tensor expected = truncated(logp.exp(), rule) * kDraws;
-    const Tensor seen = at::bincount(drawn.tokens.cpu(), {}, 21);
+    const Tensor seen = at::bincount(drawn.tokens.cpu(), {}, 75);
     const Tensor kept = expected > 0;
     EXPECT_EQ(seen.masked_select(kept).sum().item<int64_t>(), kDraws);
-    // 45.3 is the 99.9th percentile at 20 degrees of freedom.
+    // 117.3 is the 99.9th percentile at 74 degrees of freedom.
     EXPECT_LT(((seen - expected).square() / expected).masked_select(kept).sum().item<double>(),
-              45.3);
+              117.3);
   }
 }
 

@@ -51,10 +51,13 @@ TEST_P(Models, ChunksOfLogitsChangeNeitherTheLossNorItsGradient) {
 
 TEST_P(Models, RecomputingChangesNoBit) {
   ModelConfig gpt2 = tiny_config();
+  gpt2.family = Family::kGpt2;
   gpt2.rotary.reset();
   gpt2.activation = Activation::kGeluTanh;
-  gpt2.centered_norm = gpt2.query_key_norm = true;
-  for (const ModelConfig& config : {tiny_config(), gpt2}) {
+  gpt2.centered_norm = true;
+  ModelConfig qwen3 = tiny_config();
+  qwen3.query_key_norm = true;
+  for (const ModelConfig& config : {qwen3, gpt2}) {
     for (const at::ScalarType dtype : {at::kFloat, at::kBFloat16}) {
       const auto grads_with = [&](Recompute recompute) {
         TinyTraining training({.device = device, .dtype = dtype, .config = config});

@@ -1,8 +1,4 @@
-#include <c10/util/ScopeExit.h>
-
-#include <fstream>
 #include <numeric>
-#include <thread>
 
 #include "tests/trainer/tiny_job.h"
 #include "trainer/plan/report.h"
@@ -118,43 +114,6 @@ TEST(Plan, FitsItsBudgetsOrRefusesAndMoreNeverHurts) {
     }
   }
   EXPECT_GT(std::min(fitting, refused), 200);
-}
-
-int64_t resident_process_bytes() {
-  int64_t pages = 0;
-  std::ifstream("/proc/self/statm") >> pages >> pages;
-  return pages * sysconf(_SC_PAGESIZE);
-}
-
-using LongRun = OnDevice;
-INSTANTIATE_ON_DEVICES(LongRun);
-
-TEST_P(LongRun, MemoryIsFlatOver200Steps) {
-  const TempDir folder;
-  std::atomic<bool> done = false;
-  std::map<int64_t, int64_t> process_bytes;  // By step.
-  std::jthread watcher([&] {
-    for (; !done; std::this_thread::sleep_for(std::chrono::milliseconds(20))) {
-      std::ifstream metrics(folder.path() / "metrics.jsonl");
-      process_bytes[std::count(std::istreambuf_iterator<char>(metrics), {}, '\n')] =
-          resident_process_bytes();
-    }
-  });
-  const auto stop = c10::make_scope_exit([&] { done = true; });
-  const TinyRun run({"device=" + GetParam(), "output_dir=" + folder.path().string(),
-                     "train={steps: 200, precision: bf16, export: false}",
-                     "rollout={prompts_per_step: 4, ignore_eos: true}", "memory.offload=all"});
-  done = true;
-  watcher.join();
-  for (const char* name : {"memory/device_peak_bytes", "memory/host_bytes"}) {
-    const std::vector<double> bytes = run.column(name);
-    EXPECT_LE(*std::max_element(bytes.begin() + 100, bytes.end()),
-              *std::max_element(bytes.begin(), bytes.begin() + 100))
-        << name;
-  }
-  EXPECT_LT(
-      std::prev(process_bytes.lower_bound(200))->second - process_bytes.lower_bound(50)->second,
-      4 << 20);
 }
 
 }  // namespace

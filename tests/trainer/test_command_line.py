@@ -1,11 +1,24 @@
 """What a user sees of the commands."""
 
 import json
+import mmap
 import re
+import subprocess
+from pathlib import Path
 
 import pytest
 import yaml
-from ebb_binary import ROOT, TINY_MODEL, answers, column, json_lines, run, tiny_job
+from ebb_binary import (
+    BINARY,
+    ROOT,
+    TINY_MODEL,
+    answers,
+    column,
+    json_lines,
+    on_devices,
+    run,
+    tiny_job,
+)
 from random_models import save_random_model
 from transformers import AutoTokenizer
 
@@ -148,3 +161,24 @@ def test_a_timeline_and_a_profile(tmp_path):
     assert re.search(
         r"policy_update: busy for .*\n.* x  aten::", (tmp_path / "profile.txt").read_text()
     )
+
+
+@on_devices
+def test_memory_is_flat_over_200_steps(tmp_path, device):
+    job = tiny_job(
+        tmp_path,
+        f"device={device}",
+        "train={steps: 205, precision: bf16}",
+        "rollout.prompts_per_step=4",
+        "memory.offload=all",
+    )
+    resident = []
+    with subprocess.Popen([BINARY, *job], stderr=subprocess.PIPE, text=True) as process:
+        for line in process.stderr:
+            if "s/step" in line and len(resident) < 200:
+                pages = Path(f"/proc/{process.pid}/statm").read_text().split()[1]
+                resident.append(int(pages) * mmap.PAGESIZE)
+    assert process.returncode == 0
+    assert max(resident[100:]) - max(resident[:100]) < 4 * 2**20
+    for name in ("memory/device_peak_bytes", "memory/host_bytes"):
+        assert max(column(tmp_path, name)[100:]) == max(column(tmp_path, name)[:100])

@@ -53,7 +53,7 @@ class Passes {
     std::vector<int64_t> choices;
     for (int64_t tokens = 256; tokens <= (machine_.device.is_cuda() ? 16384 : 4096);
          tokens += std::max<int64_t>(256, std::bit_floor<uint64_t>(tokens) / 4)) {
-      choices.push_back(tokens);
+      choices.push_back(evened(tokens));
     }
     return choices;
   }
@@ -81,6 +81,22 @@ class Passes {
   }
 
  private:
+  /// The least limit that cuts full-length samples into no more microbatches than `tokens` does.
+  int64_t evened(int64_t tokens) const {
+    const RolloutJob& rollout = job_.rollout;
+    const auto tokens_of = [&](int64_t samples) {
+      const int64_t prompts = divide_up(samples, rollout.samples_per_prompt) +
+                              (samples > 1 && samples % rollout.samples_per_prompt != 0 ? 1 : 0);
+      return samples * (rollout.max_new_tokens + 1) +
+             prompts * (sizes_.longest_sequence - rollout.max_new_tokens - 1);
+    };
+    const int64_t own =
+        divide_up(divide_up(rollout.samples_per_step(), job_.minibatches()), machine_.ranks);
+    int64_t samples = 1;
+    while (samples < own && tokens_of(samples + 1) <= tokens) ++samples;
+    return tokens_of(divide_up(own, divide_up(own, samples)));
+  }
+
   template <typename Head>
   Model& add(const ModelSource& source, bool trained) {
     return *models_.emplace_back(std::make_unique<Head>(source.config, machine_.dtype), trained)
