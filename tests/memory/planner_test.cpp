@@ -12,8 +12,8 @@ int64_t moved_bytes(const MemoryPlan& plan) {
 }
 
 TEST(MemoryPlan, MovesNothingWhereEverythingFits) {
-  const MemoryPlan roomy(request(318));
-  EXPECT_EQ(roomy.device_peak_bytes(), 318);
+  const MemoryPlan roomy(request(418));
+  EXPECT_EQ(roomy.device_peak_bytes(), 418);
   EXPECT_EQ(roomy.workspace(), 2);
   const MemoryPlan tight(request(228));
   EXPECT_EQ(tight.workspace(), 1);

@@ -22,7 +22,7 @@ inline PlanRequest request(int64_t device_budget, std::optional<bool> offloaded 
                      {kMoments, {{65, 65}, {65, 65}}, offloaded, true},
                      {kFrozen, {{20, 20}}, offloaded}},
           .phases = {kGenerate, kScore, kBackward, kStep},
-          .workspaces = {{5, 3}, {10, 1.2}, {100, 1}},
+          .workspaces = {{5, 3}, {10, 1.2}, {200, 1}},
           .kv_cache_bytes = {1, 8},
           .window_bytes = 10,
           .device_budget = device_budget};

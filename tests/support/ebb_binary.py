@@ -10,6 +10,7 @@ import torch
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("EBB_BINARY", ROOT / "build/ebb")).resolve()
+SHARED = Path(os.environ.get("EBB_SHARED_DIR") or ROOT.parent / "shared")
 TINY_JOB = ROOT / "configs/tiny/ppo.yaml"
 TINY_MODEL = ROOT / "configs/tiny/llama"
 

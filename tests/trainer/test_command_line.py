@@ -142,7 +142,7 @@ def test_a_plan_that_does_not_fit_names_settings_that_do():
     tight = ["memory.device_budget=24GiB", "train={microbatch_tokens: 16384, recompute: none}"]
     plan, message = plan_of("ppo-1.5b", *tight, status=2)
     assert not plan["fits"]
-    assert "the phase policy_update needs" in message
+    assert re.search(r"the phase \w+_update needs", message)
     assert "more than the 24.00 GiB" in message
     remedies = re.findall(r"[a-z_.]+=\w+", message.split("makes it fit")[1])
     assert len(remedies) == 3

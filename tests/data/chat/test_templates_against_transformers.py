@@ -1,18 +1,17 @@
 """`ebb tokenize` renders a conversation as transformers does, and refuses where that fails."""
 
 import json
-import os
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
+from ebb_binary import BINARY, SHARED
 from jinja2 import TemplateError
 from transformers import AutoTokenizer
 from transformers.utils.chat_template_utils import render_jinja_template
 
 HERE = Path(__file__).resolve().parent
-SHARED = Path(os.environ.get("EBB_SHARED_DIR") or HERE.parents[3] / "shared")
 CONFORMANCE = SHARED / "conformance"
 TEMPLATES = CONFORMANCE / "chat-templates"
 TEMPLATE_FAILURES = (TemplateError, TypeError, ValueError, ArithmeticError, RecursionError)
@@ -49,7 +48,7 @@ def conformance_requests():
 
 def tokenize(folder, requests):
     return subprocess.run(
-        [os.environ["EBB_BINARY"], "tokenize", "--model", folder],
+        [BINARY, "tokenize", "--model", folder],
         input="".join(json.dumps(request) + "\n" for request in requests).encode(),
         capture_output=True,
         check=False,

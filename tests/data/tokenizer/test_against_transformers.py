@@ -1,7 +1,6 @@
 """`ebb tokenize` gives the ids that `transformers.AutoTokenizer` gives."""
 
 import json
-import os
 import random
 import shutil
 import subprocess
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from ebb_binary import BINARY, SHARED
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from transformers import AutoTokenizer
 from transformers.convert_slow_tokenizer import TikTokenConverter
@@ -44,7 +44,7 @@ def mixed_texts() -> list[str]:
 
 def ebb_ids(model: str | Path, texts: list[str]) -> list[list[int]]:
     result = subprocess.run(
-        [os.environ["EBB_BINARY"], "tokenize", "--model", str(model)],
+        [BINARY, "tokenize", "--model", str(model)],
         input="".join(json.dumps({"text": text}) + "\n" for text in texts).encode(),
         stdout=subprocess.PIPE,
         check=True,
@@ -247,7 +247,7 @@ def test_vocab_and_merges(tmp_path: Path) -> None:
 
 
 def test_qwen_conformance(tmp_path: Path) -> None:
-    shared = Path(os.environ.get("EBB_SHARED_DIR", "../shared")) / "conformance/tokenizers/qwen2.5"
+    shared = SHARED / "conformance/tokenizers/qwen2.5"
     if not shared.exists():
         pytest.skip(f"no conformance files in {shared}")
     converter = TikTokenConverter(str(shared / "qwen.tiktoken"))
