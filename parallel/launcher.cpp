@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
@@ -58,11 +59,12 @@ int launch_ranks(int count, const std::function<int(const Placement&)>& rank_mai
     const pid_t child = wait(&status);
     if (child < 0 && errno != EINTR) throw Error("lost the ranks: ", std::strerror(errno));
     const auto ended = ranks.extract(child);
-    if (!ended || result != 0 || status == 0) continue;
-    if (WIFSIGNALED(status)) {
+    if (!ended || status == 0) continue;
+    if (WIFSIGNALED(status) && result == 0) {
       log::error("rank ", ended.mapped(), " was ended by a signal: ", strsignal(WTERMSIG(status)));
     }
-    result = WIFEXITED(status) ? WEXITSTATUS(status) : 1;
+    // A rank that only lost its peer may be gone before the peer that was given bad input is.
+    result = std::max(result, WIFEXITED(status) ? WEXITSTATUS(status) : 1);
     // The others may be waiting for it in a collective, where they handle no gentler signal.
     for (const auto& [other, rank] : ranks) kill(other, SIGKILL);
   }

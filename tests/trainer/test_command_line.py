@@ -60,7 +60,7 @@ def test_a_run_leaves_its_files_and_a_second_changes_nothing(tmp_path):
 
     before = times()
     run(*tiny_job(tmp_path, "models.policy.optimizer.lr=1e-6"), "--nproc", 2)
-    assert "holds another job" in run(*tiny_job(tmp_path), status=2).stderr
+    assert "holds another job" in run(*tiny_job(tmp_path), "--nproc", 2, status=2).stderr
     assert times() == before
 
 

@@ -70,7 +70,7 @@ INSTANTIATE_TEST_SUITE_P(Backend, Agreement, ::testing::Values("v1", "v2", "v3",
                          [](const auto& test) { return test.param; });
 
 TEST_P(Agreement, RanksShardingAndMicrobatchesDoNotChangeTheResult) {
-  const Tensor start = exported_weights(TinyRun({"train.steps=1", "models.policy.optimizer.lr=0"}));
+  const Tensor start = exported_weights(TinyRun({"train.steps=0"}));
   // Seven samples divide by no rank count. With two, the third rank has no tokens at all.
   for (const Overrides& batch :
        {Overrides{"rollout.prompts_per_step=7", "train.minibatch_samples=4"},
@@ -116,7 +116,7 @@ TEST(Grpo, LearnsTheLengthRuleWithThePolicyAlone) {
 TEST(Grpo, SharedPromptsAgreeWithWholeSequencesOnAnyRanks) {
   const Overrides job = {"algorithm.name=grpo", "train.steps=3", "rollout.prompts_per_step=5",
                          "models.policy.optimizer.lr=1e-3"};
-  const Tensor start = exported_weights(TinyRun({"train.steps=1", "models.policy.optimizer.lr=0"}));
+  const Tensor start = exported_weights(TinyRun({"train.steps=0"}));
   const TinyRun truth(job + Overrides{"train.microbatch_tokens=1"});
   expect_agreement(TinyRun(job), truth, start);
   expect_agreement(

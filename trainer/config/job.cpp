@@ -127,7 +127,7 @@ void read_rollout(Section& in, RolloutJob& rollout) {
 }
 
 void read_train(Section& in, TrainJob& train) {
-  in.read("steps", train.steps, kCount);
+  in.read("steps", train.steps, kCountOrZero);
   in.read("epochs", train.epochs, {.least = 1, .most = 1000});
   in.read("minibatch_samples", train.minibatch_samples, kCount);
   in.read("microbatch_tokens", train.microbatch_tokens, kCount);
