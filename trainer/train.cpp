@@ -8,6 +8,7 @@
 #include "core/text.h"
 #include "model/files/weights.h"
 #include "parallel/rendezvous.h"
+#include "trainer/plan/refusal.h"
 #include "trainer/plan/report.h"
 #include "trainer/rl/loop.h"
 #include "trainer/run_folder.h"
@@ -115,7 +116,7 @@ void train(const Job& job, const Site& site) {
 
   JobInputs inputs = JobInputs::open(job);
   const JobPlan plan = JobPlan::make(job, inputs, Machine::of(job, site));
-  plan.require_fit(job, inputs);
+  require_fit(plan, job, inputs);
   log::info(inputs.prompts.size(), " prompts, on ", site.world.size(), " x ",
             device_name(site.device), ". ", plan_as_text(plan));
   if (site.device.is_cuda()) cuda::limit_allocator(plan.allocator_limit());
@@ -153,7 +154,7 @@ void print_plan(const Job& job, int ranks, bool as_json, std::ostream& out) {
   const JobInputs inputs = JobInputs::open(job, /*for_planning=*/true);
   const JobPlan plan = JobPlan::make(job, inputs, Machine::imagined(job, ranks));
   out << (as_json ? plan_as_json(plan).dump() : plan_as_text(plan)) << '\n';
-  plan.require_fit(job, inputs);
+  require_fit(plan, job, inputs);
 }
 
 }  // namespace ebb

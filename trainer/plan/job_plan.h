@@ -14,10 +14,6 @@ struct JobPlan {
 
   bool fits() const;
 
-  /// An InputError that gives the phase, the bytes lacking, and the settings that would make it
-  /// fit.
-  void require_fit(const Job& job, const JobInputs& inputs) const;
-
   /// What LibTorch's allocator may hold: its planned share, and whatever the plan leaves over.
   int64_t allocator_limit() const;
 

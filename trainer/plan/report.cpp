@@ -72,7 +72,7 @@ std::string plan_as_text(const JobPlan& plan) {
   const Json all = plan_as_json(plan);
   const auto text_of = [&](const char* key) { return all[key].get<std::string>(); };
   const Json& first = all["phases"][0];
-  std::string text = concat("Memory of each of ", all["ranks"], " rank(s) on ", text_of("device"),
+  std::string text = concat("Memory per rank, for ", all["ranks"], " on ", text_of("device"),
                             ", in ", text_of("precision"), ":\n");
   text += row("phase",
               {"weights", "gradients", "main weights", "moments", "KV cache", "total", "moved"});
