@@ -30,8 +30,9 @@ void copy_by_kernel(const Tensor& target, const Tensor& source, at::Device gpu) 
 
 /// oneDNN keeps the code for a thousand shapes of product, and packed batches rarely repeat one.
 void limit_cpu_kernel_caches() {
-  for (const char* name : {"ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"})
+  for (const char* name : {"ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"}) {
     setenv(name, "64", /*overwrite=*/0);
+  }
 }
 
 }  // namespace

@@ -47,8 +47,9 @@ void Profiler::stop(const std::string& label) {
   std::vector<const kineto::KinetoEvent*> events;
   for (const kineto::KinetoEvent& event : result->events()) {
     if (event.deviceType() == device_.type() &&
-        (device_.is_cuda() || event.name().starts_with("aten::")))
+        (device_.is_cuda() || event.name().starts_with("aten::"))) {
       events.push_back(&event);
+    }
   }
   std::ranges::stable_sort(events, {}, &kineto::KinetoEvent::startNs);
 

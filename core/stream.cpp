@@ -8,8 +8,9 @@ namespace ebb {
 
 Event Event::all(const std::vector<Event>& events) {
   Event joined;
-  for (const Event& event : events)
+  for (const Event& event : events) {
     std::ranges::copy(event.on_device_, std::back_inserter(joined.on_device_));
+  }
   return joined;
 }
 

@@ -47,9 +47,10 @@ void Timeline::write(const Span& span) {
              {"tid", track->second},
              {"ts", 1e6 * span.begin.seconds_since(origin_)},
              {"dur", 1e6 * seconds}};
-  if (span.bytes > 0)
+  if (span.bytes > 0) {
     event["args"] = {{"bytes", span.bytes},
                      {"GB/s", static_cast<double>(span.bytes) / seconds / 1e9}};
+  }
   file_ << ",\n" << event;
 }
 

@@ -15,8 +15,9 @@ PackedBatch pack(const std::vector<TokenSpan>& sequences, at::Device device,
     const int64_t first = prefix == kNoPrefix ? 0 : lengths.at(prefix);
     lengths.push_back(std::ssize(sequence));
     tokens.insert(tokens.end(), sequence.begin(), sequence.end());
-    for (int64_t position = 0; position < lengths.back(); ++position)
+    for (int64_t position = 0; position < lengths.back(); ++position) {
       positions.push_back(first + position);
+    }
   }
   return {upload(tokens, device), upload(positions, device), Boundaries(lengths, device, prefixes)};
 }

@@ -36,8 +36,9 @@ std::vector<Tokens> read_prompts(const fs::path& file, const PromptRule& rule,
     Tokens ids = with_context(origin, [&] { return encode_record(record, rule.key, encoder); });
     ++records;
     if (std::ssize(ids) > rule.max_tokens) {
-      if (overlong++ == 0)
+      if (overlong++ == 0) {
         first_overlong = concat(origin, ": the prompt has ", ids.size(), " tokens");
+      }
       if (rule.overlong != Overlong::kCut) return;
       ids.erase(ids.begin(), ids.end() - rule.max_tokens);
     }
@@ -59,8 +60,9 @@ std::vector<Tokens> random_prompts(int64_t count, int64_t tokens, int64_t vocab_
                                    RandomKey key) {
   std::vector<Tokens> prompts(count);
   for (int64_t prompt = 0; prompt < count; ++prompt) {
-    for (int64_t i = 0; i < tokens; ++i)
+    for (int64_t i = 0; i < tokens; ++i) {
       prompts[prompt].push_back(static_cast<TokenId>(key.at(prompt).at(i).below(vocab_size)));
+    }
   }
   return prompts;
 }

@@ -139,8 +139,9 @@ Attended attend_packed(const Tensor& qkv, const Boundaries& boundaries, const At
     return {out, {log_sum, rng_state, unused}};
   }
   const Tensor out = at::empty({qkv.size(0), rule.heads, qkv.size(2)}, qkv.options());
-  for (size_t i = 0; i < boundaries.size(); ++i)
+  for (size_t i = 0; i < boundaries.size(); ++i) {
     boundaries.of(out, i).copy_(Reference(qkv, contexts, boundaries, i, rule).forward());
+  }
   return {out, {}};
 }
 
@@ -160,8 +161,9 @@ Tensor attend_packed_backward(const Tensor& grad, const Tensor& qkv, const Atten
   for (size_t i = 0; i < boundaries.size(); ++i) {
     const auto grads = Reference(qkv, contexts, boundaries, i, rule)
                            .backward(grouped(boundaries.of(grad, i), rule));
-    for (size_t part = 0; part < parts.size(); ++part)
+    for (size_t part = 0; part < parts.size(); ++part) {
       parts[part].push_back(grads[part].to(qkv.scalar_type()));
+    }
   }
   return join_grads({at::cat(parts[0]), at::cat(parts[1]), at::cat(parts[2])}, boundaries, rule);
 }

@@ -27,8 +27,9 @@ Boundaries::Boundaries(const std::vector<int64_t>& lengths, at::Device device,
     const int64_t start = std::ssize(tokens);
     for (const int64_t part : {prefix, segment}) {
       if (part == kNoPrefix) continue;
-      for (int64_t token = offsets[part]; token < offsets[part + 1]; ++token)
+      for (int64_t token = offsets[part]; token < offsets[part + 1]; ++token) {
         tokens.push_back(token);
+      }
     }
     context_lengths.push_back(std::ssize(tokens) - start);
   }

@@ -50,8 +50,9 @@ Tensor draw_reference(const Tensor& logp, const Tensor& keys, const Tensor& posi
   const std::vector<int64_t> bits = to_vector<int64_t>(keys);
   const std::vector<int64_t> places = to_vector<int64_t>(positions);
   std::vector<int64_t> tokens(bits.size());
-  for (int64_t row = 0; row < std::ssize(tokens); ++row)
+  for (int64_t row = 0; row < std::ssize(tokens); ++row) {
     tokens[row] = race(logp[row], RandomKey{static_cast<uint64_t>(bits[row])}.at(places[row]));
+  }
   return at::tensor(tokens);
 }
 

@@ -36,8 +36,9 @@ std::shared_ptr<Region> pack_into_region(const std::vector<Tensor>& tensors, at:
 /// The addresses from a tensor's first element to past its last.
 Range extent_of(const Tensor& tensor) {
   int64_t last = 0;
-  for (int64_t dim = 0; dim < tensor.dim(); ++dim)
+  for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
     last += (tensor.size(dim) - 1) * tensor.stride(dim);
+  }
   const auto start = reinterpret_cast<int64_t>(tensor.const_data_ptr());
   return {start, start + (last + 1) * tensor.element_size()};
 }

@@ -5,15 +5,17 @@
 namespace ebb {
 
 void MemoryManager::offload(State state) {
-  if (!resident(state))
+  if (!resident(state)) {
     return log::info("ignored a repeated call to offload the ", state_name(state));
+  }
   move_out(state);
   offloaded_.insert(state);
 }
 
 void MemoryManager::onload(State state) {
-  if (resident(state))
+  if (resident(state)) {
     return log::info("ignored a repeated call to onload the ", state_name(state));
+  }
   move_in(state);
   offloaded_.erase(state);
 }

@@ -64,8 +64,9 @@ bool PhaseRunner::allowed_until_needed(const Need& need) const {
   const auto decides = [&](const Phase& phase) {
     return phase.uses(need) || !plan_.allows(need, phase);
   };
-  if (const auto next = std::ranges::find_if(upcoming_, decides); next != upcoming_.end())
+  if (const auto next = std::ranges::find_if(upcoming_, decides); next != upcoming_.end()) {
     return next->uses(need);
+  }
   const auto next = std::ranges::find_if(plan_.request().phases, decides);
   return next == plan_.request().phases.end() || next->uses(need);
 }
@@ -107,8 +108,9 @@ void PhaseRunner::run_step(const std::string& role, const std::function<void()>&
   const auto guard = stream.use();
   const Event begun = stream.record();
   step();
-  if (Timeline* timeline = engine_.timeline())
+  if (Timeline* timeline = engine_.timeline()) {
     timeline->add(role + " steps", "streamed step", begun, stream.record());
+  }
 }
 
 void PhaseRunner::note_device_bytes() {

@@ -23,8 +23,9 @@ size_t MemoryPlan::find(const Need& need) const {
 bool MemoryPlan::allows(const Need& need, const Phase& phase) const {
   if (need.state == State::kKvCache) return phase.uses(need);
   const size_t state = find(need);
-  if (state == placements_.size() || request_.states[state].streamed)
+  if (state == placements_.size() || request_.states[state].streamed) {
     return true;  // Not the runner's to move.
+  }
   const std::vector<Phase>& phases = request_.phases;
   auto planned = std::ranges::find(phases, phase);
   if (planned == phases.end()) {
@@ -41,8 +42,9 @@ size_t MemoryPlan::kept_buckets(const Need& need) const { return placements_.at(
 bool MemoryPlan::streams(const std::string& role) const {
   for (size_t state = 0; state < placements_.size(); ++state) {
     const StateSize& size = request_.states[state];
-    if (size.what.role == role && size.streamed && placements_[state].kept < size.buckets.size())
+    if (size.what.role == role && size.streamed && placements_[state].kept < size.buckets.size()) {
       return true;
+    }
   }
   return false;
 }

@@ -48,8 +48,9 @@ MemoryPlan::MemoryPlan(PlanRequest request) : request_(std::move(request)) {
   // A byte of optimizer state that stays saves two bytes of copies, and one of weights at most two.
   keep_streamed_buckets();
   for (const State state :
-       {State::kOptimizerStates, State::kMainWeights, State::kWeights, State::kGradBuffers})
+       {State::kOptimizerStates, State::kMainWeights, State::kWeights, State::kGradBuffers}) {
     fill_gaps(state);
+  }
   raise_workspace(0);
 }
 
@@ -79,8 +80,9 @@ void MemoryPlan::meet_host_budget() {
     const std::vector<Placement> without_buckets = placements_;
     for (size_t kept = 0; kept <= buckets.size(); ++kept) {
       if (kept > 0) ++placements_[buckets[kept - 1]].kept;
-      if (host_bytes() > request_.host_budget || (best_peak && device_peak_bytes() >= *best_peak))
+      if (host_bytes() > request_.host_budget || (best_peak && device_peak_bytes() >= *best_peak)) {
         continue;
+      }
       best = placements_;
       best_peak = device_peak_bytes();
     }
@@ -137,9 +139,10 @@ void MemoryPlan::overlap_weights(int direction) {
         if (!attempt([&] { placements_[state].allowed[phase] = true; })) break;
         // A running step has the link to itself, so what comes in must be queued before it.
         if (direction < 0 && has_running_step(phase)) continue;
-        if (!request_.phases[phase].brief ||
-            (direction < 0 && after(phase) != use && streams(request_.phases[phase].stepped_role)))
+        if (!request_.phases[phase].brief || (direction < 0 && after(phase) != use &&
+                                              streams(request_.phases[phase].stepped_role))) {
           break;
+        }
       }
     }
   }
@@ -173,8 +176,9 @@ void MemoryPlan::fill_gaps(State kind) {
       if (!placements_[state].allowed[last]) continue;
       attempt([&] {
         std::vector<bool>& allowed = placements_[state].allowed;
-        for (size_t phase = after(last); !allowed[phase]; phase = after(phase))
+        for (size_t phase = after(last); !allowed[phase]; phase = after(phase)) {
           allowed[phase] = true;
+        }
       });
     }
   }

@@ -22,8 +22,9 @@ void TrainerMemoryManagerV3::take_weights(BucketizedFlatTensors& weights, Filter
   for (const auto& bucket : model().buckets()) {
     require(bucket->weight_region() != nullptr,
             "memory managers V3 and V4 move param buffers, but this model's layout has none");
-    if (takes(*bucket->slots().front().parameter))
+    if (takes(*bucket->slots().front().parameter)) {
       weights.adopt(bucket->weights(), weight_store(bucket->group()));
+    }
   }
 }
 

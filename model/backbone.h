@@ -27,8 +27,9 @@ struct Block {
 inline std::vector<Block> make_blocks(ParameterSet& parameters, const ModelConfig& config) {
   std::vector<Block> blocks;
   blocks.reserve(config.layers);
-  for (int64_t layer = 0; layer < config.layers; ++layer)
+  for (int64_t layer = 0; layer < config.layers; ++layer) {
     blocks.emplace_back(parameters, config, layer);
+  }
   return blocks;
 }
 

@@ -41,8 +41,9 @@ Tensor Linear::operator()(const Operand& input) const {
   const std::function<Tensor()> kept = input.recompute ? input.recompute : [x] { return x; };
   return with_backward(output, input.value, {weight_, bias_},
                        [*this, kept, weight](const Tensor& grad) {
-                         if (trains(weight_))
+                         if (trains(weight_)) {
                            accumulate_product(weight_->main_grad, grad.t(), kept());
+                         }
                          if (trains(bias_)) bias_->main_grad.add_(grad.sum(0, false, at::kFloat));
                          return ebb::linear(grad, weight.t());
                        });
@@ -96,10 +97,11 @@ Mlp::Mlp(ParameterSet& parameters, const std::string& name, const ModelConfig& c
 Tensor Mlp::operator()(const Operand& input) const {
   const Tensor before = up_(input);
   Operand after = activate(before, activation_);
-  if (input.recompute)
+  if (input.recompute) {
     after.recompute = [before = before.detach(), kind = activation_] {
       return activate(before, kind);
     };
+  }
   return down_(after);
 }
 

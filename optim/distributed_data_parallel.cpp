@@ -102,8 +102,9 @@ void DistributedDataParallel::zero_grads() {
 }
 
 void DistributedDataParallel::require_grad_buffers(std::string_view operation) const {
-  for (const auto& bucket : buckets_)
+  for (const auto& bucket : buckets_) {
     require_resident(bucket->grads(), operation, "the grad buffers");
+  }
 }
 
 }  // namespace ebb

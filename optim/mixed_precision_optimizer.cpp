@@ -129,8 +129,9 @@ std::set<const Parameter*> MixedPrecisionOptimizer::rewritten_weights() const {
   std::set<const Parameter*> rewritten;
   for (const Parameter& parameter : model_.parameters()) {
     const auto known = weight_versions_.find(&parameter);
-    if (known == weight_versions_.end() || known->second != parameter.weight._version())
+    if (known == weight_versions_.end() || known->second != parameter.weight._version()) {
       rewritten.insert(&parameter);
+    }
   }
   return rewritten;
 }

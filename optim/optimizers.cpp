@@ -26,8 +26,9 @@ Collective DistributedOptimizer::share_weights(const Bucket& bucket) const {
 
 std::unique_ptr<MixedPrecisionOptimizer> create_optimizer(DistributedDataParallel& model,
                                                           OptimizerOptions options) {
-  if (model.options().use_distributed_optimizer)
+  if (model.options().use_distributed_optimizer) {
     return std::make_unique<DistributedOptimizer>(model, options);
+  }
   return std::make_unique<Float16OptimizerWithFloat16Params>(model, options);
 }
 

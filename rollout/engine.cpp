@@ -77,8 +77,9 @@ void RolloutEngine::prefill(const Admission& admission,
                             const std::vector<Request>& requests) const {
   std::vector<int64_t> lengths;
   lengths.reserve(admission.prefills.size());
-  for (const Row& row : admission.prefills)
+  for (const Row& row : admission.prefills) {
     lengths.push_back(std::ssize(requests[row.request].prompt) - 1);
+  }
   for (const Indices& members :
        cut_by_tokens(all_indices(std::ssize(lengths)), lengths, options_.prefill_tokens)) {
     std::vector<TokenSpan> prompts;

@@ -41,8 +41,9 @@ Admission Scheduler::admit() {
   while (next_request_ < std::ssize(requests_)) {
     const int64_t rows = rows_to_start_together();
     if (std::ssize(running_) + rows > max_rows_ ||
-        requests_[next_request_].pages(rows) > std::ssize(free_pages_))
+        requests_[next_request_].pages(rows) > std::ssize(free_pages_)) {
       break;
+    }
     start_rows(rows, admission);
   }
   return admission;
@@ -63,8 +64,9 @@ void Scheduler::start_rows(int64_t count, Admission& admission) {
   const size_t first = running_.size();
   for (int64_t i = 0; i < count; ++i) {
     Row row{.request = next_request_, .sample = next_sample_++};
-    if (i > 0)
+    if (i > 0) {
       row.pages.assign(running_[first].pages.begin(), running_[first].pages.begin() + shared);
+    }
     while (std::ssize(row.pages) < request.pages(1)) {
       row.pages.push_back(free_pages_.back());
       free_pages_.pop_back();

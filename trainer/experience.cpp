@@ -85,8 +85,9 @@ std::vector<Indices> WorkDivision::own_part(const Experience& experience, Range 
     for (int64_t part = 0; part < parts; ++part) {
       const Range run = runs.emplace_back(group.part(part, parts));
       costs.push_back(0);
-      for (int64_t i = run.begin; i < run.end; ++i)
+      for (int64_t i = run.begin; i < run.end; ++i) {
         costs.back() += experience.lengths[i] - (i > run.begin ? shared[i] : 0);
+      }
     }
   }
   Indices own;

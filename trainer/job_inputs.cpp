@@ -22,8 +22,9 @@ ModelSource open_source(const ModelJob& model, bool for_planning, RandomKey key,
   const bool absent = !Tokenizer::exists_in(folder);
   const bool generated =
       model.generated_tokenizer || (absent && for_planning && fallback == nullptr);
-  if (generated && !model.generated_tokenizer)
+  if (generated && !model.generated_tokenizer) {
     log::warning(model.path, " has no tokenizer, so the plan takes a made-up one");
+  }
   const Tokenizer tokenizer = generated ? Tokenizer::generated(config.vocab_size)
                               : absent && fallback != nullptr ? *fallback
                                                               : Tokenizer::load(folder);
@@ -93,10 +94,12 @@ std::vector<Tokens> open_prompts(const Job& job, const ModelSource& policy, int6
   const std::string sum = concat("the models have ", positions, " positions for a prompt and ",
                                  job.rollout.max_new_tokens, " new tokens");
   if (room < 1) job.record.refuse("rollout.max_new_tokens", "too many: " + sum);
-  if (job.data.max_prompt_tokens > room)
+  if (job.data.max_prompt_tokens > room) {
     job.record.refuse("data.max_prompt_tokens", "too many: " + sum);
-  if (job.data.random_prompt_tokens > room)
+  }
+  if (job.data.random_prompt_tokens > room) {
     job.record.refuse("data.random_prompt_tokens", "too many: " + sum);
+  }
   if (const auto tokens = job.data.random_prompt_tokens) {
     return random_prompts(job.rollout.prompts_per_step, *tokens, policy.tokenizer.size(), key);
   }
@@ -105,8 +108,9 @@ std::vector<Tokens> open_prompts(const Job& job, const ModelSource& policy, int6
                  ", so the plan takes data.max_prompt_tokens");
     return {Tokens(1), Tokens(*job.data.max_prompt_tokens)};
   }
-  if (!fs::exists(job.data.train))
+  if (!fs::exists(job.data.train)) {
     job.record.refuse("data.train", "there is no file " + job.data.train.string());
+  }
   TextEncoder encoder(policy.tokenizer, policy.folder);
   return read_prompts(
       job.data.train,
@@ -124,11 +128,13 @@ JobInputs JobInputs::open(const Job& job, bool for_planning) {
   });
   std::optional<ModelSource> reference;
   std::optional<ModelSource> critic;
-  if (job.has_reference())
+  if (job.has_reference()) {
     reference = open_follower(job, job.reference, for_planning, seed.at("reference"), policy,
                               check_language_model);
-  if (job.algorithm.has_critic())
+  }
+  if (job.algorithm.has_critic()) {
     critic = open_follower(job, job.critic, for_planning, seed.at("critic"), policy, check_critic);
+  }
   const int64_t positions =
       std::min({policy.config.max_positions, reference.value_or(policy).config.max_positions,
                 critic.value_or(policy).config.max_positions});
@@ -137,8 +143,9 @@ JobInputs JobInputs::open(const Job& job, bool for_planning) {
   std::vector<std::optional<RewardSource>> rewards(job.rewards.size());
   for (size_t i = 0; i < rewards.size(); ++i) {
     const RewardJob& reward = job.rewards[i];
-    if (!reward.target_length)
+    if (!reward.target_length) {
       rewards[i] = open_reward(job, reward, for_planning, seed.at(reward.key));
+    }
   }
   return {policy, reference, critic, std::move(rewards), std::move(prompts)};
 }

@@ -67,8 +67,9 @@ Tensor RewardModel::score(const Experience& experience, const WorkDivision& divi
        division.own_part(experience, {0, experience.size()}, /*share_prompts=*/false)) {
     std::vector<Tokens> inputs;
     std::vector<int64_t> lengths;
-    for (const int64_t sample : samples)
+    for (const int64_t sample : samples) {
       lengths.push_back(std::ssize(inputs.emplace_back(input_for(experience.sequence(sample)))));
+    }
     // Another tokenizer may make more tokens of the text than the policy's did.
     std::vector<Tensor> logits;
     for (const Indices& part :
@@ -86,8 +87,9 @@ Tensor RewardModel::score(const Experience& experience, const WorkDivision& divi
 
 Tokens RewardModel::input_for(TokenSpan sequence) const {
   const int64_t limit = source_.config.max_positions;
-  if (reads_policy_tokens_)
+  if (reads_policy_tokens_) {
     return {sequence.end() - std::min<int64_t>(limit, std::ssize(sequence)), sequence.end()};
+  }
   return source_.tokenizer.encode_keeping_end(
       policy_tokenizer_.decode(sequence, /*skip_special_tokens=*/true), limit);
 }
@@ -104,8 +106,9 @@ Tensor RewardModel::reward_of(const Tensor& logits) const {
 
 std::unique_ptr<Reward> make_reward(size_t index, const JobInputs& inputs, const Stage& stage) {
   const RewardJob& settings = stage.job.rewards[index];
-  if (settings.target_length)
+  if (settings.target_length) {
     return std::make_unique<LengthReward>(*settings.target_length, inputs.policy.tokenizer);
+  }
   return std::make_unique<RewardModel>(settings, *inputs.rewards[index], inputs.policy.tokenizer,
                                        stage);
 }

@@ -39,9 +39,10 @@ Experience Rollouts::draw(int64_t step) {
         Request{prompts_.at((step - 1) * count + prompt), settings_.max_new_tokens});
     for (int64_t sample = 0; sample < group; ++sample) {
       const RandomKey key = request.keys.emplace_back(key_.at(step).at(prompt).at(sample));
-      if (const auto least = settings_.random_min_new_tokens)
+      if (const auto least = settings_.random_min_new_tokens) {
         request.limits.push_back(*least +
                                  key.at("limit").below(settings_.max_new_tokens - *least + 1));
+      }
     }
     costs.push_back(std::ssize(request.prompt) + group * settings_.max_new_tokens);
   }

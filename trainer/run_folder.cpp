@@ -23,8 +23,9 @@ bool put(const fs::path& path, const char* mode, const std::string& text) {
 }
 
 void append(const fs::path& path, const std::string& text) {
-  if (!put(path, "a", text))
+  if (!put(path, "a", text)) {
     throw Error("cannot write ", path.string(), ": ", std::strerror(errno));
+  }
 }
 
 void publish(const fs::path& folder, const RunFolder::Writer& write) {
@@ -54,8 +55,9 @@ bool RunFolder::is_finished(const Job& job) {
         concat(folder.string(), " holds ", content,
                ". Nothing is overwritten: choose another output_dir, or remove that one"));
   };
-  if (fs::exists(folder) && !fs::is_directory(folder))
+  if (fs::exists(folder) && !fs::is_directory(folder)) {
     job.record.refuse("output_dir", folder.string() + " is a file");
+  }
   if (!fs::exists(folder / kJob) || !fs::exists(folder / kMetrics)) {
     for (const char* name :
          {kJob, kMetrics, kSamples, kCheckpoints, kPolicy, "timeline.json", "profile.txt"}) {

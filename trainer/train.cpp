@@ -34,8 +34,9 @@ class Run {
         peak_tflops_(peak_tflops(job_, stage.site)) {
     if (stage.site.world.rank() != 0) return;
     folder_.emplace(job_);
-    if (job_.train.timeline)
+    if (job_.train.timeline) {
       stage.engine.record_into(&timeline_.emplace(folder_->timeline_path(), stage.site.device));
+    }
   }
 
   ~Run() { stage_.engine.record_into(nullptr); }
@@ -68,9 +69,10 @@ class Run {
     const Experience experience = loop_.run_step(step, metrics);
     stage_.runner.profile_into(nullptr);
     if (profiled) write_file(folder_->profile_path(), profiler.table());
-    if (folder_)
+    if (folder_) {
       folder_->append_samples(
           sample_lines(experience, step, job_.train.logged_samples, policy_.tokenizer));
+    }
     if (job_.checkpoint.every > 0 && step % job_.checkpoint.every == 0) {
       save([&](const RunFolder::Writer& write) { folder_->save_checkpoint(step, write); });
     }
@@ -80,8 +82,9 @@ class Run {
                  {seconds_since(start), loop_.flops(experience, step) / stage_.site.world.size(),
                   peak_tflops_, phases},
                  metrics);
-    if (stage_.site.device.is_cuda())
+    if (stage_.site.device.is_cuda()) {
       metrics.set("memory/activation_peak_bytes", cuda::take_allocator_peak());
+    }
     if (folder_) folder_->append_metrics(metrics.json_line());
     return metrics;
   }
@@ -111,8 +114,9 @@ class Run {
 
 void train(const Job& job, const Site& site) {
   const bool has_work = site.world.rank() != 0 || !RunFolder::is_finished(job);
-  if (site.world.min(has_work ? 1 : 0) == 0)
+  if (site.world.min(has_work ? 1 : 0) == 0) {
     return log::info(job.output_dir.string(), " holds this job, finished; nothing to do");
+  }
 
   JobInputs inputs = JobInputs::open(job);
   const JobPlan plan = JobPlan::make(job, inputs, Machine::of(job, site));

@@ -86,8 +86,9 @@ std::string absence_reason() {
 
 void select_device(int index) {
   // Blocks that can grow keep the cache near what is in use, however microbatches differ in size.
-  if (!environment_variable("PYTORCH_ALLOC_CONF"))
+  if (!environment_variable("PYTORCH_ALLOC_CONF")) {
     c10::CachingAllocator::setAllocatorSettings("expandable_segments:True");
+  }
   // Otherwise cuBLAS may round the partial sums of a product to 16 bits.
   at::globalContext().setAllowBF16ReductionCuBLAS(false);
   at::globalContext().setAllowFP16ReductionCuBLAS(false);

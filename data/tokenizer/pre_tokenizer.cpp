@@ -51,8 +51,9 @@ PreTokenizer split(const Pattern& pattern, Delimiters delimiters, bool invert = 
     size_t begin = 0;
     for (size_t i = 0; i < stretches.size(); ++i) {
       const Stretch& stretch = stretches[i];
-      if (i + 1 < stretches.size() && stay_together(stretch, stretches[i + 1], delimiters))
+      if (i + 1 < stretches.size() && stay_together(stretch, stretches[i + 1], delimiters)) {
         continue;
+      }
       const bool removed = stretch.is_delimiter && delimiters == Delimiters::kRemoved;
       if (!removed && begin < stretch.range.end) {
         words.push_back(

@@ -21,8 +21,9 @@ bool is_word_piece(const Source& source) {
       model["type"].string_or(model.has("max_input_chars_per_word") ? "WordPiece"
                               : model.has("merges")                 ? "BPE"
                                                                     : "");
-  if (type != "BPE" && type != "WordPiece")
+  if (type != "BPE" && type != "WordPiece") {
     model["type"].refuse_as_unsupported("BPE and WordPiece");
+  }
   if (source.tokenizer_class != kGeneric && is_bert != (type == "WordPiece")) {
     model.refuse("a ", type, " model does not fit the tokenizer's class");
   }

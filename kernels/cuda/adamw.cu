@@ -32,8 +32,9 @@ __global__ void adamw_kernel(AdamWArgs args) {
     args.exp_avg[at] = mean;
     args.exp_avg_sq[at] = square;
     args.main[at] = updated;
-    if (args.weight != nullptr)
+    if (args.weight != nullptr) {
       static_cast<Weight*>(args.weight)[at] = static_cast<Weight>(updated);
+    }
   }
 }
 

@@ -96,8 +96,9 @@ __global__ void normalize_backward_kernel(HeadNormArgs args, const void* grad_ou
         }
         along = warp_reduce(along, Sum{}) / args.head_size;
 #pragma unroll
-        for (int i = 0; i < kPerLane; ++i)
+        for (int i = 0; i < kPerLane; ++i) {
           grad.at[i] = (grad.at[i] * weight.at[i] - x.at[i] * along) * factor;
+        }
       }
       grad.store<T>(grad_qkv, index, args.head_size);
     }

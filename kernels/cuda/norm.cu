@@ -60,8 +60,9 @@ __global__ void add_norm_kernel(NormShape shape, AddNormArgs args) {
   const int own = min(static_cast<int>(threadIdx.x), packs - 1);
   const P own_weight = weight(own);
   const P own_sum = own == threadIdx.x ? add_residual<P>(args, start + own) : P{};
-  for (int index = threadIdx.x + blockDim.x; index < packs; index += blockDim.x)
+  for (int index = threadIdx.x + blockDim.x; index < packs; index += blockDim.x) {
     add_residual<P>(args, start + index);
+  }
   const auto row = [&](int index) {
     return index == own ? own_sum : static_cast<const P*>(args.sum)[start + index];
   };
@@ -72,8 +73,9 @@ __global__ void add_norm_kernel(NormShape shape, AddNormArgs args) {
     const P scale = index == own ? own_weight : weight(index);
     const P shift = args.bias != nullptr ? static_cast<const P*>(args.bias)[index] : P{};
 #pragma unroll
-    for (int i = 0; i < P::kSize; ++i)
+    for (int i = 0; i < P::kSize; ++i) {
       pack.set(i, moments.standardize(pack[i]) * scale[i] + shift[i]);
+    }
     static_cast<P*>(args.normed)[start + index] = pack;
   }
 }

@@ -118,8 +118,9 @@ __device__ const T* prefetch_page(const Context<T>& context, int page) {
   const int lane = threadIdx.x % kWarp;
   const T* head = keys + lane / 2 * context.token_stride + lane % 2 * context.value_offset();
 #pragma unroll
-  for (int column = 0; column < kHeadSize; column += 64)
+  for (int column = 0; column < kHeadSize; column += 64) {
     asm volatile("prefetch.global.L2 [%0];" : : "l"(head + column));
+  }
   return keys;
 }
 
@@ -168,8 +169,9 @@ __global__ void __launch_bounds__(kWarps* kWarp, kWarps == kManyWarps ? 1 : 4)
     query[part] =
         load_if(quad < heads, new_head<T>(args, row, first_head + quad) + part * 32 + member * 8);
   }
-  if (((context.end - 1) / kPageTokens - first_page) % kWarps == warp)
+  if (((context.end - 1) / kPageTokens - first_page) % kWarps == warp) {
     append_new_token<T, kHeadSize>(args, context, row, blockIdx.y);
+  }
 #pragma unroll
   for (int part = 0; part < kHeadSize / 64; ++part) {
     rotate_pair<T>(args, row, part * 32 + member * 8, query[part], query[part + kHeadSize / 64]);
@@ -186,8 +188,9 @@ __global__ void __launch_bounds__(kWarps* kWarp, kWarps == kManyWarps ? 1 : 4)
     };
     uint4 keys[2][kHeadSize / 32];
 #pragma unroll
-    for (int i = 0; i < kHeadSize / 16; ++i)
+    for (int i = 0; i < kHeadSize / 16; ++i) {
       keys[i % 2][i / 2] = load(i % 2 * 8 + quad, i / 2 * 32 + member * 8);
+    }
     next_keys = prefetch_page<T, kHeadSize>(context, page + kWarps);
 
     float4 scores[2] = {};  // The queries fill only the first 8 rows, so only x and y count.

@@ -66,8 +66,9 @@ __device__ void load_heat(const LogitRow<P>& row, int heat, float (&logits)[kHea
     const int first = heat * kHeatSize + i;
     const P pack = first < row.vocab_size ? row.packs[first / P::kSize] : P{};
 #pragma unroll
-    for (int j = 0; j < P::kSize; ++j)
+    for (int j = 0; j < P::kSize; ++j) {
       logits[i + j] = first + j < row.vocab_size ? pack[j] : kNoLogit;
+    }
   }
 }
 
@@ -94,8 +95,9 @@ __global__ void __launch_bounds__(kThreads, 2) sample_kernel(LogitShape shape, S
     float kept = all;
     if (truncates) {
       kept = 0;
-      for (const float logit : logits)
+      for (const float logit : logits) {
         kept += rank_of(logit) >= least ? __expf((logit - highest) * scale) : 0;
+      }
     }
     const float fall = __expf(-fabsf(peak - highest) * scale);
     mass = highest > peak ? mass * fall + all : mass + all * fall;

@@ -47,16 +47,18 @@ class ConfigFields {
     require_input(has(key) || fallback, origin_, key, " is missing");
     if (!has(key)) return *fallback;
     const T value = *find<T>(key);
-    if (value <= 0 || static_cast<double>(value) > 2e9)
+    if (value <= 0 || static_cast<double>(value) > 2e9) {
       refuse(key, "expected a positive number below 2e9");
+    }
     return value;
   }
 
   /// Refuses every value but the one that Ebb implements.
   template <typename T>
   void only(const std::string& key, const T& supported) const {
-    if (get(key, supported) != supported)
+    if (get(key, supported) != supported) {
       refuse(key, concat("only ", Json(supported), " is supported"));
+    }
   }
 
   ConfigFields child(const std::string& key) const {

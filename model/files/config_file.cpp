@@ -214,8 +214,9 @@ void read_head(const ConfigFields& fields, ModelConfig& config) {
   const int64_t count =
       names.json().empty() ? fields.positive("num_labels", 2) : std::ssize(names.json());
   if (count > kMaxLabels) fields.refuse("num_labels", concat("the limit is ", kMaxLabels));
-  for (int64_t id = 0; id < count; ++id)
+  for (int64_t id = 0; id < count; ++id) {
     config.labels.push_back(names.get(concat(id), concat("LABEL_", id)));
+  }
 }
 
 Tokens read_stop_tokens(const ConfigFields& fields) {

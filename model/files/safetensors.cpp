@@ -103,8 +103,9 @@ TensorMap read_safetensors(const fs::path& file) {
 }
 
 TensorMap read_model_tensors(const fs::path& folder) {
-  if (fs::exists(folder / "model.safetensors"))
+  if (fs::exists(folder / "model.safetensors")) {
     return read_safetensors(folder / "model.safetensors");
+  }
   const fs::path index = folder / "model.safetensors.index.json";
   require_input(fs::exists(index), folder.string(),
                 ": has no model.safetensors, nor an index of shards. Other formats are not read");

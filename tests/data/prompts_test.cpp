@@ -55,8 +55,9 @@ TEST(PromptStream, EachPassHasEveryPromptOnceInANewOrder) {
   const std::vector<Tokens> prompts = random_prompts(20, 3, 1000, {0});
   PromptStream stream(prompts, RandomKey{1});
   std::array<std::vector<Tokens>, 2> passes;
-  for (int64_t position = 0; position < 40; ++position)
+  for (int64_t position = 0; position < 40; ++position) {
     passes.at(position / 20).push_back(stream.at(position));
+  }
   EXPECT_THAT(passes, ::testing::Each(::testing::UnorderedElementsAreArray(prompts)));
   EXPECT_NE(passes[0], passes[1]);
   EXPECT_EQ(stream.at(3), passes[0][3]);

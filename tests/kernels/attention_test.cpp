@@ -37,8 +37,9 @@ TEST_P(AttentionKernels, Packed) {
           random({boundaries.offsets.back(), rule.heads + 2 * rule.kv_heads, head_size});
       const Tensor input = exact(qkv);
       std::vector<Tensor> parts;
-      for (const Tensor& sequence : input.split_with_sizes(lengths))
+      for (const Tensor& sequence : input.split_with_sizes(lengths)) {
         parts.push_back(true_attention(sequence, rule));
+      }
       const Tensor truth = at::cat(parts);
       const Tensor grad = random(truth.sizes());
       truth.backward(exact(grad));
@@ -63,8 +64,9 @@ TEST_P(AttentionKernels, SegmentsThatShareAPrefixAreLikeWholeSequences) {
     const std::vector<Tensor> segments = input.split_with_sizes(lengths);
     std::vector<Tensor> parts = {true_attention(segments[0], rule),
                                  true_attention(segments[1], rule)};
-    for (size_t i = 2; i < segments.size(); ++i)
+    for (size_t i = 2; i < segments.size(); ++i) {
       parts.push_back(true_attention(at::cat({segments[1], segments[i]}), rule).slice(0, 70));
+    }
     const Tensor truth = at::cat(parts);
     const Tensor grad = random(truth.sizes());
     truth.backward(exact(grad));

@@ -190,8 +190,9 @@ TEST_P(ManagerContract, EveryWeightLeavesAndComesBack) {
     const Tokens tokens = tiny_sequence(9, 0);
     const Tensor before = sequence_logprobs(training.model, tokens);
     training.manager->offload_weights();
-    for (const Parameter& parameter : training.model.parameters())
+    for (const Parameter& parameter : training.model.parameters()) {
       EXPECT_FALSE(is_resident(parameter.weight)) << parameter.name;
+    }
     EXPECT_REFUSED(sequence_logprobs(training.model, tokens), Error, "offloaded");
     training.manager->onload_weights();
     EXPECT_TRUE(same_bits(sequence_logprobs(training.model, tokens), before));
@@ -209,8 +210,9 @@ TEST_P(ManagerContract, KeepsGradientsThatNoStepHasUsed) {
     training.manager->free_grad_buffers();
     EXPECT_REFUSED(training.backward(0), Error, "grad buffers");
     training.manager->build_grad_buffers();
-    for (const auto& bucket : training.ddp->buckets())
+    for (const auto& bucket : training.ddp->buckets()) {
       EXPECT_FALSE(bucket->grads().any().item<bool>());
+    }
   });
 }
 

@@ -69,8 +69,9 @@ double measured_bytes_per_parameter(const std::string& backend, int ranks, bool 
         backend, {ddp, *optimizer, distributed, true, at::kBFloat16, 3, engine});
     optimizer->step(1);
     std::vector<const Region*> regions;
-    for (const State state : kOrderIn)
+    for (const State state : kOrderIn) {
       std::ranges::copy(manager->regions(state), std::back_inserter(regions));
+    }
     const std::scoped_lock lock(mutex);
     most = std::max(most, static_cast<double>(measured_bytes(at::kCPU, regions)) /
                               static_cast<double>(parameters.numel()));

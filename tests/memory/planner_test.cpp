@@ -6,8 +6,9 @@ namespace {
 
 int64_t moved_bytes(const MemoryPlan& plan) {
   int64_t bytes = 0;
-  for (size_t phase = 0; phase < plan.request().phases.size(); ++phase)
+  for (size_t phase = 0; phase < plan.request().phases.size(); ++phase) {
     bytes += plan.moved_bytes(phase);
+  }
   return bytes;
 }
 

@@ -16,8 +16,9 @@ INSTANTIATE_TEST_SUITE_P(Optim, EachBackend, ::testing::Values("v1", "v2", "v3",
 Tensor all_grads(const TinyTraining& training) {
   std::vector<Tensor> grads;
   for (const Parameter& parameter : training.model.parameters()) {
-    if (parameter.main_grad.defined())
+    if (parameter.main_grad.defined()) {
       grads.push_back(parameter.main_grad.flatten().to(at::kFloat));
+    }
   }
   return at::cat(grads);
 }
@@ -72,8 +73,9 @@ TEST_P(EachBackend, AShardedStepGivesEveryRankTheWholeStepsWeights) {
       setup.distributed = false;
       TinyTraining whole(setup);
       const Tensor start = all_weights(whole.model.parameters());
-      for (int step = 0; step < 2; ++step)
+      for (int step = 0; step < 2; ++step) {
         EXPECT_EQ(sharded.step(step).grad_norm, whole.step(step).grad_norm);
+      }
       EXPECT_TRUE(same_bits(all_weights(sharded.model.parameters()),
                             all_weights(whole.model.parameters())));
       EXPECT_FALSE(close(all_weights(whole.model.parameters()), start, 0.01));
@@ -92,9 +94,10 @@ TEST_P(EachBackend, AnOverflowOnOneRankMakesAllSkipAndLowerTheScale) {
            .optimizer = {.loss_scale = LossScaleOptions{.initial = 1024, .hysteresis = 1}}});
       EXPECT_FALSE(training.step(0).skipped);
       const Tensor before = training.all_state();
-      if (rank.world.rank() == 1)
+      if (rank.world.rank() == 1) {
         training.ddp->backward(sequence_logprobs(training.model, tiny_sequence(4, 0)).sum() * 1e9,
                                false);
+      }
       EXPECT_TRUE(training.step(1).skipped);
       EXPECT_EQ(training.optimizer->loss_scale(), 512);
       EXPECT_TRUE(same_bits(training.all_state(), before));

@@ -8,8 +8,9 @@
 namespace ebb::testing {
 
 ::testing::AssertionResult close(const Tensor& actual, const Tensor& expected, double tolerance) {
-  if (actual.sizes() != expected.sizes())
+  if (actual.sizes() != expected.sizes()) {
     return ::testing::AssertionFailure() << actual.sizes() << " is not " << expected.sizes();
+  }
   const Tensor truth = expected.detach().to(at::kCPU, at::kDouble);
   const auto distance = (actual.detach().to(at::kCPU, at::kDouble) - truth).norm().item<double>();
   const auto norm = truth.norm().item<double>();
@@ -21,8 +22,9 @@ namespace ebb::testing {
   const auto bytes = [](const Tensor& tensor) {
     return tensor.cpu().contiguous().view(-1).view(at::kByte);
   };
-  if (actual.dtype() == expected.dtype() && bytes(actual).equal(bytes(expected)))
+  if (actual.dtype() == expected.dtype() && bytes(actual).equal(bytes(expected))) {
     return ::testing::AssertionSuccess();
+  }
   return ::testing::AssertionFailure()
          << "the bits differ: " << close(actual, expected, 0).message();
 }
@@ -40,9 +42,10 @@ int64_t measured_bytes(at::Device device, const std::vector<const Region*>& regi
 
 int64_t paged_bytes(const std::vector<const Region*>& regions) {
   int64_t bytes = 0;
-  for (const Region* region : regions)
+  for (const Region* region : regions) {
     bytes += round_up(region->bytes(),
                       region->device().is_cuda() ? cuda::page_bytes() : host_page_bytes());
+  }
   return bytes;
 }
 

@@ -28,8 +28,9 @@ Tokens tiny_sequence(int64_t length, uint64_t seed) {
 
 Tensor all_weights(const ParameterSet& parameters) {
   std::vector<Tensor> weights;
-  for (const Parameter& parameter : parameters)
+  for (const Parameter& parameter : parameters) {
     weights.push_back(parameter.weight.flatten().to(at::kCPU, at::kFloat));
+  }
   return at::cat(weights);
 }
 
@@ -46,8 +47,9 @@ TinyTraining::TinyTraining(const TrainingSetup& setup)
   for (Parameter& parameter : model.parameters()) {
     parameter.traits.expert = parameter.name.find(".mlp.") != std::string::npos;
     if (parameter.name == "layers.0.attention.out.weight" ||
-        parameter.name == "layers.1.mlp.down.weight")
+        parameter.name == "layers.1.mlp.down.weight") {
       parameter.traits.trainable = false;
+    }
   }
   ddp = std::make_unique<DistributedDataParallel>(
       model.parameters(), find_memory_backend(setup.backend).layout,

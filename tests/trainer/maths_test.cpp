@@ -13,8 +13,9 @@ Tensor floats(const std::vector<float>& values) { return at::tensor(values); }
 Tensor packed(const Json& row, const Json& mask = {}) {
   std::vector<float> kept;
   for (size_t i = 0; i < row.size(); ++i) {
-    if (mask.is_null() || mask[i] == 1)
+    if (mask.is_null() || mask[i] == 1) {
       kept.push_back(row[i].is_number() ? row[i].get<float>() : NAN);
+    }
   }
   return floats(kept);
 }

@@ -48,8 +48,9 @@ TEST_P(Training, OffloadingEverythingExportsTheSameBytes) {
 
 Tensor exported_weights(const TinyRun& run) {
   std::vector<Tensor> parts;
-  for (const auto& [name, tensor] : read_safetensors(run.job.output_dir / kWeights))
+  for (const auto& [name, tensor] : read_safetensors(run.job.output_dir / kWeights)) {
     parts.push_back(tensor.flatten());
+  }
   return at::cat(parts);
 }
 

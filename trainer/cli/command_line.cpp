@@ -21,8 +21,9 @@ constexpr int kBadInput = 2;
 [[noreturn]] void report_and_exit() {
   int status = kFailure;
   try {
-    if (const std::exception_ptr failure = std::current_exception())
+    if (const std::exception_ptr failure = std::current_exception()) {
       std::rethrow_exception(failure);
+    }
     log::error("the program was ended from within");
   } catch (const InputError& error) {
     log::error(error.what());

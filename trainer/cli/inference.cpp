@@ -98,8 +98,9 @@ std::vector<std::vector<TokenSpan>> cut_batches(const std::vector<Tokens>& seque
 
 void write_logits(const ScalarModel& model, const std::vector<TokenSpan>& sequences,
                   std::ostream& out) {
-  for (const Tensor& logits : model.classify(sequences).cpu().unbind())
+  for (const Tensor& logits : model.classify(sequences).cpu().unbind()) {
     out << Json{{"logits", to_vector<float>(logits)}} << '\n';
+  }
 }
 
 void write_logprobs(const LanguageModel& model, const std::vector<TokenSpan>& sequences,
@@ -123,8 +124,9 @@ void score_with(Session& session, int64_t batch_tokens, std::istream& in, std::o
   const std::vector<Tokens> sequences = session.read_sequences(in, 0);
   Head model(session.config, session.tensor_options);
   load_weights(model, session.folder);
-  for (const std::vector<TokenSpan>& batch : cut_batches(sequences, batch_tokens))
+  for (const std::vector<TokenSpan>& batch : cut_batches(sequences, batch_tokens)) {
     write(model, batch, out);
+  }
 }
 
 }  // namespace

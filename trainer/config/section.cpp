@@ -40,10 +40,12 @@ bool within(double number, Bounds bounds) {
 std::string describe(const std::string& kind, Bounds bounds) {
   std::vector<std::string> limits;
   const auto plain = [](double limit) { return format_fixed(limit, 0); };
-  if (std::isfinite(bounds.least))
+  if (std::isfinite(bounds.least)) {
     limits.push_back((bounds.least_excluded ? "above " : "at least ") + plain(bounds.least));
-  if (std::isfinite(bounds.most))
+  }
+  if (std::isfinite(bounds.most)) {
     limits.push_back((bounds.most_excluded ? "below " : "at most ") + plain(bounds.most));
+  }
   return limits.empty() ? kind : kind + " that is " + join(limits, " and ");
 }
 
@@ -79,20 +81,23 @@ std::string JobRecord::locate(const std::string& key) const {
 JobRecord Section::read_root(const JobNode& root, const Body& body) {
   JobRecord record{.origins = {{"", root.origin.substr(0, root.origin.rfind(':'))}}};
   Section(&root, "", "", record).read_map(body);
-  for (const std::string& key : record.unknown_keys)
+  for (const std::string& key : record.unknown_keys) {
     record.refuse(key, "unknown key; " + suggestion_for(key, record.keys));
+  }
   return record;
 }
 
 void Section::read_map(const Body& body) {
-  if (node_ != nullptr && node_->kind != Kind::kMap)
+  if (node_ != nullptr && node_->kind != Kind::kMap) {
     record_.refuse(name_, "expected keys and values");
+  }
   body(*this);
   if (node_ == nullptr) return;
   for (const JobNode& child : node_->children) {
     const std::string key = dotted(child.key);
-    if (child.key.find('.') == std::string::npos && std::ranges::count(record_.keys, key) > 0)
+    if (child.key.find('.') == std::string::npos && std::ranges::count(record_.keys, key) > 0) {
       continue;
+    }
     record_.origins[key] = child.origin;
     record_.unknown_keys.push_back(key);
   }
@@ -108,8 +113,9 @@ void Section::list(const std::string& key, const Body& body) {
   const JobNode* items = take(key);
   record_.yaml += indent_ + key + ":\n";
   if (items == nullptr) return;
-  if (items->kind != Kind::kList)
+  if (items->kind != Kind::kList) {
     record_.refuse(dotted(key), "expected a list, with '-' before each item");
+  }
   for (const JobNode& item : items->children) {
     const std::string name = dotted(key) + "." + item.key;
     record_.origins[name] = item.origin;
@@ -180,8 +186,9 @@ std::optional<std::string> Section::scalar(const std::string& key) {
                                        child->kind == Kind::kList ? "list" : "map"));
   }
   std::string text = child->expanded_text();
-  if (find_invalid_utf8(text) != std::string::npos)
+  if (find_invalid_utf8(text) != std::string::npos) {
     record_.refuse(dotted(key), "the value is not UTF-8");
+  }
   return text;
 }
 
@@ -198,18 +205,21 @@ void Section::parse(const std::string& key, const std::string& text, Bounds /*bo
                     bool& value) const {
   const std::string word = lower_case(text);
   value = word == "true" || word == "yes" || word == "on";
-  if (!value && word != "false" && word != "no" && word != "off")
+  if (!value && word != "false" && word != "no" && word != "off") {
     refuse_value(key, text, "true or false");
+  }
 }
 
 void Section::parse(const std::string& key, const std::string& text, Bounds bounds,
                     int64_t& value) const {
   std::optional<int64_t> number = to_number<int64_t>(text);
   const std::optional<double> real = to_number<double>(text);
-  if (!number && real && std::abs(*real) < 0x1p53 && *real == std::floor(*real))
+  if (!number && real && std::abs(*real) < 0x1p53 && *real == std::floor(*real)) {
     number = std::llround(*real);
-  if (!number || !within(*real, bounds))
+  }
+  if (!number || !within(*real, bounds)) {
     refuse_value(key, text, describe("a whole number", bounds));
+  }
   value = *number;
 }
 

@@ -21,9 +21,10 @@ std::vector<int64_t> cache_page_choices(const Job& job, const JobInputs& inputs,
                              rollout.max_new_tokens};
   if (rollout.cache_tokens) {
     const int64_t pages = divide_up(*rollout.cache_tokens, kPageTokens);
-    if (pages < largest.pages(1))
+    if (pages < largest.pages(1)) {
       job.record.refuse("rollout.cache_tokens",
                         concat("the longest sequence needs ", largest.pages(1) * kPageTokens));
+    }
     return {pages + Scheduler::kScratchPages};
   }
   // Dealing by tokens leaves a rank at most one request above an even share.
@@ -33,8 +34,9 @@ std::vector<int64_t> cache_page_choices(const Job& job, const JobInputs& inputs,
   const int64_t most =
       std::min(own_requests, rollout.max_rows / rows_each) * largest.pages(rows_each);
   std::vector<int64_t> choices;
-  for (int64_t pages = largest.pages(1); pages < most; pages += divide_up(pages, 8))
+  for (int64_t pages = largest.pages(1); pages < most; pages += divide_up(pages, 8)) {
     choices.push_back(pages + Scheduler::kScratchPages);
+  }
   choices.push_back(most + Scheduler::kScratchPages);
   return choices;
 }
@@ -42,9 +44,10 @@ std::vector<int64_t> cache_page_choices(const Job& job, const JobInputs& inputs,
 }  // namespace
 
 JobPlan JobPlan::make(const Job& job, const JobInputs& inputs, const Machine& machine) {
-  if (job.memory.backend != "auto")
+  if (job.memory.backend != "auto") {
     with_context(job.record.locate("memory.backend"),
                  [&] { find_memory_backend(job.memory.backend); });
+  }
   StateSizes states(job, machine);
   const Passes passes(job, inputs, machine, states);
   const std::vector<PassChoice> choices = passes.choices();

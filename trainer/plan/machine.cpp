@@ -44,9 +44,10 @@ Machine Machine::of(const Job& job, const Site& site) {
 Machine Machine::imagined(const Job& job, int ranks) {
   const bool absent = job.device == "cuda" && cuda::device_count() == 0;
   const at::Device device = absent ? at::Device(at::kCUDA) : open_device(job.device);
-  if (absent && !job.memory.device_budget)
+  if (absent && !job.memory.device_budget) {
     log::info("there is no GPU here, so the plan is for one with ",
               format_bytes(kImaginedCardBytes));
+  }
   return with_budgets({device, precision_dtype(job.train.precision, device), ranks, ranks}, job,
                       absent             ? kImaginedCardBytes
                       : device.is_cuda() ? free_on_gpu()

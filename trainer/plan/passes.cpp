@@ -32,15 +32,18 @@ Passes::Passes(const Job& job, const JobInputs& inputs, const Machine& machine, 
       machine_(machine),
       sizes_{machine.device, inputs.prompts.longest() + job.rollout.max_new_tokens} {
   states.add_trained(RlPhases::kPolicy, add<LanguageModel>(inputs.policy, true), job.policy);
-  if (inputs.critic)
+  if (inputs.critic) {
     states.add_trained(RlPhases::kCritic, add<ScalarModel>(*inputs.critic, true), job.critic);
-  if (inputs.reference)
+  }
+  if (inputs.reference) {
     states.add_frozen(RlPhases::kReference, add<LanguageModel>(*inputs.reference, false),
                       job.reference);
+  }
   for (size_t i = 0; i < job.rewards.size(); ++i) {
     const RewardJob& reward = job.rewards[i];
-    if (inputs.rewards[i])
+    if (inputs.rewards[i]) {
       states.add_frozen(reward.key, add<ScalarModel>(*inputs.rewards[i], false), reward);
+    }
   }
   const auto group = static_cast<double>(job.rollout.samples_per_prompt);
   const auto responses = group * static_cast<double>(job.rollout.max_new_tokens);
@@ -71,8 +74,9 @@ std::vector<PassChoice> Passes::choices() const {
 int64_t Passes::scoring_tokens(const PassChoice& training) const {
   int64_t most = training.tokens;
   for (const int64_t tokens : token_choices()) {
-    if (allocator_bytes(training.tokens, training.recompute, tokens) <= training.bytes)
+    if (allocator_bytes(training.tokens, training.recompute, tokens) <= training.bytes) {
       most = tokens;
+    }
   }
   return most;
 }

@@ -49,8 +49,10 @@ std::vector<std::string> remedies(const Job& job, const JobInputs& inputs, const
   };
   consider("memory.offload=auto, without the models' own switches", [](Job& to, Machine&) {
     to.memory.offload = MemoryJob::Offload::kAuto;
-    for (ModelJob* model : std::initializer_list<ModelJob*>{&to.policy, &to.reference, &to.critic})
+    for (ModelJob* model :
+         std::initializer_list<ModelJob*>{&to.policy, &to.reference, &to.critic}) {
       model->offloads.clear();
+    }
     for (RewardJob& reward : to.rewards) reward.offloads.clear();
   });
   consider("memory.overlap=true", [](Job& to, Machine&) { to.memory.overlap = true; });
@@ -65,8 +67,9 @@ std::vector<std::string> remedies(const Job& job, const JobInputs& inputs, const
            [](Job& to, Machine&) { to.parallel.sharding = ParallelJob::Sharding::kOptimizer; });
   for (const int times : {2, 4, 8}) {
     if (consider(concat(times, " times as many such machines"),
-                 [&](Job&, Machine& on) { on.ranks *= times; }))
+                 [&](Job&, Machine& on) { on.ranks *= times; })) {
       break;
+    }
   }
   return found;
 }

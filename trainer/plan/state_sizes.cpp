@@ -23,8 +23,9 @@ int64_t StateSizes::window_piece_elements() const {
 void StateSizes::add(const Need& what, std::vector<StateSize::Bucket> buckets,
                      const ModelJob& settings) {
   std::optional<bool> offloaded;
-  if (job_.memory.offload != MemoryJob::Offload::kAuto || machine_.device_is_host)
+  if (job_.memory.offload != MemoryJob::Offload::kAuto || machine_.device_is_host) {
     offloaded = job_.memory.offload == MemoryJob::Offload::kAll;
+  }
   if (settings.offloads.contains(what.state)) offloaded = settings.offloads.at(what.state);
   const bool of_optimizer =
       what.state == State::kMainWeights || what.state == State::kOptimizerStates;
@@ -60,8 +61,9 @@ void StateSizes::add_trained(const std::string& role, Model& model, const ModelJ
                                                   machine_.ranks, machine_.ranks)) {
     const int64_t own = bucket.capacity / sharing_ranks;
     grads.push_back({paged(bucket.capacity * dtype_bytes(bucket.kind.grad_dtype)), 0});
-    if (model.dtype() != at::kFloat)
+    if (model.dtype() != at::kFloat) {
       main_weights.push_back({paged(own * kFloatBytes), own * kFloatBytes});
+    }
     moments.push_back({paged(2 * own * kFloatBytes), 2 * own * kFloatBytes});
     largest_bucket_ = std::max(largest_bucket_, own);
   }

@@ -25,8 +25,9 @@ RlLoop::RlLoop(JobInputs& inputs, const Stage& stage)
       rollouts_(policy_.model, inputs, stage) {
   if (inputs.critic) critic_.emplace(RlPhases::kCritic, *inputs.critic, stage, job_.critic);
   if (inputs.reference) reference_.emplace(RlPhases::kReference, *inputs.reference, stage);
-  for (size_t i = 0; i < job_.rewards.size(); ++i)
+  for (size_t i = 0; i < job_.rewards.size(); ++i) {
     rewards_.push_back(make_reward(i, inputs, stage));
+  }
 }
 
 int64_t RlLoop::policy_updates(int64_t step) const {
@@ -41,15 +42,18 @@ Experience RlLoop::run_step(int64_t step, Metrics& metrics) {
   // Runs of samples, as even as they can be. The prompts were shuffled already.
   const int64_t count = job_.minibatches();
   std::vector<Range> minibatches(count);
-  for (int64_t i = 0; i < count; ++i)
+  for (int64_t i = 0; i < count; ++i) {
     minibatches[i] = Range{0, job_.rollout.samples_per_step()}.part(i, count);
+  }
   runner_.schedule(phases_.schedule(policy_updates(step), critic_updates()));
 
   Experience experience = roll_out(step);
-  if (RlPhases::needs_old_logprobs(policy_updates(step)))
+  if (RlPhases::needs_old_logprobs(policy_updates(step))) {
     experience.old_logprobs = logprobs(phases_.old_logprobs, policy_.model, experience);
-  if (reference_)
+  }
+  if (reference_) {
     experience.reference_logprobs = logprobs(*phases_.reference, reference_->model, experience);
+  }
   experience.scores = scores(experience, metrics);
   if (critic_) experience.values = values(experience);
   estimate_advantages(experience, minibatches);
@@ -64,8 +68,9 @@ Experience RlLoop::run_step(int64_t step, Metrics& metrics) {
            minibatches[i % count], step, metrics);
   }
 
-  if (!experience.old_logprobs.defined())
+  if (!experience.old_logprobs.defined()) {
     experience.old_logprobs = training_.world.sum(own_logprobs);
+  }
   metrics.set("rollout/logprob_gap",
               mean_of((experience.old_logprobs - experience.rollout_logprobs).abs()));
   report_and_adapt_kl(experience, metrics);
@@ -145,15 +150,17 @@ void RlLoop::report_and_adapt_kl(const Experience& experience, Metrics& metrics)
   metrics.set("kl", per_response);
   metrics.set("kl/per_token", mean_of(kl));
   metrics.set("kl/coef", kl_coef_);
-  if (options_.kl_target)
+  if (options_.kl_target) {
     kl_coef_ = adapt_kl_coef(kl_coef_, per_response, *options_.kl_target, experience.size(),
                              options_.kl_horizon);
+  }
 }
 
 double RlLoop::flops(const Experience& experience, int64_t step) const {
   PassShape pass{.response_tokens = experience.response_tokens()};
-  for (int64_t sample = 0; sample < experience.size(); ++sample)
+  for (int64_t sample = 0; sample < experience.size(); ++sample) {
     pass.add(experience.shared[sample], experience.lengths[sample] - 1);
+  }
   const auto passes_of = [&](int64_t updates) {
     return updates > 0 ? 3.0 * static_cast<double>(job_.train.epochs) : 0;
   };
@@ -161,11 +168,13 @@ double RlLoop::flops(const Experience& experience, int64_t step) const {
   double total = (rollout_and_old + passes_of(policy_updates(step))) *
                  pass.flops(inputs_.policy.config, /*language_head=*/true);
   if (reference_) total += pass.flops(inputs_.reference->config, /*language_head=*/true);
-  if (critic_)
+  if (critic_) {
     total += (1 + passes_of(critic_updates())) *
              pass.flops(inputs_.critic->config, /*language_head=*/false);
-  for (const auto& reward : inputs_.rewards)
+  }
+  for (const auto& reward : inputs_.rewards) {
     total += reward ? pass.flops(reward->config, /*language_head=*/false) : 0;
+  }
   return total;
 }
 

@@ -10,9 +10,10 @@ Phase reading(const std::string& name, const std::string& role) {
 UpdatePhases updating(const std::string& role, bool streamed) {
   const std::vector<Need> needs = {{role, State::kWeights}, {role, State::kGradBuffers}};
   Phase step{.name = role + "_step", .needs = needs, .stepped_role = role, .brief = true};
-  if (!streamed)
+  if (!streamed) {
     step.needs.insert(step.needs.end(),
                       {{role, State::kMainWeights}, {role, State::kOptimizerStates}});
+  }
   return {{role + "_update", needs}, step};
 }
 
@@ -37,17 +38,20 @@ std::vector<Phase> RlPhases::schedule(int64_t policy_updates, int64_t critic_upd
   if (reference) phases.push_back(*reference);
   phases.insert(phases.end(), rewards.begin(), rewards.end());
   if (values) phases.push_back(*values);
-  for (int64_t i = 0; i < policy_updates; ++i)
+  for (int64_t i = 0; i < policy_updates; ++i) {
     phases.insert(phases.end(), {policy.backward, policy.step});
-  for (int64_t i = 0; i < critic_updates; ++i)
+  }
+  for (int64_t i = 0; i < critic_updates; ++i) {
     phases.insert(phases.end(), {critic.backward, critic.step});
+  }
   return phases;
 }
 
 std::vector<Phase> RlPhases::all(const Job& job) const {
   std::vector<Phase> phases = schedule(1, values ? 1 : 0);
-  if (job.train.epochs * job.minibatches() > 1 || job.algorithm.critic_warmup_steps > 0)
+  if (job.train.epochs * job.minibatches() > 1 || job.algorithm.critic_warmup_steps > 0) {
     phases.insert(phases.begin() + 1, old_logprobs);
+  }
   return phases;
 }
 

@@ -8,8 +8,9 @@ namespace {
 /// A column that holds each token's share of the minibatch's loss.
 Tensor weights_column(const Experience& experience, Range minibatch, Aggregation aggregation) {
   std::vector<int64_t> lengths;
-  for (int64_t sample = minibatch.begin; sample < minibatch.end; ++sample)
+  for (int64_t sample = minibatch.begin; sample < minibatch.end; ++sample) {
     lengths.push_back(experience.response_length(sample));
+  }
   Tensor column = at::zeros({experience.response_tokens()}, at::kFloat);
   experience.entries(column, minibatch).copy_(loss_weights(lengths, aggregation));
   return column;
@@ -77,8 +78,9 @@ void RlLoop::update(TrainedRole& role, const UpdatePhases& phases, const Objecti
       const Tensor weights = batch.take(all_weights);
       const Tally tally = [&](Range rows, const std::vector<Tensor>& terms) {
         const Tensor loss = terms[0].dot(rows_of(weights, rows));
-        for (int64_t i = 0; i <= measures; ++i)
+        for (int64_t i = 0; i <= measures; ++i) {
           sums[i].add_(i == 0 ? loss.detach() : terms[i].detach().sum());
+        }
         return loss * role.loss_scale();
       };
       role.backward(objective.loss(batch, tally), /*last_microbatch=*/&samples == &parts.back());
@@ -90,8 +92,9 @@ void RlLoop::update(TrainedRole& role, const UpdatePhases& phases, const Objecti
   const auto tokens =
       static_cast<double>(experience.offsets[minibatch.end] - experience.offsets[minibatch.begin]);
   metrics.average(role.name() + "/loss", totals[0]);
-  for (int64_t i = 0; i < measures; ++i)
+  for (int64_t i = 0; i < measures; ++i) {
     metrics.average(role.name() + "/" + objective.measures[i], totals[1 + i] / tokens);
+  }
   role.step(step, metrics);
 }
 
