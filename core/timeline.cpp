@@ -1,5 +1,7 @@
 #include "core/timeline.h"
 
+#include <cmath>
+
 #include "core/error.h"
 #include "core/json.h"
 
@@ -30,26 +32,29 @@ void Timeline::close() {
 }
 
 void Timeline::write(const Span& span) {
-  const auto [track, is_new] = track_ids_.emplace(span.track, track_ids_.size() + 1);
+  const auto [entry, is_new] = tracks_.emplace(span.track, Track{tracks_.size() + 1});
+  Track& track = entry->second;
   if (is_new) {
     file_ << ",\n"
           << Json{{"ph", "M"},
                   {"name", "thread_name"},
                   {"pid", 0},
-                  {"tid", track->second},
+                  {"tid", track.id},
                   {"args", {{"name", span.track}}}};
   }
-  const double seconds = span.end.seconds_since(span.begin);
-  Json event{{"ph", "X"},
-             {"name", span.name},
-             {"cat", span.track},
-             {"pid", 0},
-             {"tid", track->second},
-             {"ts", 1e6 * span.begin.seconds_since(origin_)},
-             {"dur", 1e6 * seconds}};
+  // Perfetto drops a span that overlaps the one before, if only by a rounding error.
+  const auto time_of = [&](const Event& event) {
+    return std::max<int64_t>(track.end, std::llround(1e6 * event.seconds_since(origin_)));
+  };
+  const int64_t begin = time_of(span.begin);
+  track.end = std::max(begin, time_of(span.end));
+  if (track.end == begin && span.bytes == 0) return;
+  Json event{{"ph", "X"},       {"name", span.name}, {"cat", span.track},       {"pid", 0},
+             {"tid", track.id}, {"ts", begin},       {"dur", track.end - begin}};
   if (span.bytes > 0) {
-    event["args"] = {{"bytes", span.bytes},
-                     {"GB/s", static_cast<double>(span.bytes) / seconds / 1e9}};
+    event["args"] = {
+        {"bytes", span.bytes},
+        {"GB/s", static_cast<double>(span.bytes) / span.end.seconds_since(span.begin) / 1e9}};
   }
   file_ << ",\n" << event;
 }

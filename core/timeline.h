@@ -32,13 +32,18 @@ class Timeline {
     int64_t bytes;
   };
 
+  struct Track {
+    size_t id;
+    int64_t end = 0;  ///< Of its last span, in microseconds.
+  };
+
   void write(const Span& span);
 
   fs::path path_;
   std::ofstream file_;
   Event origin_;
   std::deque<Span> spans_;
-  std::map<std::string, size_t> track_ids_;
+  std::map<std::string, Track> tracks_;
 };
 
 }  // namespace ebb

@@ -50,8 +50,9 @@ void BaseTrainerMemoryManager::stream_optimizer_state(StateWindow& window, size_
   inputs_.optimizer.stream_through(window_);
   const auto stream = [&](State state, BucketizedFlatTensors& kind, size_t kept) {
     for (size_t i = 0; i < kind.buckets().size(); ++i) {
-      window.serve(kind.buckets()[i]);
-      if (i < kept) engine().compute().wait(kind.buckets()[i].onload());
+      FlatTensors& bucket = kind.buckets()[i];
+      window.serve(bucket);
+      i < kept ? engine().compute().wait(bucket.onload()) : bucket.allocate_store();
     }
     if (resident(state) && kept < kind.buckets().size()) offload(state);
   };

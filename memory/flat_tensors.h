@@ -56,8 +56,10 @@ class FlatTensors {
   const Event& last_move() const { return last_move_; }
   void store_written(const Event& written) { last_move_ = written; }
 
- private:
+  /// Takes the store's memory now, not at its first use.
   void allocate_store();
+
+ private:
   Tensor stored_part(const Tensor& whole) const;
   int64_t write_count() const;
 

@@ -93,14 +93,15 @@ void MemoryPlan::meet_host_budget() {
 
 void MemoryPlan::raise_workspace(double enough_slowdown) {
   const std::vector<WorkspaceChoice>& choices = request_.workspaces;
-  while (choices[workspace_].slowdown > enough_slowdown && workspace_ + 1 < choices.size() &&
-         attempt([&] { ++workspace_; })) {
+  while (choices[workspace_].slowdown > enough_slowdown && workspace_ + 1 < choices.size()) {
+    if (!attempt([&] { ++workspace_; })) return;
   }
 }
 
 void MemoryPlan::raise_kv_cache(int64_t enough_bytes) {
   const std::vector<int64_t>& choices = request_.kv_cache_bytes;
-  while (choices[kv_cache_] < enough_bytes && attempt([&] { ++kv_cache_; })) {
+  while (choices[kv_cache_] < enough_bytes) {
+    if (!attempt([&] { ++kv_cache_; })) return;
   }
 }
 
@@ -161,8 +162,8 @@ void MemoryPlan::keep_streamed_buckets() {
   for (size_t state = 0; state < placements_.size(); ++state) {
     const StateSize& size = request_.states[state];
     if (!size.streamed || size.offloaded) continue;
-    while (placements_[state].kept < size.buckets.size() &&
-           attempt([&] { ++placements_[state].kept; })) {
+    while (placements_[state].kept < size.buckets.size()) {
+      if (!attempt([&] { ++placements_[state].kept; })) break;
     }
   }
 }

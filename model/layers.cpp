@@ -34,7 +34,7 @@ Linear::Linear(ParameterSet& parameters, const std::string& name, int64_t in, in
 Tensor Linear::in_fp32(const Tensor& input) const { return (*this)(input.to(at::kFloat)); }
 
 Tensor Linear::operator()(const Operand& input) const {
-  const Tensor x = input.value.detach();
+  Tensor x = input.value.detach();
   const Tensor weight = weight_->read().to(x.scalar_type());
   const Tensor output =
       ebb::linear(x, weight, bias_ != nullptr ? bias_->read().to(x.scalar_type()) : Tensor());

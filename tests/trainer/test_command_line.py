@@ -4,6 +4,7 @@ import json
 import mmap
 import re
 import subprocess
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -149,17 +150,27 @@ def test_a_plan_that_does_not_fit_names_settings_that_do():
     assert all(plan_of("ppo-1.5b", *tight, remedy)[0]["fits"] for remedy in remedies)
 
 
-def test_a_timeline_and_a_profile(tmp_path):
-    run(*tiny_job(tmp_path, "train={timeline: true, profile_step: 2}", "memory.offload=all"))
+@on_devices
+def test_a_timeline_and_a_profile(tmp_path, device):
+    run(
+        *tiny_job(
+            tmp_path,
+            f"device={device}",
+            "train={timeline: true, profile_step: 2}",
+            "memory.offload=all",
+        )
+    )
     spans = [
         each for each in json.loads((tmp_path / "timeline.json").read_text()) if each["ph"] == "X"
     ]
+    for earlier, later in pairwise(sorted(spans, key=lambda each: each["tid"])):
+        assert earlier["tid"] != later["tid"] or earlier["ts"] + earlier["dur"] <= later["ts"]
     assert [each["name"] for each in spans].count("rollout") == 3
     assert sum(each.get("args", {}).get("bytes", 0) for each in spans) == sum(
         column(tmp_path, "memory/moved_bytes")
     )
     assert re.search(
-        r"policy_update: busy for .*\n.* x  aten::", (tmp_path / "profile.txt").read_text()
+        r"policy_update: busy for .*\n.* x  \w", (tmp_path / "profile.txt").read_text()
     )
 
 
