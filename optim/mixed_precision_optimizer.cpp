@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "core/error.h"
 
@@ -66,13 +67,13 @@ void MixedPrecisionOptimizer::update_all(AdamWStep step) {
     gather.wait();
     if (last != nullptr) remember_weights(*last);
   };
-  for (auto state = state_.rbegin(); state != state_.rend(); ++state) {
-    for_each_piece(*state, /*with_moments=*/true, [&](const Piece& piece) {
+  for (const BucketState& state : std::views::reverse(state_)) {
+    for_each_piece(state, /*with_moments=*/true, [&](const Piece& piece) {
       copy_weights_to_main(piece, rewritten);
       update(piece, step);
     });
     finish_last();
-    last = state->bucket;
+    last = state.bucket;
     gather = share_weights(*last);
   }
   finish_last();
