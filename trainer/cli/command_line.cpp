@@ -19,6 +19,7 @@ constexpr int kFailure = 1;
 constexpr int kBadInput = 2;
 
 [[noreturn]] void report_and_exit() {
+  std::cout.flush();
   int status = kFailure;
   try {
     if (const std::exception_ptr failure = std::current_exception()) {
@@ -33,7 +34,6 @@ constexpr int kBadInput = 2;
   } catch (const std::exception& error) {
     log::error(error.what());
   }
-  std::cout.flush();
   std::_Exit(status);
 }
 
