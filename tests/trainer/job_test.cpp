@@ -78,7 +78,7 @@ TEST(Job, AnErrorNamesTheLineAndTheKey) {
            {"steps: 3", "did you mean train.steps?"},
            {"train.steps: 3", "a file nests its keys"},
            {"train: {steps: 2.5}",
-            "job.yaml:4: train.steps: expected a whole number that is at least 1"},
+            "job.yaml:4: train.steps: expected a whole number that is at least 0"},
            {"train: [1]", "train: expected keys and values"},
            {"seed: [1]", "seed: expected a single value, got a list"},
            {"rollout: {temperature: 0}",
