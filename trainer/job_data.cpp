@@ -42,15 +42,13 @@ std::vector<Prompt> read_labelled_prompts(const Job& job, DataRule rule, TextEnc
     rule.needs_label |= by_rule != nullptr && by_rule->needs_label();
     rule.keeps_columns |= std::holds_alternative<ProgramOptions>(*reward.text);
   }
-  std::vector<Prompt> prompts = read_prompts(rule, encoder);
-  for (const RewardJob& reward : job.rewards) {
-    for (size_t i = 0; reward.text && i < prompts.size(); ++i) {
-      with_context(
-          concat(job.record.locate(reward.key), ": prompt ", i + 1, " of ", rule.files[0].string()),
-          [&] { check_label(*reward.text, prompts[i].label); });
+  rule.drops_bad_labels = job.data.bad_labels == DataJob::BadLabels::kDrop;
+  rule.check_label = [&job](const Json& label) {
+    for (const RewardJob& reward : job.rewards) {
+      if (reward.text) with_context(reward.key, [&] { check_label(*reward.text, label); });
     }
-  }
-  return prompts;
+  };
+  return read_prompts(rule, encoder);
 }
 
 Examples read_examples(const Job& job, const std::string& key, const std::vector<fs::path>& files,

@@ -1,3 +1,4 @@
 target_sources(ebb_base PRIVATE
   assistant_turns.cpp columns.cpp examples.cpp exchange.cpp length_limit.cpp messages.cpp row.cpp
   sequences.cpp)
+target_sources(ebb_base PRIVATE findings.cpp record_batches.cpp)

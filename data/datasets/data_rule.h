@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/json.h"
+#include "core/log.h"
 
 namespace ebb {
 
@@ -37,6 +38,11 @@ struct DataRule {
   Overlong overlong = Overlong::kRefuse;
   bool needs_label = false;    ///< A prompt without one is an error.
   bool keeps_columns = false;  ///< Prompts carry their whole record.
+  /// Throws an InputError for a label that the job's rewards cannot use. Any thread may call it.
+  std::function<void(const Json& label)> check_label;
+  bool drops_bad_labels = false;  ///< A record with an unusable label is dropped, not refused.
+  /// Receives the messages of the load.
+  std::function<void(log::Level, const std::string&)> report = log::write;
 };
 
 }  // namespace ebb

@@ -2,44 +2,88 @@
 
 #include <utility>
 
-#include "core/log.h"
+#include "core/ordered_tasks.h"
+#include "core/text.h"
+#include "data/datasets/findings.h"
 #include "data/datasets/length_limit.h"
-#include "data/datasets/row.h"
+#include "data/datasets/record_batches.h"
 #include "data/datasets/sequences.h"
 
 namespace ebb {
 namespace {
 
 using namespace datasets;
+using detail::Findings;
 
-/// Makes an example of each record with `convert(row)`.
-template <typename Convert>
-auto read_examples(const DataRule& rule, Purpose purpose, const std::string& noun,
-                   const Convert& convert) {
-  check_format(rule.format);
-  std::vector<std::invoke_result_t<Convert, Row>> examples;
-  LengthLimit limit(rule, noun);
-  std::string announced;
-  for (const fs::path& file : find_data_files(rule.files)) {
-    const bool is_table = Row::is_table(file);
-    std::optional<Columns> columns;
-    const auto visit = [&](const Json& record, const std::string& origin) {
-      auto example = with_context(origin, [&] {
-        if (!columns) {
-          columns = Columns::recognise(record, rule, purpose);
-          if (std::exchange(announced, columns->describe()) != columns->describe()) {
-            log::info(file.string(), ": taking the ", announced);
-          }
-        }
-        return convert(Row(record, *columns, is_table));
-      });
-      if (limit.admit(example, origin)) examples.push_back(std::move(example));
-    };
-    for_each_record(file, visit, candidate_columns(rule, purpose));
-    require_input(columns.has_value(), file.string(), " has no ", noun, "s");
+/// What one thread made of a batch of records.
+template <typename Example>
+struct Converted {
+  std::vector<std::pair<Example, std::string>> examples;  ///< Each has its record's origin.
+  Findings findings;
+};
+
+template <typename Example, typename Convert>
+Converted<Example> convert_batch(const detail::RecordBatch& batch, TextEncoder& encoder,
+                                 const Convert& convert) {
+  Converted<Example> converted;
+  for (const detail::RecordBatch::Record& record : batch.records) {
+    converted.findings.start_record(record.origin);
+    std::optional<Example> example = with_context(
+        record.origin, [&] { return convert(batch.row(record), encoder, converted.findings); });
+    if (example) converted.examples.emplace_back(std::move(*example), record.origin);
   }
+  return converted;
+}
+
+/// Makes an example of each record with `convert(row, encoder, findings)`, on all cores. The
+/// examples, the warnings and the first error are the same for any number of cores. `convert` may
+/// return nothing, to drop a record that it has noted in the findings.
+template <typename Example, typename Convert>
+std::vector<Example> read_examples(const DataRule& rule, const TextEncoder& encoder,
+                                   Purpose purpose, const std::string& noun,
+                                   const Convert& convert) {
+  check_format(rule.format);
+  std::vector<Example> examples;
+  LengthLimit limit(rule, noun);
+  Findings findings;
+  // With more tasks than cores, no core idles while this thread waits for the oldest task.
+  std::vector<TextEncoder> encoders(2 * detail::usable_cpus(), encoder);
+  detail::OrderedTasks<Converted<Example>> tasks(encoders.size(), [&](Converted<Example> batch) {
+    findings.append(batch.findings);
+    for (auto& [example, origin] : batch.examples) {
+      if (limit.admit(example, origin)) examples.push_back(std::move(example));
+    }
+  });
+  try {
+    detail::for_each_record_batch(rule, purpose, noun, [&](detail::RecordBatch batch) {
+      tasks.add([&, batch = std::move(batch)](size_t slot) {
+        return convert_batch<Example>(batch, encoders[slot], convert);
+      });
+    });
+  } catch (const InputError&) {
+    tasks.finish();  // An earlier record may be bad too.
+    throw;
+  }
+  tasks.finish();
+  for (const std::string& warning : findings.warnings()) rule.report(log::Level::kWarning, warning);
   limit.report();
+  require_input(!examples.empty(), join({rule.files.begin(), rule.files.end()}),
+                ": every record was dropped");
   return examples;
+}
+
+/// The record's label. Returns nothing if it is unusable and the rule drops such records.
+std::optional<Json> usable_label(const Row& row, const DataRule& rule, Findings& findings) {
+  try {
+    Json label = row.label(rule.needs_label);
+    if (rule.check_label) rule.check_label(label);
+    return std::make_optional(std::move(label));
+  } catch (const InputError& error) {
+    require_input(rule.drops_bad_labels, error.what(),
+                  ". To leave out such records, set data.bad_labels to drop");
+    findings.note("the label is unusable, so the record was dropped", error.what(), "");
+    return std::nullopt;
+  }
 }
 
 /// Text does not go through the chat template, so columns for the template are not its concern.
@@ -50,32 +94,39 @@ Json variables_for(const Json& content, const Row& row, const DataRule& rule) {
 }  // namespace
 
 std::vector<Prompt> read_prompts(const DataRule& rule, TextEncoder& encoder) {
-  return read_examples(rule, Purpose::kPrompts, "prompt", [&](const Row& row) {
+  const auto convert = [&](const Row& row, TextEncoder& encoder,
+                           Findings& findings) -> std::optional<Prompt> {
     Json content = row.prompt();
     require_input(!is_blank(content), "the prompt is empty");
     content = dress_prompt(std::move(content), rule.format);
     Tokens tokens = encoder.encode(content, variables_for(content, row, rule)).ids;
     require_input(!tokens.empty(), "the prompt is empty");
-    return Prompt{std::move(tokens), std::move(content), row.label(rule.needs_label),
+
+    std::optional<Json> label = usable_label(row, rule, findings);
+    if (!label) return std::nullopt;
+    return Prompt{std::move(tokens), std::move(content), std::move(*label),
                   rule.keeps_columns ? row.record() : Json()};
-  });
+  };
+  return read_examples<Prompt>(rule, encoder, Purpose::kPrompts, "prompt", convert);
 }
 
 std::vector<Demonstration> read_demonstrations(const DataRule& rule, TextEncoder& encoder) {
-  return read_examples(rule, Purpose::kDemonstrations, "example", [&](const Row& row) {
+  const auto convert = [&](const Row& row, TextEncoder& encoder, Findings& /*findings*/) {
     const Json prompt = row.prompt();
     const Exchange exchange = Exchange::of(prompt, row.completion(), rule.format);
     return encode_demonstration(exchange, variables_for(exchange.content, row, rule), encoder);
-  });
+  };
+  return read_examples<Demonstration>(rule, encoder, Purpose::kDemonstrations, "example", convert);
 }
 
 std::vector<Preference> read_preferences(const DataRule& rule, TextEncoder& encoder) {
-  return read_examples(rule, Purpose::kPreferences, "pair", [&](const Row& row) {
+  const auto convert = [&](const Row& row, TextEncoder& encoder, Findings& /*findings*/) {
     const Json prompt = row.prompt();
     const Exchange chosen = Exchange::of(prompt, row.chosen(), rule.format);
     const Exchange rejected = Exchange::of(prompt, row.rejected(), rule.format);
     return encode_preference(chosen, rejected, variables_for(chosen.content, row, rule), encoder);
-  });
+  };
+  return read_examples<Preference>(rule, encoder, Purpose::kPreferences, "pair", convert);
 }
 
 }  // namespace ebb

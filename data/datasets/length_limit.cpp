@@ -68,7 +68,7 @@ void LengthLimit::report() const {
     outcome += concat("; ", dropped_, " of them kept no token to train on, and were dropped");
   }
   require_input(dropped_ < seen_, files, ": ", count, ", so none is left");
-  log::warning(files, ": ", count, ", and were ", outcome);
+  rule_.report(log::Level::kWarning, concat(files, ": ", count, ", and were ", outcome));
 }
 
 }  // namespace ebb::datasets

@@ -45,9 +45,10 @@ Json make_record(const std::vector<std::string>& names, CsvRow& row) {
   return make_json_object(std::move(members));
 }
 
-void read_table(const fs::path& file, char separator, const RecordVisitor& visit) {
+void read_table(const fs::path& file, char separator, const RecordVisitor& visit,
+                const ReadProgress& progress = nullptr) {
   const std::string_view separators(&separator, 1);
-  CsvRows rows(file);
+  CsvRows rows(file, progress);
   const std::optional<CsvRow> header = rows.next(separators, /*skip_padding=*/true);
   if (!header) return;
   const std::vector<std::string> names = column_names(*header);
@@ -98,8 +99,9 @@ char find_separator(const fs::path& file, char usual) {
 
 }  // namespace
 
-void read_csv(const fs::path& file, char usual_separator, const RecordVisitor& visit) {
-  read_table(file, find_separator(file, usual_separator), visit);
+void read_csv(const fs::path& file, char usual_separator, const RecordVisitor& visit,
+              const ReadProgress& progress) {
+  read_table(file, find_separator(file, usual_separator), visit, progress);
 }
 
 }  // namespace ebb::records

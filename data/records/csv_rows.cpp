@@ -4,7 +4,7 @@
 
 namespace ebb::records {
 
-CsvRows::CsvRows(const fs::path& file) : text_(file) {
+CsvRows::CsvRows(const fs::path& file, const ReadProgress& progress) : text_(file, progress) {
   constexpr std::string_view kDeclaration = "sep=";
   std::string_view line = text_.ahead();
   line = line.substr(0, line.find('\n'));

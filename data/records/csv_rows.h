@@ -21,7 +21,7 @@ struct CsvRow {
 /// Splits a file into rows by RFC 4180. A quote inside an unquoted cell is plain text.
 class CsvRows {
  public:
-  explicit CsvRows(const fs::path& file);
+  explicit CsvRows(const fs::path& file, const ReadProgress& progress = nullptr);
 
   /// The separator from a first line such as "sep=;", which is not a row.
   std::optional<char> declared_separator() const { return declared_separator_; }

@@ -19,14 +19,17 @@ inline std::string row_origin(const fs::path& file, uint64_t row) {
 enum class LoneObject { kOneRecord, kMayHoldRecords };
 
 /// Reads an array of objects, or objects one after another.
-void read_json(const fs::path& file, LoneObject lone_object, const RecordVisitor& visit);
+void read_json(const fs::path& file, LoneObject lone_object, const RecordVisitor& visit,
+               const ReadProgress& progress = nullptr);
 
 /// Visits the list of records or the columns that `object` holds. False if it is itself a record.
 bool read_lone_object(Json& object, const fs::path& file, const RecordVisitor& visit);
 
 /// `usual_separator` is that of the file's extension, and serves where the header shows none.
-void read_csv(const fs::path& file, char usual_separator, const RecordVisitor& visit);
+void read_csv(const fs::path& file, char usual_separator, const RecordVisitor& visit,
+              const ReadProgress& progress = nullptr);
 
-void read_parquet(const fs::path& file, const RecordVisitor& visit, const ColumnFilter& wanted);
+void read_parquet(const fs::path& file, const RecordVisitor& visit, const ColumnFilter& wanted,
+                  const ReadProgress& progress = nullptr);
 
 }  // namespace ebb::records

@@ -15,7 +15,7 @@ class JsonReader {
     std::string origin;
   };
 
-  explicit JsonReader(const fs::path& file) : text_(file) {}
+  JsonReader(const fs::path& file, const ReadProgress& progress) : text_(file, progress) {}
 
   bool at_end() {
     skip_spaces();
@@ -65,8 +65,9 @@ void read_array(JsonReader& reader, const RecordVisitor& visit) {
 
 }  // namespace
 
-void read_json(const fs::path& file, LoneObject lone_object, const RecordVisitor& visit) {
-  JsonReader reader(file);
+void read_json(const fs::path& file, LoneObject lone_object, const RecordVisitor& visit,
+               const ReadProgress& progress) {
+  JsonReader reader(file, progress);
   if (reader.take('[')) return read_array(reader, visit);
   if (lone_object == LoneObject::kMayHoldRecords && !reader.at_end()) {
     auto [object, origin] = reader.read_record("", kMaxLoneObjectBytes);

@@ -151,19 +151,20 @@ class ParquetFile {
     choose_columns(wanted);
   }
 
-  void read(const RecordVisitor& visit) {
+  void read(const RecordVisitor& visit, const ReadProgress& progress) {
     std::vector<int> row_groups(reader_->num_row_groups());
     std::iota(row_groups.begin(), row_groups.end(), 0);
     const auto batches = checked(reader_->GetRecordBatchReader(row_groups, wanted_leaves_));
+    const int64_t promised = reader_->parquet_reader()->metadata()->num_rows();
     int64_t rows = 0;
     while (const auto batch = checked(batches->Next())) {
       check(batch->Validate());
+      if (progress && rows < promised) progress(1.0 * rows / promised);
       for (int64_t row = 0; row < batch->num_rows(); ++row) {
         const std::string origin = row_origin(file_, ++rows);
         visit(make_record(*batch, row, origin), origin);
       }
     }
-    const int64_t promised = reader_->parquet_reader()->metadata()->num_rows();
     require_input(rows == promised, file_.string(), ": is damaged: it has ", rows, " of its ",
                   promised, " rows");
   }
@@ -222,8 +223,9 @@ class ParquetFile {
 
 }  // namespace
 
-void read_parquet(const fs::path& file, const RecordVisitor& visit, const ColumnFilter& wanted) {
-  ParquetFile(file, wanted).read(visit);
+void read_parquet(const fs::path& file, const RecordVisitor& visit, const ColumnFilter& wanted,
+                  const ReadProgress& progress) {
+  ParquetFile(file, wanted).read(visit, progress);
 }
 
 }  // namespace ebb::records

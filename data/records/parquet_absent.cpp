@@ -3,7 +3,8 @@
 
 namespace ebb::records {
 
-void read_parquet(const fs::path& file, const RecordVisitor&, const ColumnFilter&) {
+void read_parquet(const fs::path& file, const RecordVisitor&, const ColumnFilter&,
+                  const ReadProgress&) {
   throw InputError(file.string(),
                    ": this build cannot read Parquet; build with Arrow C++ and -DEBB_PARQUET=ON, "
                    "or save the data as JSON Lines");

@@ -52,39 +52,41 @@ std::string read_signature(const fs::path& file) {
   return read_bytes(bytes, kSignatureBytes, file);
 }
 
-void read_by_content(const fs::path& file, const RecordVisitor& visit) {
+void read_by_content(const fs::path& file, const RecordVisitor& visit,
+                     const ReadProgress& progress) {
   records::TextStream text(file);
   text.skip(" \n");
   const std::string_view line = text.ahead().substr(0, text.ahead().find('\n'));
   if (line.empty() || line.starts_with('{') || line.starts_with('[')) {
-    return records::read_json(file, LoneObject::kMayHoldRecords, visit);
+    return records::read_json(file, LoneObject::kMayHoldRecords, visit, progress);
   }
   require_input(line.find_first_of(records::kSeparators) != std::string_view::npos, file.string(),
                 ": cannot tell the format; expected JSON Lines, JSON, Parquet, or CSV with a "
                 "header. A table of one column needs a name that ends in .csv");
-  records::read_csv(file, ',', visit);
+  records::read_csv(file, ',', visit, progress);
 }
 
 }  // namespace
 
 std::string lower_case_extension(const fs::path& file) { return lower_case(file.extension()); }
 
-void for_each_record(const fs::path& file, const RecordVisitor& visit, const ColumnFilter& wanted) {
+void for_each_record(const fs::path& file, const RecordVisitor& visit, const ColumnFilter& wanted,
+                     const ReadProgress& progress) {
   const std::string start = read_signature(file);
   for (const auto& [signature, refusal] : kUnreadable) {
     require_input(!start.starts_with(signature), file.string(), ": ", refusal);
   }
   const std::string extension = lower_case_extension(file);
   if (extension == ".parquet" || start.starts_with(kParquetSignature)) {
-    records::read_parquet(file, visit, wanted);
+    records::read_parquet(file, visit, wanted, progress);
   } else if (extension == ".jsonl" || extension == ".ndjson") {
-    records::read_json(file, LoneObject::kOneRecord, visit);
+    records::read_json(file, LoneObject::kOneRecord, visit, progress);
   } else if (extension == ".json") {
-    records::read_json(file, LoneObject::kMayHoldRecords, visit);
+    records::read_json(file, LoneObject::kMayHoldRecords, visit, progress);
   } else if (extension == ".csv" || extension == ".tsv") {
-    records::read_csv(file, extension == ".csv" ? ',' : '\t', visit);
+    records::read_csv(file, extension == ".csv" ? ',' : '\t', visit, progress);
   } else {
-    read_by_content(file, visit);
+    read_by_content(file, visit, progress);
   }
 }
 

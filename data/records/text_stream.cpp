@@ -60,6 +60,10 @@ TextStream::int_type TextStream::underflow() {
   if (piece.empty()) return EOF;
   require_text(piece, file_, next_line());
   piece_offset_ = offset();
+  if (progress_) {
+    std::error_code ignored;
+    progress_(std::min(1.0, 1.0 * piece_offset_ / (1.0 + fs::file_size(file_, ignored))));
+  }
   piece_ = std::move(piece);
   counted_to_ = piece_.data();
   setg(piece_.data(), piece_.data(), piece_.data() + piece_.size());

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "core/files.h"
+#include "data/records/records.h"
 
 namespace ebb::records {
 
@@ -14,7 +15,8 @@ constexpr int64_t kMaxRecordBytes = int64_t{64} << 20;
 /// A text file as checked UTF-8 in which every line ends with "\n". It holds one piece at a time.
 class TextStream : public std::streambuf {
  public:
-  explicit TextStream(const fs::path& file) : file_(file), decoder_(file) {}
+  explicit TextStream(const fs::path& file, ReadProgress progress = nullptr)
+      : file_(file), decoder_(file), progress_(std::move(progress)) {}
 
   /// The rest of the current piece, which at first is the start of the file. Empty at its end.
   std::string_view ahead();
@@ -44,6 +46,7 @@ class TextStream : public std::streambuf {
 
   fs::path file_;
   TextDecoder decoder_;
+  ReadProgress progress_;
   bool after_return_ = false;
   std::string piece_;
   int64_t piece_offset_ = 0;

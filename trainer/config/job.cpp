@@ -173,6 +173,8 @@ void read_data(Section& in, DataJob& data) {
   in.read("max_tokens", data.max_tokens, {.least = 2, .most = kMostCount});
   in.read("max_prompt_tokens", data.max_prompt_tokens, kCount);
   in.read_choice("overlong", data.overlong, {"refuse", "drop", "cut"});
+  in.read_choice("bad_labels", data.bad_labels, {"refuse", "drop"});
+  in.read("cache", data.cache);
   in.read("shuffle", data.shuffle);
   in.read("random_prompt_tokens", data.random_prompt_tokens, kCount);
 }

@@ -67,6 +67,8 @@ struct DataJob {
   Overlong overlong = Overlong::kRefuse;
   bool shuffle = true;
   std::optional<int64_t> random_prompt_tokens;  ///< For benchmarks, in place of a file.
+  enum class BadLabels { kRefuse, kDrop } bad_labels = BadLabels::kRefuse;
+  bool cache = true;  ///< Large data sets are kept tokenized on disk.
 };
 
 struct RolloutJob {
@@ -81,6 +83,8 @@ struct RolloutJob {
       random_min_new_tokens;  ///< For benchmarks: each sample gets a limit of its own.
   int64_t max_rows = 256;
   std::optional<int64_t> cache_tokens;
+  std::vector<std::string> stop;        ///< Texts that end a response.
+  std::vector<int32_t> stop_token_ids;  ///< These end a response, as the model's own do.
 
   int64_t samples_per_step() const { return prompts_per_step * samples_per_prompt; }
 };
