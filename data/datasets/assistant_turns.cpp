@@ -1,8 +1,7 @@
 #include "data/datasets/assistant_turns.h"
 
-#include <cstring>
-
 #include "core/error.h"
+#include "data/datasets/json_values.h"
 #include "data/datasets/messages.h"
 
 namespace ebb::datasets {
@@ -11,12 +10,6 @@ namespace {
 constexpr size_t kNowhere = std::string::npos;
 const std::string kBeforeMark = "@ebb-before@";
 const std::string kTurnMark = "@ebb-turn@";
-
-/// Unlike `std::string::find`, takes linear time on texts that repeat themselves.
-size_t find(const std::string& text, const std::string& part, size_t from) {
-  const void* at = memmem(text.data() + from, text.size() - from, part.data(), part.size());
-  return at == nullptr ? kNowhere : static_cast<const char*>(at) - text.data();
-}
 
 size_t find_mark(const std::string& text, const std::string& mark) {
   const size_t at = text.rfind(mark);
@@ -30,7 +23,8 @@ int64_t count_in_strings(const Json& value, const std::string& part) {
     for (const Json& item : value) count += count_in_strings(item, part);
   } else if (value.is_string()) {
     const auto& text = value.get_ref<const std::string&>();
-    for (size_t at = 0; (at = find(text, part, at)) != kNowhere; at += part.size()) ++count;
+    for (size_t at = 0; (at = detail::find_text(text, part, at)) != kNowhere; at += part.size())
+      ++count;
   }
   return count;
 }
@@ -124,7 +118,7 @@ class TurnFinder {
   Turn locate(int64_t index) {
     const Surroundings around = surroundings_of(index);
     const size_t searched = turns_.empty() ? 0 : turns_.back().end_token;
-    const size_t lead = find(text_, around.lead, searched);
+    const size_t lead = detail::find_text(text_, around.lead, searched);
     require_input(lead != kNowhere, "what leads up to it is not in the whole conversation");
     Turn turn{.message = index, .begin = lead + around.lead.size()};
     if (std::string_view(text_).substr(turn.begin).starts_with(around.opening)) {
@@ -135,7 +129,7 @@ class TurnFinder {
     turn.quoted_ends = count_in_strings(messages_[index], end);
     size_t from = turn.begin;
     for (int64_t seen = 0; seen <= turn.quoted_ends; ++seen) {
-      turn.end_token = find(text_, end, from);
+      turn.end_token = detail::find_text(text_, end, from);
       require_input(turn.end_token != kNowhere, "no ", end, " ends it");
       from = turn.end_token + end.size();
     }
