@@ -65,6 +65,16 @@ Json struct_to_json(const arrow::StructArray& fields, int64_t row, size_t depth)
   return make_json_object(std::move(members));
 }
 
+/// An `arrow.json` object or list stays JSON text, as in a CSV cell. That tells its own nulls from
+/// those which Parquet fills into structs.
+Json extension_to_json(const arrow::ExtensionArray& array, int64_t row, size_t depth) {
+  Json stored = to_json(*array.storage(), row, depth);
+  if (array.extension_type()->extension_name() != "arrow.json" || !stored.is_string())
+    return stored;
+  Json value = parse_json(stored.get_ref<const std::string&>(), "the JSON in it");
+  return value.is_structured() ? stored : value;
+}
+
 Json to_json(const arrow::Array& array, int64_t row, size_t depth) {
   using arrow::Type;
   require_input(depth <= kMaxJsonDepth, "nested more than ", kMaxJsonDepth, " deep");
@@ -123,7 +133,7 @@ Json to_json(const arrow::Array& array, int64_t row, size_t depth) {
       return to_json(*coded.dictionary(), code, depth);
     }
     case Type::EXTENSION:
-      return to_json(*static_cast<const arrow::ExtensionArray&>(array).storage(), row, depth);
+      return extension_to_json(static_cast<const arrow::ExtensionArray&>(array), row, depth);
     default: {
       const auto scalar = array.GetScalar(row);
       require_input(
