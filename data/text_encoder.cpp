@@ -18,8 +18,17 @@ EncodedText TextEncoder::encode(const Json& prompt, const Json& variables) {
 
 std::string TextEncoder::render(const Json& messages, bool add_generation_prompt,
                                 const Json& variables) {
+  return chat_template().render(messages, add_generation_prompt, variables);
+}
+
+const ChatTemplate& TextEncoder::chat_template() {
   if (!chat_template_) chat_template_ = ChatTemplate::load(folder_);
-  return chat_template_->render(messages, add_generation_prompt, variables);
+  return *chat_template_;
+}
+
+const detail::ChatConventions& TextEncoder::conventions() {
+  if (!conventions_) conventions_ = detail::ChatConventions::probe(chat_template());
+  return *conventions_;
 }
 
 }  // namespace ebb

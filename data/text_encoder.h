@@ -4,6 +4,7 @@
 
 #include "core/json.h"
 #include "data/chat/chat_template.h"
+#include "data/chat/conventions.h"
 #include "data/tokenizer/tokenizer.h"
 
 namespace ebb {
@@ -27,12 +28,16 @@ class TextEncoder {
   /// The messages as the chat template writes them.
   std::string render(const Json& messages, bool add_generation_prompt, const Json& variables);
 
+  const ChatTemplate& chat_template();
+  const detail::ChatConventions& conventions();
+
   const Tokenizer& tokenizer() const { return tokenizer_; }
 
  private:
   Tokenizer tokenizer_;
   fs::path folder_;
   std::optional<ChatTemplate> chat_template_;
+  std::optional<detail::ChatConventions> conventions_;
 };
 
 }  // namespace ebb

@@ -68,6 +68,10 @@ ChatTemplate ChatTemplate::load(const fs::path& folder) {
   return ChatTemplate(std::make_shared<Parts>(Parts{std::move(files), std::move(program)}));
 }
 
+bool ChatTemplate::mentions(std::string_view text) const {
+  return parts_->files.chat.text.find(text) != std::string::npos;
+}
+
 std::string ChatTemplate::render(const Json& messages, bool add_generation_prompt) const {
   return render(messages, add_generation_prompt, Json::object());
 }

@@ -18,6 +18,9 @@ class ChatTemplate {
 
   static bool exists_in(const fs::path& folder);
 
+  /// Whether the template's source holds this text.
+  bool mentions(std::string_view text) const;
+
   /// `messages` is a list of objects with `role` and `content`.
   std::string render(const nlohmann::ordered_json& messages, bool add_generation_prompt) const;
 
