@@ -3,6 +3,10 @@
 #include "core/error.h"
 
 namespace ebb {
+void TextEncoder::use_chat_template(const TemplateSource& source) {
+  chat_template_ = ChatTemplate::load(folder_, source);
+  conventions_.reset();
+}
 
 EncodedText TextEncoder::encode(const Json& prompt, const Json& variables) {
   if (prompt.is_string()) {

@@ -21,6 +21,9 @@ class TextEncoder {
   TextEncoder(Tokenizer tokenizer, fs::path folder)
       : tokenizer_(std::move(tokenizer)), folder_(std::move(folder)) {}
 
+  /// Renders conversations with `source` in place of the folder's chat template.
+  void use_chat_template(const TemplateSource& source);
+
   /// A string gets the tokenizer's special tokens. A list of messages gets the chat template, with
   /// the generation prompt and any `variables`, such as tools.
   EncodedText encode(const Json& prompt, const Json& variables = Json::object());

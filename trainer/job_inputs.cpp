@@ -113,6 +113,11 @@ void prepare_training(const Job& job, const TrainedModelJob& model, const std::s
 
 }  // namespace
 
+void ModelSource::save_tokenizer(const fs::path& target) const {
+  tokenizer.save(target);
+  if (chat_template) write_file(target / "chat_template.jinja", chat_template->text);
+}
+
 JobInputs JobInputs::open(const Job& job, bool for_planning) {
   const RandomKey seed{static_cast<uint64_t>(job.seed)};
   const auto open_start = [&] {
@@ -138,6 +143,12 @@ JobInputs JobInputs::open(const Job& job, bool for_planning) {
                                       inputs.reference.value_or(inputs.policy).config.max_positions,
                                       inputs.critic.value_or(inputs.policy).config.max_positions});
   TextEncoder encoder(inputs.policy.tokenizer, inputs.policy.folder);
+  if (const fs::path& file = job.data.chat_template; !file.empty()) {
+    with_context(job.record.locate("data.chat_template"), [&] {
+      encoder.use_chat_template(inputs.policy.chat_template.emplace(read_chat_template(file)));
+    });
+    if (inputs.critic) inputs.critic->chat_template = inputs.policy.chat_template;
+  }
   inputs.data = JobData::read(job, encoder, positions, for_planning);
   for (size_t i = 0; job.algorithm.is_rl() && i < job.rewards.size(); ++i) {
     const RewardJob& reward = job.rewards[i];

@@ -14,6 +14,10 @@ struct ModelSource {
   Tokenizer tokenizer;
   bool random = false;  ///< The weights are drawn, not read.
   RandomKey key;        ///< For what is drawn: all the weights, or a critic's new head.
+  std::optional<TemplateSource> chat_template;  ///< The job's, which replaces the folder's own.
+
+  /// Writes the tokenizer's files, with the chat template that the model is trained with.
+  void save_tokenizer(const fs::path& target) const;
 };
 
 struct RewardSource : ModelSource {

@@ -132,7 +132,7 @@ void Run::export_policy() {
     const fs::path partial = job_.output_dir / concat(name, ".partial");
     save(partial);
     if (folder_ == nullptr) return;
-    source.tokenizer.save(partial);
+    source.save_tokenizer(partial);
     publish_folder(partial, job_.output_dir / name);
     log::info("the ", name, " is in ", (job_.output_dir / name).string());
   };

@@ -68,6 +68,11 @@ ChatTemplate ChatTemplate::load(const fs::path& folder) {
   return ChatTemplate(std::make_shared<Parts>(Parts{std::move(files), std::move(program)}));
 }
 
+ChatTemplate ChatTemplate::load(const fs::path& folder, const TemplateSource& source) {
+  return ChatTemplate(std::make_shared<Parts>(
+      Parts{TemplateFiles::read(folder, source), jinja::parse(source.text, source.origin)}));
+}
+
 bool ChatTemplate::mentions(std::string_view text) const {
   return parts_->files.chat.text.find(text) != std::string::npos;
 }

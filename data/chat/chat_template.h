@@ -6,6 +6,7 @@
 #include <string>
 
 #include "core/files.h"
+#include "data/chat/template_files.h"
 
 namespace ebb {
 
@@ -15,6 +16,9 @@ class ChatTemplate {
   /// Reads `chat_template.jinja`, or failing that `tokenizer_config.json`. An InputError says so
   /// if the folder has no template, or one that uses a part of Jinja that is not supported.
   static ChatTemplate load(const fs::path& folder);
+
+  /// Takes the template from `source`, and only the special tokens from `folder`.
+  static ChatTemplate load(const fs::path& folder, const TemplateSource& source);
 
   static bool exists_in(const fs::path& folder);
 

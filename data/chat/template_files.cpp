@@ -86,6 +86,14 @@ std::optional<TemplateSource> named_template(const Json& templates, const std::s
 
 }  // namespace
 
+TemplateSource read_chat_template(const fs::path& file) {
+  std::string text = read_text_file(file);
+  // A tokenizer's config would parse as a template, and put all its JSON into each prompt.
+  require_input(!Json::accept(text), file.string(),
+                " is JSON; name a Jinja file, such as a model's chat_template.jinja");
+  return {std::move(text), file};
+}
+
 bool TemplateFiles::exist_in(const fs::path& folder) {
   return !is_absent(folder / "chat_template.jinja") ||
          !read_object_if_present(folder, "tokenizer_config.json")
@@ -108,7 +116,8 @@ TemplateFiles TemplateFiles::read(const fs::path& folder) {
   } else {
     require_input(!in_config.is_null(), folder.string(),
                   " has no chat template, in chat_template.jinja or tokenizer_config.json: "
-                  "give prompts as text instead of messages, or add a chat_template.jinja");
+                  "give prompts as text instead of messages, or add a chat_template.jinja, "
+                  "or name a template's file in data.chat_template");
     const auto chat = named_template(in_config, "default", config_file);
     require_input(chat.has_value(), config_file.string(),
                   ": 'chat_template' must be a string, or a list with a template named 'default'");
@@ -116,6 +125,11 @@ TemplateFiles TemplateFiles::read(const fs::path& folder) {
     files.tool_use = named_template(in_config, "tool_use", config_file);
   }
   return files;
+}
+
+TemplateFiles TemplateFiles::read(const fs::path& folder, const TemplateSource& chat) {
+  const Json config = read_object_if_present(folder, "tokenizer_config.json");
+  return {.chat = chat, .special_tokens = read_special_tokens(config, folder)};
 }
 
 }  // namespace ebb

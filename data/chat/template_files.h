@@ -13,6 +13,9 @@ struct TemplateSource {
   std::string origin;  ///< For errors.
 };
 
+/// Reads a Jinja file that the user names.
+TemplateSource read_chat_template(const fs::path& file);
+
 /// What a model's folder says about rendering a conversation.
 struct TemplateFiles {
   TemplateSource chat;
@@ -21,6 +24,9 @@ struct TemplateFiles {
 
   static bool exist_in(const fs::path& folder);
   static TemplateFiles read(const fs::path& folder);
+
+  /// Takes `chat` in place of the folder's own templates.
+  static TemplateFiles read(const fs::path& folder, const TemplateSource& chat);
 };
 
 }  // namespace ebb

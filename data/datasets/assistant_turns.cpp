@@ -13,7 +13,8 @@ const std::string kTurnMark = "@ebb-turn@";
 
 size_t find_mark(const std::string& text, const std::string& mark) {
   const size_t at = text.rfind(mark);
-  require_input(at != kNowhere, "it leaves out or changes what a message says");
+  require_input(at != kNowhere,
+                "it leaves out or changes what a message says; set data.chat_template to another");
   return at;
 }
 

@@ -49,7 +49,7 @@ Json describe(Role& role, const RunContext& context, const fs::path& folder) {
   fs::create_directories(folder);
   write_model_config(source.folder, folder,
                      std::string(c10::getDtypeNames(context.site.dtype).first));
-  source.tokenizer.save(folder);
+  source.save_tokenizer(folder);
   const auto [steps_taken, loss_scale] = role.training().optimizer().counters();
   Json description = {{"base", path.empty() ? context.job.policy.path : path},
                       {"scalar_head", dynamic_cast<ScalarModel*>(&role.model()) != nullptr},

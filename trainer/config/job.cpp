@@ -170,6 +170,7 @@ void read_data(Section& in, DataJob& data) {
   in.read("as_chat", data.format.as_chat);
   in.read("system_prompt", data.format.system_prompt);
   in.read_object("template_variables", data.format.template_variables);
+  in.read_path("chat_template", data.chat_template);
   in.read("max_tokens", data.max_tokens, {.least = 2, .most = kMostCount});
   in.read("max_prompt_tokens", data.max_prompt_tokens, kCount);
   in.read_choice("overlong", data.overlong, {"refuse", "drop", "cut"});

@@ -68,7 +68,8 @@ struct DataJob {
   bool shuffle = true;
   std::optional<int64_t> random_prompt_tokens;  ///< For benchmarks, in place of a file.
   enum class BadLabels { kRefuse, kDrop } bad_labels = BadLabels::kRefuse;
-  bool cache = true;  ///< Large data sets are kept tokenized on disk.
+  bool cache = true;       ///< Large data sets are kept tokenized on disk.
+  fs::path chat_template;  ///< If it is set, this file replaces the policy's chat template.
 };
 
 struct RolloutJob {
