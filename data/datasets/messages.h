@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "core/json.h"
 
 /// Conversations: lists of objects with a `role`.
@@ -8,6 +10,12 @@ namespace ebb::datasets {
 inline const std::string kSystem = "system";
 inline const std::string kUser = "user";
 inline const std::string kAssistant = "assistant";
+inline const std::string kTool = "tool";
+
+inline const std::string kToolCallsField = "tool_calls";
+inline const std::string kReasoningField = "reasoning_content";
+inline const std::string kWeightField = "weight";
+inline const std::string kGivenRoleField = "given_role";
 
 Json make_message(const std::string& role, const Json& content);
 
@@ -19,7 +27,14 @@ int64_t last_user_message(const Json& messages);
 /// Leaves out an object's null fields, but not a message's `content`.
 void drop_null_fields(Json& value, bool nested);
 
-/// Checks a list of messages, renames ShareGPT's `from` and `value`, and drops null fields.
-Json standard_messages(const Json& messages);
+/// Checks a list of messages in any accepted spelling, and returns it in the normal form:
+/// - `role` is `system`, `user`, `assistant` or `tool`, or else a role that Ebb does not know.
+///   `given_role` keeps a name such as `developer`, which some chat templates prefer.
+/// - `content` is text, unless the record gives data such as an object that a tool returned.
+/// - `tool_calls`, if there are any, lists `{"type": "function", "function": {name, arguments}}`.
+/// - `reasoning_content` holds the reasoning that is not inline in the content.
+/// - `weight` holds an assistant's loss weight, unless that is 1.
+/// - No field is null.
+Json standard_messages(Json messages);
 
 }  // namespace ebb::datasets

@@ -1,8 +1,10 @@
 #include "data/datasets/row.h"
 
+#include <algorithm>
 #include <cctype>
 
 #include "core/error.h"
+#include "data/datasets/json_values.h"
 #include "data/datasets/messages.h"
 #include "data/records/records.h"
 
@@ -18,7 +20,19 @@ bool spells_messages(const std::string& cell) {
     return cell.find('"' + key + "\":") != std::string::npos ||
            cell.find('\'' + key + "':") != std::string::npos;
   };
-  return (has_key("role") && has_key("content")) || (has_key("from") && has_key("value"));
+  return (has_key("role") || has_key("from")) &&
+         (has_key("content") || has_key("value") || has_key("parts") || has_key(kToolCallsField));
+}
+
+/// A Parquet column cannot mix text and lists, so it may hold content parts as JSON text.
+void parse_spelled_parts(Json& message) {
+  const std::string_view content = detail::text_in(message, "content");
+  if (!content.starts_with(R"([{"type":)") && !content.starts_with(R"([{"text":)")) return;
+  Json parts = content;
+  if (detail::parse_json_text(parts) && parts[0].contains("text") &&
+      detail::text_in(parts[0], "type") == "text") {
+    message["content"] = std::move(parts);
+  }
 }
 
 }  // namespace
@@ -39,11 +53,13 @@ Json Row::content(const std::string& column, const std::string& role) const {
     return value;
   }
   return with_context("'" + column + "'", [&] {
+    const bool has_fixed_types = of_table_ && !value.is_string();
     restore(value);
     if (value.contains("role") || value.contains("from")) value = Json::array({value});
     require_input(value.is_array(), "expected text or a list of messages, found ",
                   value.type_name());
-    return standard_messages(value);
+    if (has_fixed_types) std::ranges::for_each(value, parse_spelled_parts);
+    return standard_messages(std::move(value));
   });
 }
 
