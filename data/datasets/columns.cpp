@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "data/datasets/optional_columns.h"
 
 namespace ebb::datasets {
 namespace {
@@ -42,7 +43,7 @@ bool has(const Names& names, const std::string& name) {
 
 /// Spreadsheets often have "Question" for "question".
 bool same_name(const std::string& left, const std::string& right) {
-  return lower_case(left) == lower_case(right);
+  return left.size() == right.size() && lower_case(left) == lower_case(right);
 }
 
 /// The exact spelling wins.
@@ -131,6 +132,7 @@ std::vector<const Role*> roles_of(Purpose purpose) {
 Columns Columns::recognise(const Json& record, const DataRule& rule, Purpose purpose) {
   const ColumnKeys& keys = rule.keys;
   Columns columns;
+  columns.ignored = keys.ignored;
   if (purpose == Purpose::kPrompts) {
     columns.prompt = required(record, keys, kPrompt);
     columns.label = label_column(record, rule);
@@ -162,7 +164,7 @@ std::string Columns::describe() const {
 
 ColumnFilter candidate_columns(const DataRule& rule, Purpose purpose) {
   if (rule.keeps_columns) return nullptr;
-  Names names = {kToolsColumn, kVariablesColumn};
+  Names names = detail::optional_columns(rule.keys);
   if (rule.keys.prompt == kAlpacaPrompt) names.push_back(kAlpacaDetail);
   for (const Role* role : roles_of(purpose)) {
     const Name& named = rule.keys.*role->key;
@@ -175,6 +177,12 @@ ColumnFilter candidate_columns(const DataRule& rule, Purpose purpose) {
       return same_name(name, column) || same_name(name.substr(0, name.find('.')), column);
     });
   };
+}
+
+bool Columns::leaves_free(const std::string& name) const {
+  const auto is_it = [&](const Name& column) { return column && same_name(*column, name); };
+  return !is_it(prompt) && !is_it(prompt_detail) && !is_it(label) && !is_it(completion) &&
+         !is_it(chosen) && !is_it(rejected) && std::ranges::none_of(ignored, is_it);
 }
 
 bool holds_conversations(const std::string& name) { return has(kConversations, name); }

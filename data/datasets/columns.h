@@ -19,10 +19,13 @@ struct Columns : ColumnKeys {
   /// "prompt: question, label: answer"
   std::string describe() const;
 
+  /// Whether a column of this name is neither one of these nor ignored.
+  bool leaves_free(const std::string& name) const;
+
   std::optional<std::string> prompt_detail;  ///< Alpaca's `input`, which follows the instruction.
 };
 
-/// Passes every column that `Columns::recognise` might take, and those for the chat template.
+/// Passes every column that `Columns::recognise` might take, and the optional ones.
 ColumnFilter candidate_columns(const DataRule& rule, Purpose purpose);
 
 /// Whether a column of this name holds whole conversations, as `messages` does.

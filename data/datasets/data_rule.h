@@ -19,6 +19,11 @@ struct ColumnKeys {
   std::optional<std::string> completion;
   std::optional<std::string> chosen;
   std::optional<std::string> rejected;
+  std::optional<std::string> system;
+  std::optional<std::string> history;    ///< The turns before the prompt.
+  std::optional<std::string> context;    ///< A passage that the prompt is about.
+  std::optional<std::string> reasoning;  ///< The reasoning before the completion.
+  std::vector<std::string> ignored;      ///< Optional columns that are neither used nor reported.
 };
 
 /// How a prompt is dressed before it is tokenized.

@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "data/datasets/json_values.h"
 #include "data/datasets/messages.h"
+#include "data/datasets/optional_columns.h"
 #include "data/records/records.h"
 
 namespace ebb::datasets {
@@ -103,25 +104,58 @@ Json Row::label(bool needed) const {
   return label;
 }
 
+const Json* Row::optional_field(const std::string& column) const {
+  const Json* value = find_field(record_, column);
+  return value == nullptr || is_blank(*value) || !columns_.leaves_free(column) ? nullptr : value;
+}
+
 Json Row::nested_value(const std::string& column) const {
-  Json value = record_.value(column, Json());
-  if (is_blank(value)) return nullptr;
+  const Json* field = optional_field(column);
+  if (field == nullptr) return nullptr;
+  Json value = *field;
   with_context("'" + column + "'", [&] { restore(value); });
   return value;
 }
 
+Json Row::tools() const {
+  for (const std::string& column : {kToolsColumn, detail::kFunctionsColumn}) {
+    Json tools = nested_value(column);
+    if (tools.is_null()) continue;
+    require_input(tools.is_array(), "'", column, "': expected a list, found ", tools.type_name());
+    for (Json& tool : tools) {
+      detail::parse_json_text(tool);
+      if (column != kToolsColumn) tool = {{"type", "function"}, {"function", std::move(tool)}};
+      // A table may hold each schema as JSON text, since schemas differ in their fields.
+      Json& function = tool.contains("function") ? tool["function"] : tool;
+      if (function.contains("parameters")) detail::parse_json_text(function["parameters"]);
+    }
+    if (!tools.empty()) return tools;
+  }
+  return nullptr;
+}
+
 Json Row::template_variables(Json of_job) const {
+  for (const auto& [column, variable] : detail::kSwitchColumns) {
+    const Json* value = optional_field(column);
+    if (value == nullptr) continue;
+    if (const std::optional<double> flag = detail::flag_value(*value)) {
+      of_job[variable] = *flag != 0;
+    } else {
+      // A column such as `thinking` may hold the reasoning itself.
+      require_input(column != variable, "'", column, "' must be true or false, and is ",
+                    detail::excerpt(value->dump()));
+    }
+  }
+  if (const Json* effort = optional_field(detail::kEffortColumn)) {
+    of_job[detail::kEffortColumn] = *effort;
+  }
   if (Json own = nested_value(kVariablesColumn); !own.is_null()) {
     require_input(own.is_object(), "'", kVariablesColumn, "': expected an object, found ",
                   own.type_name());
     drop_null_fields(own, /*nested=*/false);
     of_job.update(own);
   }
-  if (Json tools = nested_value(kToolsColumn); !tools.is_null()) {
-    require_input(tools.is_array(), "'", kToolsColumn, "': expected a list, found ",
-                  tools.type_name());
-    of_job[kToolsColumn] = std::move(tools);
-  }
+  if (Json offered = tools(); !offered.is_null()) of_job[kToolsColumn] = std::move(offered);
   return of_job;
 }
 

@@ -18,6 +18,8 @@ class Row {
       : record_(record), columns_(columns), of_table_(of_table) {}
 
   const Json& record() const { return record_; }
+  const Columns& columns() const { return columns_; }
+  bool is_of_table() const { return of_table_; }
 
   /// Null if the file has no prompts. A whole conversation is taken up to the user's last message.
   Json prompt() const;
@@ -32,10 +34,16 @@ class Row {
   /// The job's variables for the chat template, overlaid with the record's own.
   Json template_variables(Json of_job) const;
 
+  /// Returns null if the column is absent, blank or ignored, or holds the prompt or a response.
+  const Json* optional_field(const std::string& column) const;
+
+  /// Returns the list or object in an optional column, which may spell it as JSON text, or null.
+  Json nested_value(const std::string& column) const;
+
  private:
   Json content(const std::string& column, const std::string& role) const;
   Json response(const std::string& column, const std::string& role) const;
-  Json nested_value(const std::string& column) const;
+  Json tools() const;
 
   /// Undoes what the file's format did to a list or an object.
   void restore(Json& value) const;
