@@ -26,6 +26,9 @@ struct ColumnKeys {
   std::vector<std::string> ignored;      ///< Optional columns that are neither used nor reported.
 };
 
+/// Which of the assistant's turns keep reasoning that the chat template would cut.
+enum class KeepReasoning { kLast, kAll };
+
 /// How a prompt is dressed before it is tokenized.
 struct PromptFormat {
   /// A prompt's text, or its last user message, takes the place of `{}`.
@@ -33,6 +36,7 @@ struct PromptFormat {
   bool as_chat = false;  ///< Text becomes a user's message, and its completion the assistant's.
   std::optional<std::string> system_prompt;  ///< For conversations that have none.
   Json template_variables = Json::object();
+  KeepReasoning keep_reasoning = KeepReasoning::kLast;
 };
 
 struct DataRule {

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "data/datasets/messages.h"
+#include "data/datasets/rendering.h"
 
 namespace ebb::datasets {
 namespace {
@@ -85,6 +86,22 @@ Exchange Exchange::of(const Json& prompt, const Json& response, const PromptForm
   const int64_t prompt_size = std::ssize(content);
   for (Json& message : as_messages(response, kAssistant)) content.push_back(std::move(message));
   return {std::move(content), prompt_size};
+}
+
+void Exchange::continue_final_message() {
+  if (!content.is_array() || prompt_size == 0) return;
+  Json& prefill = content[prompt_size - 1];
+  Json& response = content[prompt_size];
+  if (!detail::is_prefill(prefill) || !has_role(response, kAssistant) ||
+      !response["content"].is_string()) {
+    return;
+  }
+  const std::string start = prefill["content"];
+  prefill.erase(kWeightField);
+  prefill.update(response);
+  prefill["content"] = start + response["content"].get<std::string>();
+  content.erase(prompt_size--);
+  prefill_bytes = std::ssize(start);
 }
 
 }  // namespace ebb::datasets

@@ -9,8 +9,12 @@ struct Exchange {
   /// Each is text or messages. The prompt may be null, or be repeated by the response's messages.
   static Exchange of(const Json& prompt, const Json& response, const PromptFormat& format);
 
+  /// If the prompt ends with a turn of the assistant's, makes the response go on in that turn.
+  void continue_final_message();
+
   Json content;
-  int64_t prompt_size = 0;  ///< In bytes or in messages. Zero if the prompt is not told apart.
+  int64_t prompt_size = 0;    ///< In bytes or in messages. Zero if the prompt is not told apart.
+  int64_t prefill_bytes = 0;  ///< How much of the response's first message the prompt wrote.
 };
 
 /// Text or messages, in the job's format.

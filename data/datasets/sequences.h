@@ -2,6 +2,7 @@
 
 #include "data/datasets/examples.h"
 #include "data/datasets/exchange.h"
+#include "data/datasets/rendering.h"
 
 /// Exchanges as tokens. Each is tokenized whole, and a token that reaches from the prompt into the
 /// response counts as the response's.
@@ -12,5 +13,9 @@ Demonstration encode_demonstration(const Exchange& exchange, const Json& variabl
 
 Preference encode_preference(const Exchange& chosen, const Exchange& rejected,
                              const Json& variables, TextEncoder& encoder);
+
+/// The same, with what the chat template leaves out noted in the renderer's findings.
+Demonstration encode_demonstration(Exchange exchange, detail::Renderer& renderer);
+Preference encode_preference(Exchange chosen, Exchange rejected, detail::Renderer& renderer);
 
 }  // namespace ebb::datasets

@@ -90,7 +90,7 @@ TEST_F(AssistantTurns, OfQwen25) {
   ASSERT_EQ(spans.size(), 6);
   EXPECT_EQ(spans[2],
             "<tool_call>\n"
-            R"({"name": "test", "arguments": "{\"condition\":true}"})"
+            R"({"name": "test", "arguments": {"condition": true}})"
             "\n</tool_call><|im_end|>");
   EXPECT_EQ(spans[3], "Truth is definitely true.<|im_end|>");
 }
@@ -125,7 +125,7 @@ TEST_F(AssistantTurns, OfMistralHaveNoHeader) {
               ElementsAre("<s>[INST]a[/INST]«b</s>»[INST]a[/INST]«c</s>»"));
   const Texts spans = trained_spans(tool_use());
   ASSERT_EQ(spans.size(), 6);
-  EXPECT_EQ(spans[2], R"([TOOL_CALLS][{"arguments": "{\"condition\":true}", "name": "test", )"
+  EXPECT_EQ(spans[2], R"([TOOL_CALLS][{"arguments": {"condition": true}, "name": "test", )"
                       R"("id": "call_2___"}]</s>)");
   EXPECT_EQ(spans[3], "Truth is definitely true.</s>");
 }
