@@ -15,6 +15,7 @@ set(EBB_SHARED_DIR ${PROJECT_SOURCE_DIR}/../shared CACHE PATH
 add_executable(ebb_base_tests
   data/chat/chat_template_test.cpp data/chat/jinja_test.cpp data/order_test.cpp
   data/datasets/assistant_turns_test.cpp data/datasets/examples_test.cpp
+  data/datasets/conversations_test.cpp
   data/records/parquet_test.cpp data/records/records_test.cpp
   data/tokenizer/tokenizer_files_test.cpp data/tokenizer/tokenizer_test.cpp
   memory/planner_test.cpp model/config_file_test.cpp model/untrusted_files_test.cpp

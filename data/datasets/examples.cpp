@@ -4,10 +4,11 @@
 
 #include "core/ordered_tasks.h"
 #include "core/text.h"
+#include "data/datasets/conversion.h"
+#include "data/datasets/exchange.h"
 #include "data/datasets/findings.h"
 #include "data/datasets/length_limit.h"
 #include "data/datasets/record_batches.h"
-#include "data/datasets/sequences.h"
 
 namespace ebb {
 namespace {
@@ -86,20 +87,13 @@ std::optional<Json> usable_label(const Row& row, const DataRule& rule, Findings&
   }
 }
 
-/// Text does not go through the chat template, so columns for the template are not its concern.
-Json variables_for(const Json& content, const Row& row, const DataRule& rule) {
-  return content.is_array() ? row.template_variables(rule.format.template_variables) : Json();
-}
-
 }  // namespace
 
 std::vector<Prompt> read_prompts(const DataRule& rule, TextEncoder& encoder) {
   const auto convert = [&](const Row& row, TextEncoder& encoder,
                            Findings& findings) -> std::optional<Prompt> {
-    Json content = row.prompt();
-    require_input(!is_blank(content), "the prompt is empty");
-    content = dress_prompt(std::move(content), rule.format);
-    Tokens tokens = encoder.encode(content, variables_for(content, row, rule)).ids;
+    auto [content, encoded] = detail::convert_prompt(row, rule, encoder, findings);
+    Tokens& tokens = encoded.ids;
     require_input(!tokens.empty(), "the prompt is empty");
 
     std::optional<Json> label = usable_label(row, rule, findings);
@@ -111,20 +105,15 @@ std::vector<Prompt> read_prompts(const DataRule& rule, TextEncoder& encoder) {
 }
 
 std::vector<Demonstration> read_demonstrations(const DataRule& rule, TextEncoder& encoder) {
-  const auto convert = [&](const Row& row, TextEncoder& encoder, Findings& /*findings*/) {
-    const Json prompt = row.prompt();
-    const Exchange exchange = Exchange::of(prompt, row.completion(), rule.format);
-    return encode_demonstration(exchange, variables_for(exchange.content, row, rule), encoder);
+  const auto convert = [&](const Row& row, TextEncoder& encoder, Findings& findings) {
+    return detail::convert_demonstration(row, rule, encoder, findings);
   };
   return read_examples<Demonstration>(rule, encoder, Purpose::kDemonstrations, "example", convert);
 }
 
 std::vector<Preference> read_preferences(const DataRule& rule, TextEncoder& encoder) {
-  const auto convert = [&](const Row& row, TextEncoder& encoder, Findings& /*findings*/) {
-    const Json prompt = row.prompt();
-    const Exchange chosen = Exchange::of(prompt, row.chosen(), rule.format);
-    const Exchange rejected = Exchange::of(prompt, row.rejected(), rule.format);
-    return encode_preference(chosen, rejected, variables_for(chosen.content, row, rule), encoder);
+  const auto convert = [&](const Row& row, TextEncoder& encoder, Findings& findings) {
+    return detail::convert_preference(row, rule, encoder, findings);
   };
   return read_examples<Preference>(rule, encoder, Purpose::kPreferences, "pair", convert);
 }

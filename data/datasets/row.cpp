@@ -84,9 +84,17 @@ Json Row::completion() const {
 Json Row::prompt() const {
   if (!columns_.prompt) return nullptr;
   Json prompt = content(*columns_.prompt, "prompt");
-  if (holds_conversations(*columns_.prompt)) {
+  if (holds_conversations(*columns_.prompt) && !has_role(prompt.back(), kTool)) {
     prompt.erase(prompt.begin() + last_user_message(prompt) + 1, prompt.end());
   }
+  return with_detail(std::move(prompt));
+}
+
+Json Row::whole_prompt() const {
+  return columns_.prompt ? with_detail(content(*columns_.prompt, "prompt")) : Json();
+}
+
+Json Row::with_detail(Json prompt) const {
   const Json* detail =
       columns_.prompt_detail ? find_field(record_, *columns_.prompt_detail) : nullptr;
   if (detail == nullptr || is_blank(*detail)) return prompt;

@@ -21,8 +21,12 @@ class Row {
   const Columns& columns() const { return columns_; }
   bool is_of_table() const { return of_table_; }
 
-  /// Null if the file has no prompts. A whole conversation is taken up to the user's last message.
+  /// Null if the file has no prompts. A whole conversation is taken up to the user's last message,
+  /// unless it ends with a tool's result.
   Json prompt() const;
+
+  /// The same, but a conversation keeps all its messages.
+  Json whole_prompt() const;
 
   /// Null if there is none, which is an InputError if one is `needed`.
   Json label(bool needed) const;
@@ -43,6 +47,7 @@ class Row {
  private:
   Json content(const std::string& column, const std::string& role) const;
   Json response(const std::string& column, const std::string& role) const;
+  Json with_detail(Json prompt) const;
   Json tools() const;
 
   /// Undoes what the file's format did to a list or an object.

@@ -5,7 +5,7 @@
 #include "core/arithmetic.h"
 #include "core/log.h"
 #include "data/batching.h"
-#include "data/text_encoder.h"
+#include "data/datasets/conversion.h"
 #include "model/files/config_file.h"
 #include "model/files/weights.h"
 #include "model/hub/hub.h"
@@ -17,19 +17,8 @@ namespace {
 
 const std::string kInputName = "standard input";
 
-EncodedText encode_record(const Json& record, TextEncoder& encoder) {
-  require_input(record.contains("text") != record.contains("messages"),
-                "expected either 'text' or 'messages'");
-  if (record.contains("text")) {
-    require_input(record["text"].is_string(), "'text': expected a string, found ",
-                  record["text"].type_name());
-    return encoder.encode(record["text"]);
-  }
-  require_input(record["messages"].is_array(), "'messages': expected a list, found ",
-                record["messages"].type_name());
-  return encoder.encode(record["messages"], record.contains("tools")
-                                                ? Json{{"tools", record["tools"]}}
-                                                : Json::object());
+void report(const detail::Findings& findings) {
+  for (const std::string& warning : findings.warnings()) log::warning(warning);
 }
 
 /// A model's files, and the sequences that it is to read.
@@ -51,8 +40,10 @@ class Session {
   std::vector<Tokens> read_sequences(std::istream& in, int64_t new_tokens) {
     std::vector<Tokens> sequences;
     for_each_json_line(in, kInputName, [&](const Json& record, const std::string& origin) {
+      findings_.start_record(origin);
       sequences.push_back(with_context(origin, [&] { return read_sequence(record, new_tokens); }));
     });
+    report(findings_);
     return sequences;
   }
 
@@ -63,10 +54,14 @@ class Session {
 
  private:
   Tokens read_sequence(const Json& record, int64_t new_tokens) {
-    require_input(record.contains("ids") || record.contains("text") || record.contains("messages"),
+    require_input(record.contains("ids") || detail::is_request(record),
                   "expected 'ids', 'text' or 'messages'");
+    // A classifier judges a finished answer, and does not go on with it.
     const Json ids =
-        record.contains("ids") ? record["ids"] : Json(encode_record(record, encoder()).ids);
+        record.contains("ids")
+            ? record["ids"]
+            : Json(
+                  detail::convert_request(record, !config.is_classifier, encoder(), findings_).ids);
     require_input(ids.is_array(), "'ids': expected a list, found ", ids.type_name());
     require_input(!ids.empty(), "there are no tokens");
     for (const Json& id : ids) {
@@ -81,6 +76,7 @@ class Session {
   }
 
   std::optional<TextEncoder> encoder_;
+  detail::Findings findings_;
 };
 
 std::vector<std::vector<TokenSpan>> cut_batches(const std::vector<Tokens>& sequences,
@@ -134,11 +130,15 @@ void score_with(Session& session, int64_t batch_tokens, std::istream& in, std::o
 void tokenize_lines(const std::string& model, std::istream& in, std::ostream& out) {
   const fs::path folder = locate_model(model, ModelFiles::kDescription);
   TextEncoder encoder(Tokenizer::load(folder), folder);
+  detail::Findings findings;
   for_each_json_line(in, kInputName, [&](const Json& record, const std::string& origin) {
-    const EncodedText encoded =
-        with_context(origin, [&] { return encode_record(record, encoder); });
+    findings.start_record(origin);
+    const EncodedText encoded = with_context(origin, [&] {
+      return detail::convert_request(record, /*continues=*/true, encoder, findings);
+    });
     out << Json{{"text", encoded.text}, {"ids", encoded.ids}} << '\n';
   });
+  report(findings);
 }
 
 void score_lines(const InferenceOptions& options, std::istream& in, std::ostream& out) {

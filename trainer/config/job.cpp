@@ -166,11 +166,17 @@ void read_data(Section& in, DataJob& data) {
   in.read("completion_key", data.keys.completion);
   in.read("chosen_key", data.keys.chosen);
   in.read("rejected_key", data.keys.rejected);
+  in.read("system_key", data.keys.system);
+  in.read("history_key", data.keys.history);
+  in.read("context_key", data.keys.context);
+  in.read("reasoning_key", data.keys.reasoning);
+  in.read_list("ignore_columns", data.keys.ignored);
   in.read("prompt_template", data.format.prompt_template);
   in.read("as_chat", data.format.as_chat);
   in.read("system_prompt", data.format.system_prompt);
   in.read_object("template_variables", data.format.template_variables);
   in.read_path("chat_template", data.chat_template);
+  in.read_choice("keep_reasoning", data.format.keep_reasoning, {"last", "all"});
   in.read("max_tokens", data.max_tokens, {.least = 2, .most = kMostCount});
   in.read("max_prompt_tokens", data.max_prompt_tokens, kCount);
   in.read_choice("overlong", data.overlong, {"refuse", "drop", "cut"});

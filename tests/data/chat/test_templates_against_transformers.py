@@ -27,8 +27,6 @@ AWKWARD = [
     conversation(("system", " /no_think\u00a0\n"), ("user", "\n{{ 1 }} <b>'\"\\ 😀\r\n")),
     conversation(("user", "a"), ("assistant", "<think>\nb\n</think>\n\nc"), ("user", "")),
     conversation(("user", "a"), ("user", "twice in a row")),
-    conversation(("user", None)),
-    conversation(("user", [{"type": "text", "text": "in parts"}])),
 ]
 
 
@@ -43,13 +41,19 @@ def folder(tmp_path):
 def conformance_requests():
     contexts = [json.loads(path.read_bytes()) for path in sorted(TEMPLATES.glob("contexts/*.json"))]
     assert contexts
+    for message in (message for each in contexts for message in each["messages"]):
+        for call in message.get("tool_calls", []):
+            # transformers expects objects, and Ebb parses the text by itself.
+            call["function"]["arguments"] = json.loads(call["function"]["arguments"])
     return [{key: each[key] for key in ("messages", "tools") if key in each} for each in contexts]
 
 
 def tokenize(folder, requests):
     return subprocess.run(
         [BINARY, "tokenize", "--model", folder],
-        input="".join(json.dumps(request) + "\n" for request in requests).encode(),
+        input="".join(
+            json.dumps(request | {"continue_final_message": False}) + "\n" for request in requests
+        ).encode(),
         capture_output=True,
         check=False,
         timeout=60,

@@ -1,0 +1,227 @@
+#include <utility>
+
+#include "tests/data/datasets/fixture.h"
+
+namespace ebb::testing {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::EndsWith;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+
+class Conversations : public DataFixture {
+ protected:
+  Conversations() {
+    rule.report = [this](log::Level level, const std::string& message) {
+      if (level == log::Level::kWarning) warnings_.push_back(message);
+    };
+    use_turn("{{ m.content }}");
+  }
+
+  /// Uses a template that writes `body` for each message `m` that passes `filter`.
+  void use_turn(const std::string& body, const std::string& filter = "",
+                const std::string& cue = "") {
+    model.write("chat_template.jinja",
+                "{% for m in messages " + filter + " %}[{{ m.role }}]" + body +
+                    "{{ eos_token }}{% endfor %}{% if add_generation_prompt %}[assistant]" + cue +
+                    "{% endif %}");
+  }
+
+  void use_calls(const std::string& call) {
+    use_turn("{{ m.content }}{% for c in m.tool_calls or [] %}" + call + "{% endfor %}");
+  }
+
+  /// The warnings since the last call.
+  Texts warnings() { return std::exchange(warnings_, {}); }
+
+  static std::string messages(const std::string& list) {
+    return line({{"messages", "[" + list + "]"}});
+  }
+
+  const std::string ask = R"({"role": "user", "content": "Moon?"},)";
+  const std::string cut_reasoning = "{{ m.content.split('</think>')[-1] }}";
+  const std::string call = messages(ask + R"({"role": "assistant", "content": null, "tool_calls":
+      [{"type": "function", "function": {"name": "Moon", "arguments": "{\"day\":3}"}}]})");
+
+ private:
+  Texts warnings_;
+};
+
+TEST_F(Conversations, JoinTextPartsAndRefuseOthersByName) {
+  EXPECT_THAT(prompts(messages(R"({"role": "user", "content": [{"type": "text", "text": "Full "},
+                                   {"type": "input_text", "text": "moon?"}]})")),
+              ElementsAre("[user]Full moon?[assistant]"));
+  EXPECT_REFUSED(prompts(messages(R"({"role": "user", "content": [{"type": "image_url"}]})")),
+                 InputError, "message 1: its content has a part of type \"image_url\"");
+  EXPECT_THAT(prompts(messages(ask + R"({"role": "tool", "content": [{"type": "moon", "n": 1}]})")),
+              ElementsAre(HasSubstr(R"([tool][{"type": "moon", "n": 1}])")));
+}
+
+TEST_F(Conversations, KeepARoleOnlyWhereTheTemplateWritesIt) {
+  const std::string data = line({{"prompt", R"([{"role": "developer", "content": "s"},
+      {"role": "Human", "content": "q"}, {"role": "ipython", "content": "r"}])"}});
+  const std::string narrated = line({{"prompt", R"([{"role": "narrator", "content": "n"}])"}});
+  EXPECT_THAT(prompts(data + narrated),
+              ElementsAre("[system]s[user]q[ipython]r[assistant]", "[narrator]n[assistant]"));
+  use_turn("{{ m.content }}", "if m.role in ['developer', 'user', 'tool']");
+  EXPECT_THAT(prompts(data), ElementsAre("[developer]s[user]q[tool]r[assistant]"));
+  EXPECT_REFUSED(prompts(narrated), InputError, "message 1 has the role \"narrator\"");
+  EXPECT_THAT(warnings(), IsEmpty());
+}
+
+TEST_F(Conversations, GiveToolCallsTheFormThatTheTemplateReads) {
+  const std::string start = "[user]Moon?$[assistant]«Moon";
+  for (const char* form : {"{{ c.function.name }}{{ c.function.arguments | tojson }}",
+                           "{{ c.name }}{{ c.arguments | tojson }}"}) {
+    use_calls(form);
+    EXPECT_THAT(demonstrations(call), ElementsAre(start + R"({"day": 3}$»)")) << form;
+  }
+  use_turn(
+      "{% if m.content is none %}{% for c in m.tool_calls %}"
+      "{{ c.function.name + c.function.arguments }}{% endfor %}{% else %}{{ m.content }}{% endif "
+      "%}");
+  EXPECT_THAT(demonstrations(call + messages(R"({"from": "human", "value": "Moon?"},
+          {"from": "function_call", "value": "{\"name\": \"Moon\", \"arguments\": {\"day\":3}}"})")),
+              ElementsAre(start + R"({"day":3}$»)", start + R"({"day": 3}$»)"));
+  EXPECT_THAT(warnings(), IsEmpty());
+}
+
+TEST_F(Conversations, ReportWhatTheTemplateLeavesOut) {
+  demonstrations(conversation({"u:a", "a:b"}) + call + call);
+  EXPECT_THAT(warnings(), ElementsAre(AllOf(
+                              HasSubstr("2 of 3 records: the chat template leaves out tool calls"),
+                              HasSubstr("p.jsonl:2: \"Moon\""), HasSubstr("data.chat_template"))));
+  use_turn("{{ m.content }}", "if m.role in ['user', 'assistant']");
+  EXPECT_THAT(demonstrations(line({{"tools", R"([{"name": "Moon"}])"},
+                                   {"messages", R"([{"role": "system", "content": "Be brief."},)" +
+                                                    ask + R"({"role": "tool", "content": "Full"},
+                                      {"role": "assistant", "content": "Yes"},
+                                      {"role": "user", "content": "Thanks"}])"}})),
+              ElementsAre("[user]Moon?$[assistant]«Yes$»"));
+  EXPECT_THAT(warnings(), ElementsAre(HasSubstr("a tool's result"), HasSubstr("\"Thanks\""),
+                                      HasSubstr("the tools"), HasSubstr("\"Be brief.\"")));
+}
+
+TEST_F(Conversations, MayBeTrimmedOrEscapedWithoutAWarning) {
+  for (const char* body : {"{{ m.content | trim }}", "{{ m.content | tojson }}",
+                           "{{ m.content | tojson(ensure_ascii=true) }}",
+                           "{{ m.content.replace('\\r\\n', '\\n') }}"}) {
+    use_turn(body);
+    prompts(conversation({"u: \"é\"\r\nC:\\new\t😀 "}));
+    EXPECT_THAT(warnings(), IsEmpty()) << body;
+  }
+}
+
+TEST_F(Conversations, KeepTheReasoningOfTheLastTurn) {
+  use_turn(cut_reasoning);
+  const std::string two =
+      conversation({"u:a", "a:<think>Why</think>b", "u:c", "a:<think>So</think>d"});
+  EXPECT_THAT(demonstrations(two),
+              ElementsAre("[user]a$[assistant]«b$»[user]c$[assistant]«<think>So</think>d$»"));
+  EXPECT_THAT(warnings(), ElementsAre(AllOf(HasSubstr("\"Why\""), HasSubstr("keep_reasoning"))));
+  rule.format.keep_reasoning = KeepReasoning::kAll;
+  EXPECT_THAT(demonstrations(two), ElementsAre(HasSubstr("«<think>Why</think>b$»")));
+  EXPECT_THAT(preferences(line({{"prompt", R"("a")"},
+                                {"chosen", chat({"a:<think>Sum</think>7"})},
+                                {"rejected", R"([{"role": "assistant", "content": "7",
+                                                  "thinking": "Guess"}])"}})),
+              ElementsAre("[user]a$[assistant]«<think>Sum</think>7$»«<think>Guess</think>7$»"));
+  EXPECT_THAT(warnings(), IsEmpty());
+}
+
+TEST_F(Conversations, LeaveTheOpeningOfReasoningToTheGenerationPrompt) {
+  use_turn(cut_reasoning, "", "<think>\n");
+  const std::string expected = "[user]Moon?$[assistant]<think>\n«So\n</think>\n\nYes$»";
+  EXPECT_THAT(
+      demonstrations(messages(ask + R"({"role": "gpt", "content": "Yes", "reasoning": "So"})") +
+                     conversation({"u:Moon?", "a:So\n</think>\n\nYes"})),
+      ElementsAre(expected, expected));
+}
+
+TEST_F(Conversations, MoveReasoningIntoTheTemplatesField) {
+  use_turn("{% if m.thinking %}({{ m.thinking }}){% endif %}{{ m.content }}");
+  EXPECT_THAT(
+      demonstrations(messages(ask + R"({"role": "ai", "content": "Yes", "reasoning": "So"})") +
+                     conversation({"u:Moon?", "a:<think>So</think> Yes"})),
+      ElementsAre(EndsWith("«(So)Yes$»"), EndsWith("«(So)Yes$»")));
+}
+
+TEST_F(Conversations, HonourLossFlags) {
+  const auto flagged = [&](const std::string& flag) {
+    return messages(ask + R"({"role": "assistant", "content": "No", )" + flag + "}," + ask +
+                    R"({"role": "assistant", "content": "Yes"})");
+  };
+  EXPECT_THAT(
+      demonstrations(flagged(R"("loss_mask": 0)") + flagged(R"("weight": 0.5)") +
+                     messages(ask + R"({"role": "gpt", "content": "", "train": false})")),
+      ElementsAre("[user]Moon?$[assistant]No$[user]Moon?$[assistant]«Yes$»", HasSubstr("«No$»")));
+  EXPECT_THAT(warnings(), ElementsAre(HasSubstr("1 of 3 records: a turn's weight is neither"),
+                                      HasSubstr("1 of 3 records: no turn is marked")));
+  EXPECT_REFUSED(demonstrations(flagged(R"("loss": "maybe")")), InputError,
+                 "message 2: 'loss' must be true, false, 1 or 0");
+}
+
+TEST_F(Conversations, GoOnInAPrefilledTurn) {
+  const std::string prompt = chat({"u:a", "a:First: "});
+  EXPECT_THAT(prompts(line({{"prompt", prompt}}) +
+                      line({{"prompt", prompt}, {"continue_final_message", "false"}})),
+              ElementsAre("[user]a[assistant]First: ", "[user]a[assistant]First: [assistant]"));
+  EXPECT_THAT(demonstrations(line({{"prompt", prompt}, {"completion", R"("b")"}})),
+              ElementsAre("[user]a$[assistant]First: «b$»"));
+  EXPECT_THAT(preferences(line(
+                  {{"prompt", prompt}, {"chosen", chat({"a:b"})}, {"rejected", chat({"a:c"})}})),
+              ElementsAre("[user]a$[assistant]First: «b$»«c$»"));
+  use_turn("{% if m.role == 'assistant' %}<think></think>{% endif %}{{ m.content | trim }}");
+  EXPECT_THAT(
+      prompts(line({{"prompt", prompt}}) + line({{"prompt", chat({"u:a", "a:<think>Hm"})}})),
+      ElementsAre(EndsWith("]<think></think>First:"), "[user]a[assistant]<think>Hm"));
+  EXPECT_THAT(warnings(), IsEmpty());
+}
+
+TEST_F(Conversations, TakeSystemHistoryAndContextColumns) {
+  const std::string data = R"({"instruction": "Sum up", "context": "Text", "output": "Done",
+      "System": "Brief", "history": [["Hi", "Hello"]]})"_json.dump();
+  EXPECT_THAT(demonstrations(data), ElementsAre("Sum up\n\nText«Done$»"));
+  EXPECT_THAT(warnings(), ElementsAre(AllOf(HasSubstr("'system'"), HasSubstr("data.as_chat")),
+                                      HasSubstr("'history'")));
+  rule.format = {.as_chat = true, .system_prompt = "The job's"};
+  EXPECT_THAT(demonstrations(data), ElementsAre("[system]Brief$[user]Hi$[assistant]«Hello$»"
+                                                "[user]Sum up\n\nText$[assistant]«Done$»"));
+  rule.keys.ignored = {"system", "history", "context"};
+  EXPECT_THAT(prompts(data), ElementsAre("[system]The job's[user]Sum up[assistant]"));
+  EXPECT_THAT(warnings(), IsEmpty());
+}
+
+TEST_F(Conversations, ReportLikelyColumnsUntilTheJobNamesThem) {
+  rule.format.as_chat = true;
+  const std::string data =
+      R"({"question": "Who?", "passage": "Ann came.", "rationale": "It says so", "answer": "Ann"})";
+  demonstrations(data);
+  EXPECT_THAT(warnings(),
+              ElementsAre(AllOf(HasSubstr("'passage'"), HasSubstr("data.context_key")),
+                          AllOf(HasSubstr("'rationale'"), HasSubstr("data.reasoning_key"))));
+  rule.keys.context = "passage";
+  rule.keys.reasoning = "rationale";
+  EXPECT_THAT(demonstrations(data),
+              ElementsAre("[user]Ann came.\n\nWho?$[assistant]«<think>It says so</think>Ann$»"));
+  EXPECT_THAT(warnings(), IsEmpty());
+}
+
+TEST_F(Conversations, TakeTheThinkingSwitchFromAColumn) {
+  rule.format.as_chat = true;
+  file_name = "p.csv";
+  const std::string data = "prompt,enable_thinking\na,False\nb,TRUE\nc,\n";
+  for (const std::string variable : {"enable_thinking", "thinking"}) {
+    use_turn("{{ m.content }}", "", "{{ " + variable + " }}");
+    EXPECT_THAT(prompts(data), ElementsAre(EndsWith("]False"), EndsWith("]True"), EndsWith("]")));
+  }
+  EXPECT_THAT(warnings(), IsEmpty());
+  use_turn("{{ m.content }}");
+  prompts(data);
+  EXPECT_THAT(warnings(), ElementsAre(HasSubstr("2 of 3 records: enable_thinking is set, but")));
+}
+
+}  // namespace
+}  // namespace ebb::testing
