@@ -1,8 +1,35 @@
 #include "data/text_encoder.h"
 
+#include <algorithm>
+#include <ranges>
+
 #include "core/error.h"
 
 namespace ebb {
+namespace {
+
+/// Counts how often `id` repeats at the start of `ids`.
+template <typename Ids>
+int64_t run_of(TokenId id, const Ids& ids) {
+  return std::ranges::find_if(ids, [&](TokenId other) { return other != id; }) - ids.begin();
+}
+
+/// A text that went through a chat template beforehand spells the BOS that the tokenizer adds.
+Tokens encode_text(const std::string& text, const Tokenizer& tokenizer) {
+  Tokens ids = tokenizer.encode(text, /*add_special_tokens=*/true);
+  if (ids.size() < 2 || (ids[0] != ids[1] && ids.back() != ids.end()[-2])) return ids;
+  const Tokens own = tokenizer.encode(text, /*add_special_tokens=*/false);
+  if (own.empty() || own.size() == ids.size()) return ids;
+  const bool doubled_start = run_of(own.front(), ids) > run_of(own.front(), own);
+  const bool doubled_end =
+      run_of(own.back(), std::views::reverse(ids)) > run_of(own.back(), std::views::reverse(own));
+  if (doubled_start) ids.erase(ids.begin());
+  if (doubled_end && ids.size() > own.size()) ids.pop_back();
+  return ids;
+}
+
+}  // namespace
+
 void TextEncoder::use_chat_template(const TemplateSource& source) {
   chat_template_ = ChatTemplate::load(folder_, source);
   conventions_.reset();
@@ -11,7 +38,7 @@ void TextEncoder::use_chat_template(const TemplateSource& source) {
 EncodedText TextEncoder::encode(const Json& prompt, const Json& variables) {
   if (prompt.is_string()) {
     const auto& text = prompt.get_ref<const std::string&>();
-    return {text, tokenizer_.encode(text, /*add_special_tokens=*/true)};
+    return {text, encode_text(text, tokenizer_)};
   }
   require_input(prompt.is_array(), "expected text or a list of messages, found ",
                 prompt.type_name());

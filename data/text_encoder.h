@@ -24,8 +24,9 @@ class TextEncoder {
   /// Renders conversations with `source` in place of the folder's chat template.
   void use_chat_template(const TemplateSource& source);
 
-  /// A string gets the tokenizer's special tokens. A list of messages gets the chat template, with
-  /// the generation prompt and any `variables`, such as tools.
+  /// A string gets the tokenizer's special tokens, except those that it spells itself. A list of
+  /// messages gets the chat template, with the generation prompt and any `variables`, such as
+  /// tools.
   EncodedText encode(const Json& prompt, const Json& variables = Json::object());
 
   /// The messages as the chat template writes them.

@@ -223,5 +223,17 @@ TEST_F(Conversations, TakeTheThinkingSwitchFromAColumn) {
   EXPECT_THAT(warnings(), ElementsAre(HasSubstr("2 of 3 records: enable_thinking is set, but")));
 }
 
+TEST_F(Conversations, AsTextGetOneBos) {
+  Json tokenizer = read_json_file(model.path() / "tokenizer.json");
+  tokenizer["post_processor"] = R"({"type": "TemplateProcessing",
+      "single": [{"SpecialToken": {"id": "bos"}}, {"Sequence": {"id": "A"}}],
+      "special_tokens": {"bos": {"ids": [256]}}})"_json;
+  model.write("tokenizer.json", tokenizer.dump());
+  EXPECT_THAT(demonstrations(R"({"prompt": "<|endoftext|>a", "completion": "b"})"
+                             "\n"
+                             R"({"prompt": "a", "completion": "bb"})"),
+              ElementsAre("$a«b$»", "$a«bb$»"));
+}
+
 }  // namespace
 }  // namespace ebb::testing
