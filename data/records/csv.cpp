@@ -1,4 +1,8 @@
+#include <algorithm>
+#include <sstream>
+
 #include "core/error.h"
+#include "core/log.h"
 #include "core/text.h"
 #include "data/records/csv_rows.h"
 #include "data/records/formats.h"
@@ -45,6 +49,25 @@ Json make_record(const std::vector<std::string>& names, CsvRow& row) {
   return make_json_object(std::move(members));
 }
 
+/// Many programs write TSV without quoting, so a quote that starts a cell may be plain text. A
+/// later cell that ends with a quote then merges the rows between them. That is likely where each
+/// line of a row would be a whole row by itself.
+bool may_be_several_rows(const CsvRow& row) {
+  if (std::ranges::none_of(row.cells, [](const std::string& cell) {
+        return cell.find('\n') != std::string::npos;
+      })) {
+    return false;
+  }
+  std::istringstream lines(join(row.cells, "\t"));
+  for (std::string line; std::getline(lines, line);) {
+    // A line that starts with a tab is more likely indented code.
+    const bool is_row =
+        !line.starts_with('\t') && std::ranges::count(line, '\t') + 1 == std::ssize(row.cells);
+    if (!line.empty() && !is_row) return false;
+  }
+  return true;
+}
+
 void read_table(const fs::path& file, char separator, const RecordVisitor& visit,
                 const ReadProgress& progress = nullptr) {
   const std::string_view separators(&separator, 1);
@@ -52,6 +75,7 @@ void read_table(const fs::path& file, char separator, const RecordVisitor& visit
   const std::optional<CsvRow> header = rows.next(separators, /*skip_padding=*/true);
   if (!header) return;
   const std::vector<std::string> names = column_names(*header);
+  bool warned = false;
   // A cell's spaces are part of its text, unless the header shows that they are layout.
   while (std::optional<CsvRow> row = rows.next(separators, header->padded)) {
     if (row->cells.size() != names.size()) {
@@ -62,6 +86,17 @@ void read_table(const fs::path& file, char separator, const RecordVisitor& visit
           "text that holds ",
           name_of(separator), " or a line break",
           names.size() == 1 ? ", or name another separator in a first line such as sep=;" : "");
+    }
+    if (separator == '\t' && !warned && may_be_several_rows(*row)) {
+      const std::string doubt =
+          row->origin +
+          ": a cell starts with a quote that a later line closes, but each of these lines could be "
+          "a row. If they are rows, put such cells in quotes and double the quotes in them; if "
+          "not, save the file as CSV or JSON Lines";
+      // With one column, every cell of several lines looks like this.
+      require_input(names.size() == 1, doubt);
+      log::warning(doubt);
+      warned = true;
     }
     visit(make_record(names, *row), row->origin);
   }

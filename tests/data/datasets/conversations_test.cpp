@@ -235,5 +235,13 @@ TEST_F(Conversations, AsTextGetOneBos) {
               ElementsAre("$a«b$»", "$a«bb$»"));
 }
 
+TEST_F(Conversations, InTsvStayApartOrAreRefused) {
+  file_name = "p.tsv";
+  EXPECT_REFUSED(prompts("prompt\tlabel\n\"Go on\t1\nStop\t2\nA nail of 5\"\t3\n"), InputError,
+                 "p.tsv:2: a cell starts with a quote that a later line closes");
+  EXPECT_THAT(prompts("id\tprompt\n1\t\"a\nb\"\n2\t\"if x:\n\ty\"\n"),
+              ElementsAre("a\nb", "if x:\n\ty"));
+}
+
 }  // namespace
 }  // namespace ebb::testing
