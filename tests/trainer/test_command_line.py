@@ -23,7 +23,7 @@ from ebb_binary import (
 from random_models import save_random_model
 from transformers import AutoTokenizer
 
-COMMANDS = ["train", "plan", "eval", "report", "export", "tokenize", "score", "generate"]
+COMMANDS = ["train", "plan", "data", "eval", "report", "export", "tokenize", "score", "generate"]
 METRICS = {
     *("step", "reward/mean", "kl", "policy/loss", "policy/grad_norm", "rollout/logprob_gap"),
     *("time/step", "time/rollout", "time/policy_update", "time/memory_wait"),

@@ -8,6 +8,7 @@
 
 #include "parallel/launcher.h"
 #include "trainer/checkpoint/export_checkpoint.h"
+#include "trainer/cli/data_preview.h"
 #include "trainer/cli/failure.h"
 #include "trainer/cli/inference.h"
 #include "trainer/train.h"
@@ -59,6 +60,18 @@ void add_generation(CLI::App& command, GenerateOptions& options) {
   command.add_option("--seed", options.seed, "With a line's number, it decides the line's draws");
   command.add_option("--max-rows", options.max_rows, "Lines that decode at once")
       ->check(CLI::Range(1, 32768));
+}
+
+CLI::App* add_data(CLI::App& app, TrainArguments& arguments, detail::PreviewOptions& options) {
+  CLI::App* command = add_job_command(
+      app, "data", "Show a job's first examples as the model sees them, and their lengths",
+      arguments);
+  command->remove_option(command->get_option("--nproc"));
+  command->add_option("-n,--count", options.count, "How many examples to show")
+      ->check(CLI::Range(0, 1 << 30));
+  command->add_flag("--validation", options.validation, "Show data.validation, not data.train");
+  command->add_flag("--json", options.as_json, "Print one JSON object");
+  return command;
 }
 
 CLI::App* add_export(CLI::App& app, ExportOptions& options) {
@@ -125,6 +138,8 @@ int run_command_line(int argc, char** argv) {
       app, "eval", "Measure a model on a job's validation data. The job may be a run's folder",
       training);
   eval->add_option("--model", inference.model, "By default the job's policy, or the run's result");
+  detail::PreviewOptions preview;
+  const CLI::App* data = add_data(app, training, preview);
   std::vector<std::string> runs;
   std::string page = "report.html";
   CLI::App* report = app.add_subcommand("report", "Write one HTML page about some runs");
@@ -159,6 +174,8 @@ int run_command_line(int argc, char** argv) {
   } else if (*plan) {
     print_plan(Job::read(training.file, training.overrides), training.ranks, plan_as_json,
                std::cout);
+  } else if (*data) {
+    detail::print_data(Job::read(training.file, training.overrides), preview, std::cout);
   } else if (*tokenize) {
     tokenize_lines(inference.model, std::cin, std::cout);
   } else if (*score) {
