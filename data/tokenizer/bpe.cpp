@@ -1,6 +1,7 @@
 #include "data/tokenizer/bpe.h"
 
 #include <algorithm>
+#include <atomic>
 #include <queue>
 #include <tuple>
 #include <utility>
@@ -14,6 +15,20 @@ namespace {
 /// Takes the place of a token that has merged into its left neighbour.
 constexpr TokenId kMergedAway = -1;
 
+constexpr size_t kCachedWords = size_t{1} << 14;
+constexpr size_t kMaxCachedBytes = 64;
+
+struct CachedWord {
+  uint64_t merges_id = 0;
+  std::string word;
+  Tokens ids;
+};
+
+uint64_t new_merges_id() {
+  static std::atomic<uint64_t> last;
+  return ++last;
+}
+
 uint64_t pair_key(TokenId left, TokenId right) {
   return static_cast<uint64_t>(left) << 32 | static_cast<uint32_t>(right);
 }
@@ -21,7 +36,7 @@ uint64_t pair_key(TokenId left, TokenId right) {
 }  // namespace
 
 Bpe::Bpe(std::shared_ptr<const Vocabulary> vocabulary, BpeOptions options)
-    : vocabulary_(std::move(vocabulary)), options_(options) {}
+    : vocabulary_(std::move(vocabulary)), options_(options), merges_id_(new_merges_id()) {}
 
 void Bpe::read_merges(const Setting& merges) {
   merges_.reserve(merges.size());
@@ -64,6 +79,7 @@ void Bpe::add_merge(std::string_view left, std::string_view right) {
   };
   const uint64_t key = pair_key(id_of(left), id_of(right));
   merges_[key] = {.rank = next_rank_++, .result = id_of(std::string(left).append(right))};
+  merges_id_ = new_merges_id();
 }
 
 const Bpe::Merge* Bpe::find_merge(TokenId left, TokenId right) const {
@@ -78,9 +94,18 @@ void Bpe::operator()(std::string_view word, Tokens& ids) const {
       return;
     }
   }
-  Tokens word_ids = split_into_characters(word);
-  merge_all(word_ids);
-  ids.insert(ids.end(), word_ids.begin(), word_ids.end());
+  // Most words recur, so each thread remembers the ids of recent short ones.
+  thread_local std::vector<CachedWord> cache(kCachedWords);
+  CachedWord uncached;
+  CachedWord& entry = word.size() <= kMaxCachedBytes
+                          ? cache[std::hash<std::string_view>()(word) % kCachedWords]
+                          : uncached;
+  if (entry.merges_id != merges_id_ || entry.word != word) {
+    Tokens word_ids = split_into_characters(word);
+    merge_all(word_ids);
+    entry = {merges_id_, std::string(word), std::move(word_ids)};
+  }
+  ids.insert(ids.end(), entry.ids.begin(), entry.ids.end());
 }
 
 Tokens Bpe::split_into_characters(std::string_view word) const {

@@ -50,6 +50,7 @@ class Bpe {
   BpeOptions options_;
   std::unordered_map<uint64_t, Merge> merges_;
   int32_t next_rank_ = 0;
+  uint64_t merges_id_;  ///< Tells this table of merges from all others in the cache of words.
 };
 
 }  // namespace ebb::tokenization
