@@ -49,7 +49,7 @@ def measure(ebb: str, model: str, kind: str, records: int, words: int) -> tuple[
         "algorithm": {"name": algorithm},
         "models": {"policy": {"path": model, "init": "random"}},
         "rewards": [{"rule": "length"}],
-        "data": {"train": "data.jsonl", "overlong": "cut"},
+        "data": {"train": "data.jsonl", "overlong": "cut", "cache": False},
         "memory": {"device_budget": "1000TB", "host_budget": "1000TB"},
     }
     with tempfile.TemporaryDirectory() as name:

@@ -36,6 +36,7 @@ class TextEncoder {
   const detail::ChatConventions& conventions();
 
   const Tokenizer& tokenizer() const { return tokenizer_; }
+  const fs::path& folder() const { return folder_; }
 
  private:
   Tokenizer tokenizer_;

@@ -15,6 +15,7 @@ target_sources(ebb PRIVATE
   experience.cpp job_data.cpp job_inputs.cpp phases.cpp run.cpp step_report.cpp train.cpp)
 set_source_files_properties(cli/command_line.cpp TARGET_DIRECTORY ebb
   PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_DEFINITIONS EBB_VERSION="${PROJECT_VERSION}")
+target_sources(ebb_base PRIVATE example_cache.cpp)
 
 add_subdirectory(rewards)
 add_subdirectory(watch)

@@ -3,7 +3,9 @@
 #include "core/crc32c.h"
 #include "core/log.h"
 #include "core/random.h"
+#include "data/datasets/length_limit.h"
 #include "data/records/records.h"
+#include "trainer/example_cache.h"
 #include "trainer/rewards/text_reward.h"
 
 namespace ebb {
@@ -35,12 +37,16 @@ std::vector<Prompt> random_prompts(const Job& job, int64_t vocab_size) {
   return prompts;
 }
 
-std::vector<Prompt> read_labelled_prompts(const Job& job, DataRule rule, TextEncoder& encoder) {
+/// Adds what the job's rewards ask of each prompt to `rule`. Returns their settings that decide
+/// which labels are usable.
+Json ask_for_labels(const Job& job, DataRule& rule) {
+  Json label_settings = Json::array();
   for (const RewardJob& reward : job.rewards) {
     if (!reward.text) continue;
     const auto* by_rule = std::get_if<RuleOptions>(&*reward.text);
     rule.needs_label |= by_rule != nullptr && by_rule->needs_label();
     rule.keeps_columns |= std::holds_alternative<ProgramOptions>(*reward.text);
+    label_settings.push_back(by_rule != nullptr ? Json(by_rule->kind) : Json());
   }
   rule.drops_bad_labels = job.data.bad_labels == DataJob::BadLabels::kDrop;
   rule.check_label = [&job](const Json& label) {
@@ -48,18 +54,44 @@ std::vector<Prompt> read_labelled_prompts(const Job& job, DataRule rule, TextEnc
       if (reward.text) with_context(reward.key, [&] { check_label(*reward.text, label); });
     }
   };
-  return read_prompts(rule, encoder);
+  return label_settings;
 }
 
 Examples read_examples(const Job& job, const std::string& key, const std::vector<fs::path>& files,
-                       int64_t limit, TextEncoder& encoder) {
-  const DataRule rule{with_context(job.record.locate(key), [&] { return find_data_files(files); }),
-                      job.data.keys, job.data.format, limit, job.data.overlong};
-  if (job.algorithm.is_rl()) return {.prompts = read_labelled_prompts(job, rule, encoder)};
-  if (job.algorithm.name == Algorithm::kSft) {
-    return {.demonstrations = read_demonstrations(rule, encoder)};
+                       int64_t limit, TextEncoder& encoder, ExampleStorage storage) {
+  DataRule rule{with_context(job.record.locate(key), [&] { return find_data_files(files); }),
+                job.data.keys, job.data.format, limit, job.data.overlong};
+  Examples examples;
+  const auto load = [&]<typename Example>(
+                        std::vector<Example>& list,
+                        std::vector<Example> (*read)(const DataRule&, TextEncoder&),
+                        const Json& settings) {
+    if (!job.data.cache || !detail::ExampleCache::is_worthwhile(rule)) {
+      list = read(rule, encoder);
+      return;
+    }
+    const detail::ExampleCache cache(rule, encoder,
+                                     Json::array({settings, job.policy.generated_tokenizer}));
+    const auto file = cache.load<Example>(
+        [&](const DataRule& recording) { return read(recording, encoder); }, list);
+    // Samples point to their prompts, so prompts are always copied.
+    if (storage == ExampleStorage::kMapped && !std::is_same_v<Example, Prompt>) {
+      examples.mapped = file;
+      examples.maps_preferences = file != nullptr && std::is_same_v<Example, Preference>;
+      return;
+    }
+    for (int64_t i = 0; file != nullptr && i < file->size(); ++i) {
+      list.push_back(file->template at<Example>(i));
+    }
+  };
+  if (job.algorithm.is_rl()) {
+    load(examples.prompts, read_prompts, ask_for_labels(job, rule));
+  } else if (job.algorithm.name == Algorithm::kSft) {
+    load(examples.demonstrations, read_demonstrations, "demonstrations");
+  } else {
+    load(examples.preferences, read_preferences, "preferences");
   }
-  return {.preferences = read_preferences(rule, encoder)};
+  return examples;
 }
 
 bool all_exist(const std::vector<fs::path>& patterns) {
@@ -72,41 +104,64 @@ bool all_exist(const std::vector<fs::path>& patterns) {
   }
 }
 
-void measure(const Examples& examples, JobData& data) {
-  const auto note = [&](size_t tokens) {
-    data.longest = std::max(data.longest, static_cast<int64_t>(tokens));
-    data.shortest = std::min(data.shortest, static_cast<int64_t>(tokens));
-  };
-  for (const Prompt& prompt : examples.prompts) note(prompt.tokens.size());
-  for (const Demonstration& example : examples.demonstrations) note(example.tokens.size());
-  for (const Preference& pair : examples.preferences) {
-    note(pair.prompt.size() + std::max(pair.chosen.size(), pair.rejected.size()));
+/// Calls `visit` with each example, as its own type.
+template <typename Visit>
+void for_each_example(const Examples& examples, const Visit& visit) {
+  for (int64_t i = 0; i < examples.size(); ++i) {
+    if (!examples.prompts.empty()) {
+      visit(examples.prompts[i]);
+    } else if (examples.maps_preferences || !examples.preferences.empty()) {
+      visit(examples.preference(i));
+    } else {
+      visit(examples.demonstration(i));
+    }
   }
 }
+
+void measure(const Examples& examples, JobData& data) {
+  for_each_example(examples, [&](const auto& example) {
+    data.longest = std::max(data.longest, datasets::length(example));
+    data.shortest = std::min(data.shortest, datasets::length(example));
+  });
+}
+
+struct Fingerprint {
+  void add(const Prompt& prompt) { add_lists(prompt.tokens, prompt.label.dump()); }
+  void add(const Demonstration& example) { add_lists(example.tokens, example.trained); }
+  void add(const Preference& pair) { add_lists(pair.prompt, pair.chosen, pair.rejected); }
+
+  void add_lists(const auto& list, const auto&... rest) {
+    sum = crc32c({reinterpret_cast<const char*>(list.data()), list.size() * sizeof(list[0])}, sum);
+    sum = crc32c(";", sum);
+    if constexpr (sizeof...(rest) > 0) add_lists(rest...);
+  }
+
+  uint32_t sum = 0;
+};
 
 }  // namespace
 
-uint32_t JobData::fingerprint() const {
-  uint32_t sum = 0;
-  const auto add = [&](const auto& list) {
-    sum = crc32c({reinterpret_cast<const char*>(list.data()), list.size() * sizeof(list[0])}, sum);
-    sum = crc32c(";", sum);
-  };
-  for (const Prompt& prompt : train.prompts) {
-    add(prompt.tokens);
-    add(prompt.label.dump());
-  }
-  for (const Demonstration& example : train.demonstrations) {
-    add(example.tokens);
-    add(example.trained);
-  }
-  for (const Preference& pair : train.preferences) {
-    for (const Tokens* part : {&pair.prompt, &pair.chosen, &pair.rejected}) add(*part);
-  }
-  return sum;
+int64_t Examples::size() const {
+  if (mapped) return mapped->size();
+  return std::ssize(prompts) + std::ssize(demonstrations) + std::ssize(preferences);
 }
 
-JobData JobData::read(const Job& job, TextEncoder& encoder, int64_t positions, bool for_planning) {
+Demonstration Examples::demonstration(int64_t index) const {
+  return mapped ? mapped->at<Demonstration>(index) : demonstrations[index];
+}
+
+Preference Examples::preference(int64_t index) const {
+  return mapped ? mapped->at<Preference>(index) : preferences[index];
+}
+
+uint32_t JobData::fingerprint() const {
+  Fingerprint fingerprint;
+  for_each_example(train, [&](const auto& example) { fingerprint.add(example); });
+  return fingerprint.sum;
+}
+
+JobData JobData::read(const Job& job, TextEncoder& encoder, int64_t positions, bool for_planning,
+                      ExampleStorage storage) {
   const int64_t limit = token_limit(job, positions);
   const bool bounded = job.data.max_prompt_tokens || job.data.max_tokens;
   if (for_planning && bounded && !all_exist(job.data.train))
@@ -116,10 +171,12 @@ JobData JobData::read(const Job& job, TextEncoder& encoder, int64_t positions, b
   if (job.data.random_prompt_tokens) {
     data.train.prompts = random_prompts(job, encoder.tokenizer().size());
   } else if (!job.evaluates || job.data.validation.empty()) {
-    data.train = read_examples(job, "data.train", job.data.train, limit, encoder);
+    data.train = read_examples(job, "data.train", job.data.train, limit, encoder,
+                               job.evaluates ? ExampleStorage::kLists : storage);
   }
   if (!job.data.validation.empty()) {
-    data.validation = read_examples(job, "data.validation", job.data.validation, limit, encoder);
+    data.validation = read_examples(job, "data.validation", job.data.validation, limit, encoder,
+                                    ExampleStorage::kLists);
   } else if (job.evaluates) {
     log::warning("the job has no data.validation, so its training data is evaluated");
     std::swap(data.train, data.validation);

@@ -5,22 +5,36 @@
 
 namespace ebb {
 
-/// One of the three lists is filled, by the algorithm.
+namespace detail {
+class ExampleFile;
+}
+
+/// Whether training examples that come from the cache are copied into the lists of `Examples`, or
+/// stay in the cache's file, which the ranks of a machine share.
+enum class ExampleStorage { kLists, kMapped };
+
+/// The examples of one data set. The algorithm decides which of the three kinds they are.
 struct Examples {
-  int64_t size() const {
-    return std::ssize(prompts) + std::ssize(demonstrations) + std::ssize(preferences);
-  }
+  int64_t size() const;
+
+  /// These work for either storage.
+  Demonstration demonstration(int64_t index) const;
+  Preference preference(int64_t index) const;
 
   std::vector<Prompt> prompts;
   std::vector<Demonstration> demonstrations;
   std::vector<Preference> preferences;
+  /// If set, it holds the demonstrations or the preferences, and their list is empty.
+  std::shared_ptr<const detail::ExampleFile> mapped;
+  bool maps_preferences = false;
 };
 
 /// A job's data, tokenized and checked.
 struct JobData {
   /// `positions` is the longest sequence that the job's models take. For planning, no files are
   /// needed where the job bounds the lengths.
-  static JobData read(const Job& job, TextEncoder& encoder, int64_t positions, bool for_planning);
+  static JobData read(const Job& job, TextEncoder& encoder, int64_t positions, bool for_planning,
+                      ExampleStorage storage = ExampleStorage::kLists);
 
   /// Changes with the training examples' tokens and labels, and with their order.
   uint32_t fingerprint() const;

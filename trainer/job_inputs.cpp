@@ -118,7 +118,7 @@ void ModelSource::save_tokenizer(const fs::path& target) const {
   if (chat_template) write_file(target / "chat_template.jinja", chat_template->text);
 }
 
-JobInputs JobInputs::open(const Job& job, bool for_planning) {
+JobInputs JobInputs::open(const Job& job, bool for_planning, ExampleStorage storage) {
   const RandomKey seed{static_cast<uint64_t>(job.seed)};
   const auto open_start = [&] {
     return open_policy(job, job.policy, job.record.locate(job.policy.path_key), for_planning,
@@ -149,7 +149,7 @@ JobInputs JobInputs::open(const Job& job, bool for_planning) {
     });
     if (inputs.critic) inputs.critic->chat_template = inputs.policy.chat_template;
   }
-  inputs.data = JobData::read(job, encoder, positions, for_planning);
+  inputs.data = JobData::read(job, encoder, positions, for_planning, storage);
   for (size_t i = 0; job.algorithm.is_rl() && i < job.rewards.size(); ++i) {
     const RewardJob& reward = job.rewards[i];
     inputs.rewards.emplace_back();

@@ -39,7 +39,8 @@ struct JobInputs {
   /// Downloads what is missing. An InputError names the setting at fault.
   /// For planning, no weights are needed, and no tokenizer or data where the job bounds its
   /// prompts.
-  static JobInputs open(const Job& job, bool for_planning = false);
+  static JobInputs open(const Job& job, bool for_planning = false,
+                        ExampleStorage storage = ExampleStorage::kLists);
 };
 
 }  // namespace ebb

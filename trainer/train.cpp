@@ -19,7 +19,7 @@ namespace {
 /// Plans the job, loads its roles, and hands them to `work`.
 void with_loop(const Job& job, const Site& site, const Resumption& start,
                const std::function<void(Loop&, const RunContext&)>& work) {
-  const JobInputs inputs = JobInputs::open(job);
+  const JobInputs inputs = JobInputs::open(job, /*for_planning=*/false, ExampleStorage::kMapped);
   const JobPlan plan = start.plan(job, inputs, Machine::of(job, site));
   require_fit(plan, job, inputs);
   log::info((job.evaluates ? inputs.data.validation : inputs.data.train).size(),
@@ -108,7 +108,7 @@ void evaluate(Job job, const std::string& model, const Placement& placement, std
 }
 
 void print_plan(const Job& job, int ranks, bool as_json, std::ostream& out) {
-  const JobInputs inputs = JobInputs::open(job, /*for_planning=*/true);
+  const JobInputs inputs = JobInputs::open(job, /*for_planning=*/true, ExampleStorage::kMapped);
   const JobPlan plan = JobPlan::make(job, inputs, Machine::imagined(job, ranks));
   out << (as_json ? plan_as_json(plan).dump() : plan_as_text(plan)) << '\n';
   require_fit(plan, job, inputs);

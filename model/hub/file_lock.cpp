@@ -20,7 +20,7 @@ namespace {
 /// Zero, or the cause of the failure.
 int wait_for_lock(int descriptor, const std::string& what) {
   if (flock(descriptor, LOCK_EX | LOCK_NB) == 0) return 0;
-  if (errno == EWOULDBLOCK) log::info("waiting for another process to download ", what);
+  if (errno == EWOULDBLOCK) log::info("waiting for another process to ", what);
   while (flock(descriptor, LOCK_EX) != 0) {
     if (errno != EINTR) return errno;
   }
@@ -36,12 +36,12 @@ bool is_file_at(int descriptor, const fs::path& path) {
 
 }  // namespace
 
-FileLock::FileLock(const fs::path& path, const std::string& what) {
+FileLock::FileLock(const fs::path& path, const std::string& what, const std::string& verb) {
   fs::create_directories(path.parent_path());
   while (true) {
     descriptor_ = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0664);
     if (descriptor_ < 0) throw_lock_error(path, errno);
-    const int cause = wait_for_lock(descriptor_, what);
+    const int cause = wait_for_lock(descriptor_, verb + " " + what);
     // Some holders delete the file as they leave, and a lock on a deleted file keeps nobody out.
     if (cause == 0 && is_file_at(descriptor_, path)) return;
     close(descriptor_);

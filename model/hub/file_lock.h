@@ -11,7 +11,7 @@ namespace ebb::hub {
 class FileLock {
  public:
   /// Waits for the lock. `what` names the thing it guards, for the message that explains the wait.
-  FileLock(const fs::path& path, const std::string& what);
+  FileLock(const fs::path& path, const std::string& what, const std::string& verb = "download");
   ~FileLock();
   FileLock(const FileLock&) = delete;
   FileLock& operator=(const FileLock&) = delete;

@@ -92,7 +92,7 @@ class SftLoop : public OfflineLoop<LanguageModel> {
   Experience experience_of(const Examples& examples, const Indices& chosen) const override {
     Experience experience;
     for (const int64_t index : chosen) {
-      const auto& [tokens, trained] = examples.demonstrations[index];
+      const auto [tokens, trained] = examples.demonstration(index);
       const TokenSpan all(tokens);
       int64_t next = trained.front().begin;
       experience.add_group(all.first(next), {all.subspan(next)});
@@ -129,7 +129,7 @@ class DpoLoop : public OfflineLoop<LanguageModel> {
   Experience experience_of(const Examples& examples, const Indices& chosen) const override {
     Experience experience;
     for (const int64_t index : chosen) {
-      const Preference& pair = examples.preferences[index];
+      const Preference pair = examples.preference(index);
       experience.add_group(pair.prompt, {pair.chosen, pair.rejected});
     }
     experience.keep_pairs();
@@ -157,7 +157,7 @@ class RewardModelLoop : public OfflineLoop<ScalarModel> {
   Experience experience_of(const Examples& examples, const Indices& chosen) const override {
     Experience experience;
     for (const int64_t index : chosen) {
-      const Preference& pair = examples.preferences[index];
+      const Preference pair = examples.preference(index);
       for (const Tokens* response : {&pair.chosen, &pair.rejected}) {
         Tokens whole = pair.prompt;
         whole.insert(whole.end(), response->begin(), response->end());
