@@ -84,7 +84,7 @@ Samples Rollouts::generate(RolloutEngine& engine, const std::vector<const Prompt
   const auto scope = context_.runner.enter(*context_.phases.rollout);
   const RankGrid& grid = model().grid();
   const int64_t group = std::ssize(all[0].keys);
-  const int64_t width = all[0].max_new_tokens + 1;
+  const int64_t width = all[0].max_new_tokens + 2;
   std::vector<int64_t> costs(all.size());
   std::ranges::transform(all, costs.begin(), [&](const Request& request) {
     return std::ssize(request.prompt) + group * request.max_new_tokens;
@@ -95,7 +95,8 @@ Samples Rollouts::generate(RolloutEngine& engine, const std::vector<const Prompt
   std::ranges::transform(own, requests.begin(), [&](int64_t prompt) { return all[prompt]; });
   const auto responses = engine.generate(requests);
 
-  // Each rank fills its own rows, so that the sum holds them all. A row's last entry is its length.
+  // Each rank fills its own rows, so that the sum holds them all.
+  // A row's last two entries say whether it stopped, and how long it is.
   Tensor tokens = at::zeros({std::ssize(all) * group, width}, at::kInt);
   Tensor logprobs = at::zeros(tokens.sizes(), at::kFloat);
   for (size_t i = 0; grid.reports() && i < own.size(); ++i) {
@@ -104,6 +105,7 @@ Samples Rollouts::generate(RolloutEngine& engine, const std::vector<const Prompt
       const int64_t start = (own[i] * group + sample) * width;
       std::ranges::copy(response.tokens, tokens.data_ptr<TokenId>() + start);
       std::ranges::copy(response.logprobs, logprobs.data_ptr<float>() + start);
+      tokens.data_ptr<TokenId>()[start + width - 2] = response.stopped ? 1 : 0;
       tokens.data_ptr<TokenId>()[start + width - 1] = static_cast<TokenId>(response.tokens.size());
     }
   }
@@ -116,6 +118,7 @@ Samples Rollouts::generate(RolloutEngine& engine, const std::vector<const Prompt
     const float* values = logprobs.const_data_ptr<float>() + i * width;
     samples[i] = {
         prompts[i / group], {ids, ids + ids[width - 1]}, {values, values + ids[width - 1]}};
+    if (ids[width - 2] != 0) samples[i].finish_reason = FinishReason::kStop;
   }
   return samples;
 }

@@ -45,6 +45,7 @@ std::string shortened(const Json& value, size_t most_bytes) {
 Json shown_sample(const StepLine& line) {
   Json record = parse_json(line.text, line.origin);
   Json sample = {{"reward", record["reward"]}, {"rewards", record["rewards"]}};
+  if (record["finish_reason"] == "length") sample["truncated"] = true;
   for (const auto& [key, most_bytes] : {std::pair{"prompt", kMostPromptBytes},
                                         {"response", kMostResponseBytes},
                                         {"label", kMostLabelBytes}}) {

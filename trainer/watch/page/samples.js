@@ -2,7 +2,7 @@
 
 const MOST_PANES = 3;
 
-function sampleView({ prompt, response, label, reward, rewards }, previous) {
+function sampleView({ prompt, response, label, reward, rewards, truncated }, previous) {
   const parts = Object.entries(rewards ?? {});
   const chip = (name, value) => html("span", {}, `${name} `, html("b", {}, value));
   const sharesPrompt = previous !== undefined && previous.prompt === prompt;
@@ -18,6 +18,7 @@ function sampleView({ prompt, response, label, reward, rewards }, previous) {
         chip("reward", formatNumber(reward)),
         parts.length > 1 && parts.map(([name, value]) => chip(name, formatNumber(value))),
         label && chip("label", label),
+        truncated && chip("finish", "cut off"),
       ),
     ),
   ];
