@@ -16,6 +16,7 @@ target_sources(ebb PRIVATE
 set_source_files_properties(cli/command_line.cpp TARGET_DIRECTORY ebb
   PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_DEFINITIONS EBB_VERSION="${PROJECT_VERSION}")
 target_sources(ebb_base PRIVATE example_cache.cpp)
+target_sources(ebb PRIVATE stop_tokens.cpp)
 
 add_subdirectory(rewards)
 add_subdirectory(watch)

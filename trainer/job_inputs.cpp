@@ -9,6 +9,7 @@
 #include "model/hub/hub.h"
 #include "model/language_model.h"
 #include "model/scalar_model.h"
+#include "trainer/stop_tokens.h"
 
 namespace ebb {
 namespace {
@@ -111,6 +112,16 @@ void prepare_training(const Job& job, const TrainedModelJob& model, const std::s
                               [&] { return lora_targets(config, lora.targets); })};
 }
 
+void add_stop_tokens(const Job& job, const JobData& data, TextEncoder& encoder,
+                     ModelConfig& config) {
+  for (const TokenId token : detail::taught_stop_tokens(job, data, encoder)) {
+    if (std::ranges::count(config.stop_tokens, token) > 0) continue;
+    config.stop_tokens.push_back(token);
+    log::info("responses end with ", encoder.tokenizer().decode({&token, 1}, false),
+              ", so it is added to the policy's stop tokens");
+  }
+}
+
 }  // namespace
 
 void ModelSource::save_tokenizer(const fs::path& target) const {
@@ -150,6 +161,7 @@ JobInputs JobInputs::open(const Job& job, bool for_planning, ExampleStorage stor
     if (inputs.critic) inputs.critic->chat_template = inputs.policy.chat_template;
   }
   inputs.data = JobData::read(job, encoder, positions, for_planning, storage);
+  if (!for_planning) add_stop_tokens(job, inputs.data, encoder, inputs.policy.config);
   for (size_t i = 0; job.algorithm.is_rl() && i < job.rewards.size(); ++i) {
     const RewardJob& reward = job.rewards[i];
     inputs.rewards.emplace_back();

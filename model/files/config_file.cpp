@@ -79,4 +79,23 @@ void write_model_config(const fs::path& source, const fs::path& target, const st
   }
 }
 
+void write_stop_tokens(const fs::path& folder, const Tokens& stop_tokens) {
+  const ModelConfig config = read_model_config(folder);
+  if (config.is_classifier || stop_tokens.empty() || config.stop_tokens == stop_tokens) return;
+  const fs::path file = folder / "generation_config.json";
+  Json generation = Json::object();
+  if (fs::exists(file)) {
+    generation = read_json_file(file);
+    // With this flag, transformers would rebuild the file's values from config.json.
+    generation.erase("_from_model_config");
+  } else {
+    const Json model = read_json_file(folder / "config.json");
+    for (const char* key : {"bos_token_id", "pad_token_id"}) {
+      if (model.contains(key)) generation[key] = model[key];
+    }
+  }
+  generation["eos_token_id"] = stop_tokens;
+  write_file(file, generation.dump(2) + "\n");
+}
+
 }  // namespace ebb

@@ -14,4 +14,8 @@ ModelConfig read_model_config(const fs::path& folder);
 void write_model_config(const fs::path& source, const fs::path& target, const std::string& dtype,
                         bool new_scalar_head = false);
 
+/// Makes the model in `folder` stop at these tokens, through its `generation_config.json`. Nothing
+/// is written if it does so already, or if it is a classifier.
+void write_stop_tokens(const fs::path& folder, const Tokens& stop_tokens);
+
 }  // namespace ebb

@@ -115,6 +115,7 @@ void save_model(const Model& model, const fs::path& source, const fs::path& targ
   if (!collector.write(target / "model.safetensors", tensors)) return;
   write_model_config(source, target, std::string(c10::getDtypeNames(model.dtype()).first),
                      collector.has_scalar_head() && !model.config().is_classifier);
+  write_stop_tokens(target, model.config().stop_tokens);
 }
 
 void save_adapter(const Model& model, const std::string& base, const fs::path& target) {

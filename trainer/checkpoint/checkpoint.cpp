@@ -49,6 +49,7 @@ Json describe(Role& role, const RunContext& context, const fs::path& folder) {
   fs::create_directories(folder);
   write_model_config(source.folder, folder,
                      std::string(c10::getDtypeNames(context.site.dtype).first));
+  write_stop_tokens(folder, source.config.stop_tokens);
   source.save_tokenizer(folder);
   const auto [steps_taken, loss_scale] = role.training().optimizer().counters();
   Json description = {{"base", path.empty() ? context.job.policy.path : path},

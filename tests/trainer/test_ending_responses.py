@@ -1,0 +1,68 @@
+"""Where responses end, and what a run says about samples that teach nothing."""
+
+import json
+import shutil
+
+import pytest
+from ebb_binary import TINY_MODEL, answers, as_overrides, column, json_lines, run, tiny_job
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+END_OF_TEXT, END_OF_TURN = 256, 257
+CAP = 40
+
+
+def samples_of(folder, job, *arguments, name="grpo"):
+    """The samples and the log of one step."""
+    settings = {"train.steps": 1, "train.logged_samples": 64, "rollout.max_new_tokens": CAP} | job
+    log = run(*tiny_job(folder, *as_overrides(settings), name=name), *arguments).stderr
+    return json_lines((folder / "samples.jsonl").read_text()), log
+
+
+@pytest.fixture(scope="module")
+def unstopped(tmp_path_factory):
+    return samples_of(tmp_path_factory.mktemp("unstopped") / "run", {})[0]
+
+
+@pytest.fixture
+def base_model(tmp_path):
+    """A model whose template ends turns with a token that its config does not stop at."""
+    folder = shutil.copytree(TINY_MODEL, tmp_path / "model")
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    tokenizer.add_tokens(["<|done|>"], special_tokens=True)
+    tokenizer.chat_template = (
+        "{% for m in messages %}[{{ m.role }}]{{ m.content }}<|done|>{% endfor %}"
+        "{% if add_generation_prompt %}[assistant]{% endif %}"
+    )
+    tokenizer.save_pretrained(folder)
+    assert tokenizer.convert_tokens_to_ids("<|done|>") == END_OF_TURN
+    return folder
+
+
+@pytest.mark.parametrize("as_chat", [True, False])
+def test_the_end_of_a_turn_stops_rollouts_of_conversations(tmp_path, base_model, as_chat):
+    job = {"models.policy.path": str(base_model), "data.as_chat": as_chat}
+    samples, _ = samples_of(tmp_path / "run", job | {"rewards": [{"rule": "length"}]})
+    with_end = [each for each in samples if END_OF_TURN in each["response_ids"]]
+    assert with_end
+    assert as_chat == all(END_OF_TURN not in each["response_ids"][:-1] for each in with_end)
+
+
+def test_the_export_stops_where_sft_taught_it_to(tmp_path, base_model):
+    question = [{"role": "user", "content": "Wind?"}]
+    data = tmp_path / "data.jsonl"
+    data.write_text(json.dumps({"messages": [*question, {"role": "assistant", "content": "NE"}]}))
+    job = {"models.policy.path": str(base_model), "data.train": str(data), "train.steps": 40}
+    job |= {"train.examples_per_step": 1, "models.policy.optimizer.lr": 0.01}
+    run(*tiny_job(tmp_path / "run", *as_overrides(job), name="sft"))
+    run("export", tmp_path / "run", tmp_path / "from-checkpoint")
+
+    for export in (tmp_path / "run/policy", tmp_path / "from-checkpoint"):
+        tokenizer = AutoTokenizer.from_pretrained(export)
+        taught = tokenizer.encode("NE<|done|>")
+        (answer,) = answers("generate", export, [{"messages": question}], "--max-new-tokens", 9)
+        assert answer["ids"] == taught
+        prompt = tokenizer.apply_chat_template(
+            question, add_generation_prompt=True, return_tensors="pt", return_dict=True
+        )
+        written = AutoModelForCausalLM.from_pretrained(export).generate(**prompt, max_new_tokens=9)
+        assert written[0, prompt["input_ids"].shape[1] :].tolist() == taught
