@@ -127,7 +127,8 @@ void RolloutEngine::decode_burst(const std::vector<Row>& rows, const std::vector
               "; its weights have diverged, or overflow that precision");
       response.tokens.push_back(static_cast<TokenId>(tokens[step][i]));
       response.logprobs.push_back(logprobs[step][i]);
-      response.stopped = std::ranges::count(options_.stop_tokens, response.tokens.back()) > 0;
+      response.stopped = std::ranges::count(options_.stop_tokens, response.tokens.back()) > 0 ||
+                         (options_.ends_response && options_.ends_response(response.tokens));
     }
   }
 }

@@ -11,6 +11,8 @@ struct RolloutOptions {
   int64_t max_rows = 256;           ///< The samples that decode at once.
   int64_t max_sequence_tokens = 0;  ///< Of a prompt and its response.
   int64_t prefill_tokens = 4096;    ///< Of the prompts that are computed at once.
+  /// If set, it is called with a response after each token, and says whether that token ends it.
+  std::function<bool(TokenSpan response)> ends_response;
 };
 
 struct Request {
@@ -23,7 +25,7 @@ struct Request {
 struct Response {
   Tokens tokens;  ///< Up to and including the first stop token.
   std::vector<float> logprobs;
-  bool stopped = false;  ///< By a stop token, not by the length limit.
+  bool stopped = false;  ///< By a stop token or `ends_response`, not by the length limit.
 };
 
 /// Samples from the trainer's own weights. Nothing is kept from one call to the next, so no cached

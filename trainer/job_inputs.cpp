@@ -122,6 +122,14 @@ void add_stop_tokens(const Job& job, const JobData& data, TextEncoder& encoder,
   }
 }
 
+void check_stop_token_ids(const Job& job, const Tokenizer& tokenizer) {
+  for (const TokenId token : job.rollout.stop_token_ids) {
+    if (token < tokenizer.size()) continue;
+    job.record.refuse("rollout.stop_token_ids",
+                      concat(token, " is no token: the highest id is ", tokenizer.size() - 1));
+  }
+}
+
 }  // namespace
 
 void ModelSource::save_tokenizer(const fs::path& target) const {
@@ -162,6 +170,7 @@ JobInputs JobInputs::open(const Job& job, bool for_planning, ExampleStorage stor
   }
   inputs.data = JobData::read(job, encoder, positions, for_planning, storage);
   if (!for_planning) add_stop_tokens(job, inputs.data, encoder, inputs.policy.config);
+  check_stop_token_ids(job, inputs.policy.tokenizer);
   for (size_t i = 0; job.algorithm.is_rl() && i < job.rewards.size(); ++i) {
     const RewardJob& reward = job.rewards[i];
     inputs.rewards.emplace_back();

@@ -38,6 +38,44 @@ def base_model(tmp_path):
     return folder
 
 
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_stop_texts_and_ids_end_the_same_samples_early(tmp_path, unstopped, ranks):
+    tokenizer = AutoTokenizer.from_pretrained(TINY_MODEL)
+    responses = [tokenizer.decode(each["response_ids"]) for each in unstopped]
+    # Texts of two tokens each, taken from the samples, and one common letter.
+    pairs = [text[i : i + 2] for text in responses for i in range(5, len(text) - 1)]
+    texts = [pair for pair in pairs if pair.isascii() and pair.isalpha()][:12] + ["e"]
+    stop_id = unstopped[-1]["response_ids"][0]
+    job = {"rollout.stop": texts, "rollout.stop_token_ids": [stop_id]}
+    stopped, _ = samples_of(tmp_path / "run", job, "--nproc", ranks)
+
+    def expected(ids):
+        for end in range(1, len(ids) + 1):
+            written = tokenizer.decode(ids[:end])
+            if ids[end - 1] in (stop_id, END_OF_TEXT) or any(text in written for text in texts):
+                return ids[:end], "stop"
+        return ids, "length"
+
+    truth = [expected(each["response_ids"]) for each in unstopped]
+    assert [(each["response_ids"], each["finish_reason"]) for each in stopped] == truth
+    cut_off = sum(reason == "length" for _, reason in truth) / len(truth)
+    assert 0 < cut_off < 0.9
+    assert column(tmp_path / "run", "rollout/truncated") == [cut_off]
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ('rollout.stop=["a", ""]', "stop holds an empty text"),
+        ('rollout.stop_token_ids=["</s>"]', "'</s>', which is no token id"),
+        ("rollout.stop_token_ids=[-1]", "'-1', which is no token id"),
+        ("rollout.stop_token_ids=[257]", "257 is no token: the highest id is 256"),
+    ],
+)
+def test_bad_stops_are_refused(tmp_path, setting, message):
+    assert message in run(*tiny_job(tmp_path / "run", setting), status=2).stderr
+
+
 @pytest.mark.parametrize("as_chat", [True, False])
 def test_the_end_of_a_turn_stops_rollouts_of_conversations(tmp_path, base_model, as_chat):
     job = {"models.policy.path": str(base_model), "data.as_chat": as_chat}

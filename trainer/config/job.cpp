@@ -1,5 +1,7 @@
 #include "trainer/config/job.h"
 
+#include <charconv>
+
 namespace ebb {
 namespace {
 
@@ -186,6 +188,20 @@ void read_data(Section& in, DataJob& data) {
   in.read("random_prompt_tokens", data.random_prompt_tokens, kCount);
 }
 
+void read_stops(Section& in, RolloutJob& rollout) {
+  in.read_list("stop", rollout.stop);
+  if (std::ranges::count(rollout.stop, "") > 0) in.refuse("stop holds an empty text");
+  std::vector<std::string> ids;
+  in.read_list("stop_token_ids", ids);
+  for (const std::string& text : ids) {
+    int32_t& id = rollout.stop_token_ids.emplace_back(-1);
+    const char* end = text.data() + text.size();
+    if (std::from_chars(text.data(), end, id).ptr != end || id < 0) {
+      in.refuse("stop_token_ids holds '" + text + "', which is no token id. Texts go in stop");
+    }
+  }
+}
+
 void read_rollout(Section& in, RolloutJob& rollout) {
   in.read("prompts_per_step", rollout.prompts_per_step, kCount);
   in.read("samples_per_prompt", rollout.samples_per_prompt, kCount);
@@ -194,6 +210,7 @@ void read_rollout(Section& in, RolloutJob& rollout) {
   in.read("top_k", rollout.top_k, kCountOrZero);
   in.read("top_p", rollout.top_p, kPositiveShare);
   in.read("ignore_eos", rollout.ignore_eos);
+  read_stops(in, rollout);
   in.read("random_min_new_tokens", rollout.random_min_new_tokens, kCount);
   in.read("max_rows", rollout.max_rows, {.least = 1, .most = 32768});
   in.read("cache_tokens", rollout.cache_tokens, {.least = 1, .most = 0x1p30});

@@ -1,5 +1,7 @@
 #include "trainer/rl/rollouts.h"
 
+#include "data/stop_strings.h"
+
 namespace ebb {
 
 Rollouts::Rollouts(Cast<LanguageModel>& policy, const RunContext& context)
@@ -23,13 +25,17 @@ Rollouts::Rollouts(Cast<LanguageModel>& policy, const RunContext& context)
 RolloutOptions Rollouts::engine_options(const SamplingRule& sampling, int64_t samples) const {
   const RolloutJob& rollout = context_.job.rollout;
   const ModelSource& source = context_.inputs.policy;
-  Tokens stop_tokens = source.config.stop_tokens;
-  if (const auto eos = source.tokenizer.eos_id()) stop_tokens.push_back(*eos);
-  return {.sampling = sampling,
-          .stop_tokens = rollout.ignore_eos ? Tokens() : stop_tokens,
-          .max_rows = std::min(rollout.max_rows, samples),
-          .max_sequence_tokens = context_.inputs.data.longest + rollout.max_new_tokens,
-          .prefill_tokens = context_.sizes.scoring_tokens};
+  RolloutOptions options{
+      .sampling = sampling,
+      .stop_tokens = rollout.ignore_eos ? Tokens() : source.config.stop_tokens,
+      .max_rows = std::min(rollout.max_rows, samples),
+      .max_sequence_tokens = context_.inputs.data.longest + rollout.max_new_tokens,
+      .prefill_tokens = context_.sizes.scoring_tokens};
+  std::ranges::copy(rollout.stop_token_ids, std::back_inserter(options.stop_tokens));
+  if (!rollout.stop.empty()) {
+    options.ends_response = detail::StopStrings(rollout.stop, source.tokenizer);
+  }
+  return options;
 }
 
 Samples Rollouts::draw(const std::vector<const Prompt*>& prompts, int64_t step, int64_t first) {
