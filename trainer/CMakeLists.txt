@@ -15,7 +15,7 @@ target_sources(ebb PRIVATE
   experience.cpp job_data.cpp job_inputs.cpp phases.cpp run.cpp step_report.cpp train.cpp)
 set_source_files_properties(cli/command_line.cpp TARGET_DIRECTORY ebb
   PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_DEFINITIONS EBB_VERSION="${PROJECT_VERSION}")
-target_sources(ebb_base PRIVATE example_cache.cpp)
+target_sources(ebb_base PRIVATE example_cache.cpp rl/rollout_health.cpp)
 target_sources(ebb PRIVATE stop_tokens.cpp)
 
 add_subdirectory(rewards)

@@ -104,3 +104,23 @@ def test_the_export_stops_where_sft_taught_it_to(tmp_path, base_model):
         )
         written = AutoModelForCausalLM.from_pretrained(export).generate(**prompt, max_new_tokens=9)
         assert written[0, prompt["input_ids"].shape[1] :].tolist() == taught
+
+
+@pytest.mark.parametrize(("name", "group"), [("grpo", 4), ("ppo", 1)])
+def test_a_step_that_teaches_nothing_is_warned_of_once(tmp_path, name, group):
+    job = {"rewards": [{"rule": "pattern", "pattern": "never written"}], "train.steps": 3}
+    job |= {"rollout.samples_per_prompt": group, "rollout.max_new_tokens": 2}
+    _, log = samples_of(tmp_path / "run", job, name=name)
+    assert log.count("every reward is 0") == 1
+    assert log.count("cut off at rollout.max_new_tokens, which is 2") == 1
+    assert column(tmp_path / "run", "rollout/equal_groups") == [1, 1, 1]
+
+
+def test_equal_groups_are_counted_in_a_healthy_step(tmp_path):
+    job = {"rewards": [{"rule": "pattern", "pattern": "[a-z]"}], "rollout.max_new_tokens": 2}
+    samples, log = samples_of(tmp_path / "run", job | {"rollout.ignore_eos": True})
+    groups = [{each["reward"] for each in samples[i : i + 4]} for i in range(0, 64, 4)]
+    share = sum(len(rewards) == 1 for rewards in groups) / len(groups)
+    assert 0 < share < 1
+    assert column(tmp_path / "run", "rollout/equal_groups") == [share]
+    assert " warning " not in log

@@ -88,6 +88,7 @@ StepOutcome RlLoop::run_step(int64_t step, Metrics& metrics) {
               mean_of((experience.old_logprobs - experience.rollout_logprobs).abs()));
   metrics.set("rollout/response_tokens", static_cast<double>(experience.response_tokens()) /
                                              static_cast<double>(experience.size()));
+  health_.report(samples, step, metrics);
   report_and_adapt_kl(experience, metrics);
   return {std::ssize(experience.tokens), flops(experience, step),
           sample_lines(samples, step, job_, context_.inputs.policy.tokenizer)};
@@ -221,6 +222,7 @@ void RlLoop::validate(Metrics& metrics) {
   Samples samples = rollouts_.draw_for_validation(prompts);
   rewards_.score(samples, "val/reward/", metrics);
   record_passes(samples, job_.validation, metrics);
+  metrics.set("val/truncated", detail::truncated_share(samples));
 }
 
 double RlLoop::flops(const Experience& experience, int64_t step) const {

@@ -2,6 +2,7 @@
 
 #include "trainer/loop.h"
 #include "trainer/rewards/reward_set.h"
+#include "trainer/rl/rollout_health.h"
 #include "trainer/rl/rollouts.h"
 
 namespace ebb {
@@ -44,6 +45,7 @@ class RlLoop : public Loop {
   Rollouts rollouts_;
   std::optional<Cast<ScalarModel>> critic_;
   Reference reference_;
+  detail::RolloutHealth health_{job_};
 };
 
 }  // namespace ebb
