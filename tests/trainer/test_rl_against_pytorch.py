@@ -122,6 +122,8 @@ class PlainRl:
             gain = torch.where(
                 advantages < 0, torch.max(gain, settings.dual_clip * advantages), gain
             )
+        (gradient,) = torch.autograd.grad(gain.sum(), ratio, retain_graph=True)
+        self.clipped.append(((gradient == 0) & (advantages != 0)).expand_as(logprobs))
         kl = KL[settings.kl_estimator](logprobs - sample.reference) * (settings.kl_in == "loss")
         return -gain - settings.entropy_coef * entropy + settings.kl_coef * kl
 
@@ -143,7 +145,10 @@ class PlainRl:
         elif settings.name != "dr_grpo":
             in_group /= totals.std(1, keepdim=True) + 1e-6
         updates = []
+        clipped_by_update = []
         for start in list(range(0, len(samples), minibatch)) * epochs:
+            self.clipped = []
+            clipped_by_update.append(self.clipped)
             part = samples[start : start + minibatch]
             if settings.name not in ("ppo", "reinforce_pp"):
                 losses = [
@@ -164,6 +169,9 @@ class PlainRl:
                 )
         names = ("policy/loss", "policy/grad_norm", "critic/loss", "critic/grad_norm")
         metrics = dict(zip(names, torch.tensor(updates).mean(0).tolist(), strict=False))
+        metrics["policy/clip_fraction"] = sum(
+            torch.cat(each).float().mean().item() for each in clipped_by_update
+        ) / len(updates)
         metrics["kl"] = sum(each.kl.sum().item() for each in samples) / len(samples)
         metrics["reward/mean"] = sum(each.score.item() for each in samples) / len(samples)
         if settings.kl_target:

@@ -133,6 +133,14 @@ Tensor clipped_policy_loss(const Tensor& logprobs, const Tensor& old_logprobs,
                    : loss;
 }
 
+Tensor is_clipped(const Tensor& logprobs, const Tensor& old_logprobs, const Tensor& advantages,
+                  ClipRule clip) {
+  const Tensor ratio = (logprobs - old_logprobs).exp();
+  Tensor if_negative = ratio < 1 - clip.low;
+  if (clip.dual) if_negative |= ratio > *clip.dual;
+  return ((advantages > 0) & (ratio > 1 + clip.high)) | ((advantages < 0) & if_negative);
+}
+
 Tensor clipped_value_loss(const Tensor& values, const Tensor& old_values, const Tensor& returns,
                           double clip) {
   const Tensor clipped = values.clamp(old_values - clip, old_values + clip);

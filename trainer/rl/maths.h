@@ -64,6 +64,10 @@ Tensor loss_weights(const std::vector<int64_t>& response_lengths, Aggregation ag
 Tensor clipped_policy_loss(const Tensor& logprobs, const Tensor& old_logprobs,
                            const Tensor& advantages, ClipRule clip);
 
+/// For each token, whether the clip removes its gradient from `clipped_policy_loss`.
+Tensor is_clipped(const Tensor& logprobs, const Tensor& old_logprobs, const Tensor& advantages,
+                  ClipRule clip);
+
 /// The loss per token.
 Tensor clipped_value_loss(const Tensor& values, const Tensor& old_values, const Tensor& returns,
                           double clip);

@@ -34,10 +34,9 @@ Objective policy_objective(const LanguageModel& policy, const Experience& experi
                                             options.kl_estimator, options.kl_clamps) *
                                     terms.kl_coef;
       }
-      const Tensor ratio = (now - before).exp();
       return tally(
           per_token.dot(part_of(weights, rows)),
-          {scores.entropy, ratio != ratio.clamp(1 - options.clip.low, 1 + options.clip.high)});
+          {scores.entropy, is_clipped(now, before, part_of(advantages, rows), options.clip)});
     };
 
     Tensor total;
