@@ -124,3 +124,11 @@ def test_equal_groups_are_counted_in_a_healthy_step(tmp_path):
     assert 0 < share < 1
     assert column(tmp_path / "run", "rollout/equal_groups") == [share]
     assert " warning " not in log
+
+
+def test_the_policys_schedule_starts_after_the_critics_warmup(tmp_path):
+    schedule = {"lr": 0.01, "warmup_steps": 2, "schedule": "linear"}
+    job = {"models.policy.optimizer": schedule, "algorithm.critic_warmup_steps": 3}
+    samples_of(tmp_path / "run", job | {"train.steps": 7, "rollout.max_new_tokens": 2}, name="ppo")
+    lines = json_lines((tmp_path / "run/metrics.jsonl").read_text())
+    assert [line["policy/lr"] for line in lines[3:]] == pytest.approx([0.005, 0.01, 0.01, 0.005])

@@ -63,7 +63,12 @@ Training::Training(std::string role, const Model& model, ParameterSet& parameter
 }
 
 void Training::step(int64_t job_step, Metrics& metrics) {
-  const double rate = settings_.rate.at(job_step, context_.job.train.steps);
+  // The policy's schedule starts with its first update, after the critic's warm-up.
+  const AlgorithmOptions& algorithm = context_.job.algorithm;
+  const int64_t idle_steps =
+      algorithm.is_rl() && role_ == JobPhases::kPolicy ? algorithm.critic_warmup_steps : 0;
+  const double rate =
+      settings_.rate.at(job_step - idle_steps, context_.job.train.steps - idle_steps);
   StepResult result;
   context_.runner.run_step(role_, [&] { result = optimizer_->step(rate); });
   if (result.skipped) {
