@@ -5,6 +5,8 @@
 #include <arrow/util/float16.h>
 #include <parquet/arrow/reader.h>
 
+#include <array>
+#include <charconv>
 #include <cmath>
 #include <numeric>
 #include <set>
@@ -28,6 +30,14 @@ auto value_at(const arrow::Array& array, int64_t row) {
 Json finite(double number) {
   require_input(std::isfinite(number), "a number is NaN or infinite; write null");
   return number;
+}
+
+/// The shortest decimal that gives this float, as a CSV file has it: 0.1, and not 0.100000001.
+double as_written(float number) {
+  std::array<char, 32> digits{};
+  double value = number;
+  std::from_chars(digits.data(), std::to_chars(digits.begin(), digits.end(), number).ptr, value);
+  return value;
 }
 
 /// Some writers store text as plain bytes.
@@ -102,7 +112,7 @@ Json to_json(const arrow::Array& array, int64_t row, size_t depth) {
       return finite(
           arrow::util::Float16::FromBits(value_at<arrow::HalfFloatArray>(array, row)).ToDouble());
     case Type::FLOAT:
-      return finite(value_at<arrow::FloatArray>(array, row));
+      return finite(as_written(value_at<arrow::FloatArray>(array, row)));
     case Type::DOUBLE:
       return finite(value_at<arrow::DoubleArray>(array, row));
     case Type::STRING:

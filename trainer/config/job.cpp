@@ -118,6 +118,7 @@ RuleOptions read_rule(Section& in, RuleOptions::Kind kind) {
   RuleOptions rule{.kind = kind};
   if (kind == RuleOptions::Kind::kLength) in.read("target", rule.target, kCountOrZero);
   if (kind == RuleOptions::Kind::kPattern) in.read("pattern", rule.pattern);
+  if (kind == RuleOptions::Kind::kGsm8k) in.read("window", rule.window, kCountOrZero);
   return rule;
 }
 
@@ -141,10 +142,10 @@ void read_reward(Section& in, RewardJob& reward) {
   reward.name = reward.key.substr(reward.key.rfind('.') + 1);
   in.read("name", reward.name);
   in.read("weight", reward.weight);
-  enum class Rule { kLength, kGsm8k, kBoxed, kExact, kPattern, kNone } rule = Rule::kNone;
+  enum class Rule { kLength, kGsm8k, kBoxed, kExact, kPattern, kMath, kNone } rule = Rule::kNone;
   std::optional<std::string> url;
   std::vector<std::string> command;
-  in.read_choice("rule", rule, {"length", "gsm8k", "boxed", "exact", "pattern", "none"});
+  in.read_choice("rule", rule, {"length", "gsm8k", "boxed", "exact", "pattern", "math", "none"});
   in.read("url", url);
   in.read_list("command", command);
   const std::array kinds = {in.has("model"), rule != Rule::kNone, url.has_value(),

@@ -1,8 +1,10 @@
 #include "trainer/rewards/final_answer.h"
 
 #include <algorithm>
+#include <cctype>
 #include <vector>
 
+#include "core/text.h"
 #include "trainer/rewards/regex.h"
 
 namespace ebb::rewards {
@@ -32,10 +34,17 @@ std::string without_commas(std::string_view number) {
   return digits;
 }
 
-struct Rewrite {
-  Regex from;
-  std::string_view to;
-};
+/// The last "#### number" in the text, without commas.
+std::optional<std::string> last_number_after_mark(std::string_view text) {
+  constexpr std::string_view kMark = "#### ";
+  for (size_t at = 0; (at = text.rfind(kMark)) != kNowhere; text = text.substr(0, at)) {
+    const std::string_view number = leading_number(text.substr(at + kMark.size()));
+    if (!number.empty()) return without_commas(number);
+  }
+  return std::nullopt;
+}
+
+using detail::Rewrite;
 
 /// Applied in this order.
 const std::vector<Rewrite>& latex_rewrites() {
@@ -43,6 +52,7 @@ const std::vector<Rewrite>& latex_rewrites() {
       // Sizes and spacing. The end of a matrix row, \\, does not start a command.
       {Regex(R"((\\\\)|\\(?:left|right|displaystyle|q?quad)(?![a-zA-Z])|\\[!,;: ]|~)"), "$1"},
       {Regex(R"(\\?[$%]|\^\\circ|\^\{\\circ\}|°)"), ""},
+      {Regex("−"), "-"},
       {Regex(R"(\\[dt]frac)"), R"(\frac)"},
       // A unit after a number.
       {Regex(R"((?<=[\d}])\s*\\(?:text|mbox)\{ [^{}]*\}(?:\^\d)?\s*$)"), ""},
@@ -70,13 +80,7 @@ std::string trimmed(const std::string& text) {
 }
 
 std::optional<std::string> gsm8k_answer(std::string_view response) {
-  constexpr std::string_view kMark = "#### ";
-  std::string_view rest = last_characters(response, kGsm8kCharacters);
-  for (size_t at = 0; (at = rest.rfind(kMark)) != kNowhere; rest = rest.substr(0, at)) {
-    const std::string_view number = leading_number(rest.substr(at + kMark.size()));
-    if (!number.empty()) return without_commas(number);
-  }
-  return std::nullopt;
+  return last_number_after_mark(last_characters(response, kGsm8kCharacters));
 }
 
 std::optional<std::string> gsm8k_label(const std::string& label) {
@@ -109,8 +113,43 @@ std::optional<std::string> last_box(std::string_view text) {
 }
 
 std::string normalised_latex(std::string latex) {
-  for (const auto& [from, to] : latex_rewrites()) latex = from.replace_all(latex, to);
+  if (latex.size() <= detail::kMaxLatexBytes) {
+    return detail::rewritten(std::move(latex), latex_rewrites());
+  }
+  std::erase_if(latex, [](unsigned char byte) { return std::isspace(byte); });
   return latex;
 }
 
 }  // namespace ebb::rewards
+
+namespace ebb::detail {
+
+using rewards::kNowhere;
+
+std::optional<std::string> last_marked_number(std::string_view response, int64_t window) {
+  std::optional<std::string> number = rewards::last_number_after_mark(
+      window > 0 ? rewards::last_characters(response, window) : response);
+  if (number) number->erase(number->find_last_not_of('.') + 1);
+  return number;
+}
+
+std::optional<std::string> last_answer_line(const std::string& text) {
+  constexpr std::string_view kWord = "answer";
+  const std::string lower = lower_case(text);
+  std::string_view before = lower;
+  for (size_t at = 0; (at = before.rfind(kWord)) != kNowhere; before = before.substr(0, at)) {
+    const size_t colon = text.find_first_not_of("*_ ", at + kWord.size());
+    if (colon == kNowhere || text[colon] != ':') continue;
+    constexpr const char* kBlank = "*_$ \t\r\n";
+    size_t start = text.find_first_not_of(kBlank, colon + 1);
+    // Display math may open on a line of its own.
+    if (start != kNowhere && text.compare(start, 2, "\\[") == 0) {
+      start = text.find_first_not_of(kBlank, start + 2);
+    }
+    if (start == kNowhere) return std::nullopt;
+    return text.substr(start, text.find('\n', start) - start);
+  }
+  return std::nullopt;
+}
+
+}  // namespace ebb::detail

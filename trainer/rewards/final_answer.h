@@ -26,3 +26,18 @@ std::optional<std::string> last_box(std::string_view text);
 std::string normalised_latex(std::string latex);
 
 }  // namespace ebb::rewards
+
+namespace ebb::detail {
+
+/// An answer that is longer than this is not read as LaTeX, so that no response is slow to score.
+constexpr size_t kMaxLatexBytes = 4096;
+
+/// The last "#### number" in the final `window` characters, without commas or a final point. A
+/// window of 0 is the whole response.
+std::optional<std::string> last_marked_number(std::string_view response, int64_t window);
+
+/// The rest of the line after the last "Answer:", in any case and with any Markdown emphasis. If
+/// that is blank, it is the next line that is not.
+std::optional<std::string> last_answer_line(const std::string& text);
+
+}  // namespace ebb::detail

@@ -67,3 +67,12 @@ std::string Regex::replace_all(const std::string& text, std::string_view replace
 }
 
 }  // namespace ebb::rewards
+
+namespace ebb::detail {
+
+std::string rewritten(std::string text, const std::vector<Rewrite>& rewrites) {
+  for (const auto& [from, to] : rewrites) text = from.replace_all(text, to);
+  return text;
+}
+
+}  // namespace ebb::detail

@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 struct pcre2_real_code_8;
 
@@ -25,3 +26,15 @@ class Regex {
 };
 
 }  // namespace ebb::rewards
+
+namespace ebb::detail {
+
+struct Rewrite {
+  rewards::Regex from;
+  std::string_view to;
+};
+
+/// Applies each rewrite to all of its matches, in the order of the list.
+std::string rewritten(std::string text, const std::vector<Rewrite>& rewrites);
+
+}  // namespace ebb::detail

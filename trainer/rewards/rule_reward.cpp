@@ -2,7 +2,10 @@
 #include <cstdlib>
 #include <functional>
 
+#include "core/log.h"
+#include "trainer/rewards/decimal.h"
 #include "trainer/rewards/final_answer.h"
+#include "trainer/rewards/math_answer.h"
 #include "trainer/rewards/regex.h"
 #include "trainer/rewards/replies.h"
 #include "trainer/rewards/text_reward_kinds.h"
@@ -13,46 +16,39 @@ namespace {
 using Kind = RuleOptions::Kind;
 using Rule = std::function<double(const RewardQuery&)>;
 
-std::string label_text(const Json& label) {
-  if (label.is_string()) return label.get<std::string>();
-  require_input(!label.is_null(), "the rule needs a label, and there is none");
-  if (label.is_structured()) {
-    throw InputError("a label is a text, a number or a list of those, not ",
-                     excerpt(json_line(label)));
-  }
-  // A column of floats holds 72 as 72.0.
-  std::string text = label.dump();
-  if (text.ends_with(".0")) text.resize(text.size() - 2);
-  return text;
-}
-
-std::string right_answer(Kind rule, const Json& label) {
-  const std::string text = label_text(label);
-  std::optional<std::string> answer;
-  if (rule == Kind::kGsm8k) {
-    answer = gsm8k_label(text);
-    require_input(answer.has_value(), "the label ", excerpt(text),
-                  " is neither a number nor a solution that ends in '#### number'");
-  } else if (rule == Kind::kBoxed) {
-    answer = text.find("\\boxed") == std::string::npos ? text : last_box(text);
-    require_input(answer.has_value(), "the last \\boxed of the label ", excerpt(text),
-                  " lacks a brace");
-    answer = normalised_latex(*answer);
-  } else {
-    answer = trimmed(text);
-  }
-  require_input(!answer->empty(), "the label ", excerpt(text), " holds no answer");
-  return *answer;
-}
-
-std::optional<std::string> given_answer(Kind rule, const std::string& response) {
-  if (rule == Kind::kGsm8k) return gsm8k_answer(response);
-  if (rule == Kind::kExact) return trimmed(response);
-  const std::optional<std::string> box = last_box(response);
+/// The response's final answer, in the form in which the rule compares it.
+std::optional<std::string> given_answer(const RuleOptions& rule, const std::string& response) {
+  if (rule.kind == Kind::kGsm8k) return detail::last_marked_number(response, rule.window);
+  if (rule.kind == Kind::kExact) return trimmed(response);
+  std::optional<std::string> box = last_box(response);
+  if (rule.kind == Kind::kMath) return box ? box : detail::last_answer_line(response);
   return box ? normalised_latex(*box) : box;
 }
 
-Rule make_rule(const RuleOptions& options) {
+bool is_right(const RuleOptions& rule, const RewardQuery& query) {
+  const std::vector<std::string> answers = right_answers(rule.kind, query.label);
+  const std::optional<std::string> given = given_answer(rule, query.response);
+  return given && std::ranges::any_of(answers, [&](const std::string& right) {
+           if (rule.kind == Kind::kExact) return right == *given;
+           return rule.kind == Kind::kMath ? detail::same_math_answer(right, *given)
+                                           : detail::same_text_or_decimal(right, *given);
+         });
+}
+
+/// For a response that scored 0, says which setting overlooked a right answer, if one did.
+std::optional<std::string> why_overlooked(const RuleOptions& rule, const RewardQuery& query) {
+  if (rule.kind == Kind::kGsm8k && rule.window > 0 && is_right({.kind = Kind::kGsm8k}, query)) {
+    return concat("its '####' is before the final ", rule.window,
+                  " characters. Set window to 0 to search the whole response");
+  }
+  if (rule.kind == Kind::kBoxed && !last_box(query.response) &&
+      is_right({.kind = Kind::kMath}, query)) {
+    return "it is on an 'Answer:' line and not in a box. The rule math reads both";
+  }
+  return std::nullopt;
+}
+
+Rule make_rule(const RuleOptions& options, const std::string& name) {
   if (options.kind == Kind::kLength) {
     return [target = options.target](const RewardQuery& query) {
       return static_cast<double>(-std::abs(count_characters(query.response) - target)) /
@@ -65,10 +61,14 @@ Rule make_rule(const RuleOptions& options) {
       return regex.found_in(query.response) ? 1.0 : 0.0;
     };
   }
-  return [rule = options.kind](const RewardQuery& query) {
-    const std::vector<std::string> right = right_answers(rule, query.label);
-    const std::optional<std::string> given = given_answer(rule, query.response);
-    return given && std::ranges::find(right, *given) != right.end() ? 1.0 : 0.0;
+  return [options, name, warned = false](const RewardQuery& query) mutable {
+    if (is_right(options, query)) return 1.0;
+    if (const auto reason = warned ? std::nullopt : why_overlooked(options, query)) {
+      warned = true;
+      log::warning(name, ": the response ", excerpt(query.response),
+                   " has the right answer but scores 0, because ", *reason);
+    }
+    return 0.0;
   };
 }
 
@@ -100,16 +100,8 @@ class RuleReward : public TextReward {
 
 }  // namespace
 
-std::vector<std::string> right_answers(Kind rule, const Json& label) {
-  if (!label.is_array()) return {right_answer(rule, label)};
-  require_input(!label.empty(), "the label is an empty list");
-  std::vector<std::string> answers;
-  for (const Json& entry : label) answers.push_back(right_answer(rule, entry));
-  return answers;
-}
-
 std::unique_ptr<TextReward> make(const RuleOptions& options, const std::string& name) {
-  return std::make_unique<RuleReward>(make_rule(options), name);
+  return std::make_unique<RuleReward>(make_rule(options, name), name);
 }
 
 }  // namespace ebb::rewards

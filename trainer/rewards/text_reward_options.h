@@ -10,11 +10,12 @@
 namespace ebb {
 
 struct RuleOptions {
-  enum class Kind { kLength, kGsm8k, kBoxed, kExact, kPattern };
+  enum class Kind { kLength, kGsm8k, kBoxed, kExact, kPattern, kMath };
 
   Kind kind = Kind::kLength;
   int64_t target = 0;   ///< Of `length`, in characters.
   std::string pattern;  ///< Of `pattern`.
+  int64_t window = 0;   ///< `gsm8k` searches this many final characters. 0 is the whole response.
 
   bool needs_label() const { return kind != Kind::kLength && kind != Kind::kPattern; }
 };
