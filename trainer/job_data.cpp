@@ -45,6 +45,7 @@ Json ask_for_labels(const Job& job, DataRule& rule) {
     if (!reward.text) continue;
     const auto* by_rule = std::get_if<RuleOptions>(&*reward.text);
     rule.needs_label |= by_rule != nullptr && by_rule->needs_label();
+    rule.passes_label |= by_rule == nullptr;
     rule.keeps_columns |= std::holds_alternative<ProgramOptions>(*reward.text);
     label_settings.push_back(by_rule != nullptr ? Json(by_rule->kind) : Json());
   }

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "data/datasets/label_column.h"
 #include "data/datasets/optional_columns.h"
 
 namespace ebb::datasets {
@@ -100,10 +101,25 @@ std::string required(const Json& record, const ColumnKeys& keys, const Role& rol
   return *found;
 }
 
-Name label_column(const Json& record, const DataRule& rule) {
-  if (rule.needs_label) return required(record, rule.keys, kLabel);
-  const Names found = candidates(record, rule.keys, kLabel);
-  return found.size() == 1 ? found.front() : Name();
+void recognise_label(const Json& record, const DataRule& rule, Columns& columns) {
+  if (rule.keys.label && rule.drops_bad_labels) {
+    columns.label = rule.keys.label;  // The first record may be one of those to drop.
+    return;
+  }
+  Names found = candidates(record, rule.keys, kLabel);
+  const bool is_read = rule.needs_label || rule.passes_label;
+  if (is_read && !rule.keys.label) found = label_candidates(record);
+  if (rule.needs_label || found.size() == 1) columns.label = only(found, kLabel);
+  if (rule.needs_label && found.empty() && !rule.drops_bad_labels) {
+    refuse_missing(record, kLabel.name, kLabel.name);
+  }
+  columns.label_per_record = is_read && found.empty();
+  if (is_read && found.size() > 1) {
+    rule.report(log::Level::kWarning,
+                "programs and servers get no label, because several fields could hold it; set "
+                "data.label_key to one of: " +
+                    join(found));
+  }
 }
 
 /// The column that holds a demonstration from start to end, if it is not split in two.
@@ -135,7 +151,7 @@ Columns Columns::recognise(const Json& record, const DataRule& rule, Purpose pur
   columns.ignored = keys.ignored;
   if (purpose == Purpose::kPrompts) {
     columns.prompt = required(record, keys, kPrompt);
-    columns.label = label_column(record, rule);
+    recognise_label(record, rule, columns);
   } else if (purpose == Purpose::kPreferences) {
     columns.chosen = required(record, keys, kChosen);
     columns.rejected = required(record, keys, kRejected);
@@ -166,6 +182,7 @@ ColumnFilter candidate_columns(const DataRule& rule, Purpose purpose) {
   if (rule.keeps_columns) return nullptr;
   Names names = detail::optional_columns(rule.keys);
   if (rule.keys.prompt == kAlpacaPrompt) names.push_back(kAlpacaDetail);
+  if (purpose == Purpose::kPrompts) names.push_back(detail::kFinalAnswerColumn);
   for (const Role* role : roles_of(purpose)) {
     const Name& named = rule.keys.*role->key;
     for (const Names& rank : named ? std::vector<Names>{{*named}} : role->ranks) {
@@ -183,6 +200,10 @@ bool Columns::leaves_free(const std::string& name) const {
   const auto is_it = [&](const Name& column) { return column && same_name(*column, name); };
   return !is_it(prompt) && !is_it(prompt_detail) && !is_it(label) && !is_it(completion) &&
          !is_it(chosen) && !is_it(rejected) && std::ranges::none_of(ignored, is_it);
+}
+
+std::vector<std::string> label_candidates(const Json& record) {
+  return detail::prefer_short_answer(record, candidates(record, {}, kLabel));
 }
 
 bool holds_conversations(const std::string& name) { return has(kConversations, name); }

@@ -23,10 +23,14 @@ struct Columns : ColumnKeys {
   bool leaves_free(const std::string& name) const;
 
   std::optional<std::string> prompt_detail;  ///< Alpaca's `input`, which follows the instruction.
+  bool label_per_record = false;  ///< The first record has no label, so each is searched for one.
 };
 
 /// Passes every column that `Columns::recognise` might take, and the optional ones.
 ColumnFilter candidate_columns(const DataRule& rule, Purpose purpose);
+
+/// The columns that could hold the label of `record`, for a reward that reads labels.
+std::vector<std::string> label_candidates(const Json& record);
 
 /// Whether a column of this name holds whole conversations, as `messages` does.
 bool holds_conversations(const std::string& name);

@@ -52,6 +52,7 @@ struct DataRule {
   bool drops_bad_labels = false;  ///< A record with an unusable label is dropped, not refused.
   /// Receives the messages of the load.
   std::function<void(log::Level, const std::string&)> report = log::write;
+  bool passes_label = false;  ///< A program or a server gets the label, if a record has one.
 };
 
 }  // namespace ebb

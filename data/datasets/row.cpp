@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "core/error.h"
+#include "core/text.h"
 #include "data/datasets/json_values.h"
 #include "data/datasets/messages.h"
 #include "data/datasets/optional_columns.h"
@@ -104,10 +105,17 @@ Json Row::with_detail(Json prompt) const {
 }
 
 Json Row::label(bool needed) const {
-  if (!columns_.label) return nullptr;
-  if (!needed && find_field(record_, *columns_.label) == nullptr) return nullptr;
-  const Json& label = require_field(record_, *columns_.label, "label");
-  require_input(!needed || !label.is_null(), "'", *columns_.label,
+  std::optional<std::string> column = columns_.label;
+  if (columns_.label_per_record) {
+    const std::vector<std::string> found = label_candidates(record_);
+    require_input(
+        found.size() < 2,
+        "several fields could hold the label; set data.label_key to one of: ", join(found));
+    column = found.empty() ? "label" : found.front();
+  }
+  if (!column || (!needed && find_field(record_, *column) == nullptr)) return nullptr;
+  const Json& label = require_field(record_, *column, "label");
+  require_input(!needed || !label.is_null(), "'", *column,
                 "' is null, and the reward needs a label");
   return label;
 }
