@@ -119,6 +119,14 @@ std::optional<TokenId> Tokenizer::eos_id() const {
   return parts_->stages.added.id_of_role("eos_token");
 }
 
+std::map<TokenId, std::string> Tokenizer::special_tokens() const {
+  std::map<TokenId, std::string> tokens;
+  for (const auto& [id, token] : parts_->added_tokens) {
+    if (token.special) tokens[id] = token.content;
+  }
+  return tokens;
+}
+
 bool Tokenizer::same_vocabulary(const Tokenizer& other) const {
   if (size() != other.size()) return false;
   for (TokenId id = 0; id < size(); ++id) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -42,6 +43,9 @@ class Tokenizer {
 
   /// The id of `eos_token` in the tokenizer's config, if it names one.
   std::optional<TokenId> eos_id() const;
+
+  /// The text of each token that `decode` can skip, by id.
+  std::map<TokenId, std::string> special_tokens() const;
 
   /// Whether each id stands for the same token in both.
   bool same_vocabulary(const Tokenizer& other) const;

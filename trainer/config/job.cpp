@@ -155,6 +155,9 @@ void read_reward(Section& in, RewardJob& reward) {
   if (rule != Rule::kNone) reward.text = read_rule(in, static_cast<RuleOptions::Kind>(rule));
   if (url) reward.text = read_server(in, *url);
   if (!command.empty()) reward.text = read_program(in, command);
+  if (reward.text && !url) {
+    in.read_choice("special_tokens", reward.special_tokens, {"auto", "keep", "skip"});
+  }
   if (reward.text) return;
   read_frozen_model(in, "model", reward);
   in.read("label", reward.label);

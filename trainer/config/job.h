@@ -55,6 +55,7 @@ struct RewardJob : ModelJob {
   std::optional<std::string> label;
   Output output = Output::kAuto;
   double weight = 1;
+  SpecialTokenRule special_tokens = SpecialTokenRule::kAuto;
 };
 
 struct DataJob {

@@ -3,8 +3,9 @@
 namespace ebb {
 namespace {
 
-RewardQuery query_for(const TextReward& reward, const Sample& sample, const Tokenizer& tokenizer) {
-  RewardQuery query{.response = tokenizer.decode(sample.response, /*skip_special_tokens=*/true),
+RewardQuery query_for(const TextReward& reward, const Sample& sample, const Tokenizer& tokenizer,
+                      detail::ResponseDecoder& decoder) {
+  RewardQuery query{.response = decoder.decode(sample.response, sample.prompt->label),
                     .label = sample.prompt->label,
                     .columns = sample.prompt->columns};
   if (!reward.reads_prompts()) return query;
@@ -26,6 +27,10 @@ RewardSet::RewardSet(const RunContext& context)
           std::make_unique<ModelReward>(settings, *context.inputs.rewards[i], context);
     } else if (context.grid.world.rank() == 0) {
       judges_[i].text = make_text_reward(*settings.text, context.job.record.locate(settings.key));
+      const ModelSource& policy = context.inputs.policy;
+      judges_[i].decoder = std::make_unique<detail::ResponseDecoder>(
+          *settings.text, settings.special_tokens, policy.tokenizer, policy.config.stop_tokens,
+          settings.key);
     }
   }
 }
@@ -36,9 +41,8 @@ void RewardSet::score(Samples& samples, const std::string& prefix, Metrics& metr
     const RewardJob& settings = context_.job.rewards[i];
     const std::string name = prefix + settings.name;
     const auto scope = context_.runner.enter(context_.phases.rewards[i]);
-    const Tensor scores = judges_[i].model
-                              ? judges_[i].model->score(samples)
-                              : score_text(judges_[i].text.get(), samples, name, metrics);
+    const Tensor scores =
+        judges_[i].model ? judges_[i].model->score(samples) : score_text(i, samples, name, metrics);
     total.add_(scores, settings.weight);
     metrics.average(name, scores.mean(at::kDouble).item<double>());
     const std::vector<float> values = to_vector<float>(scores);
@@ -52,14 +56,15 @@ void RewardSet::score(Samples& samples, const std::string& prefix, Metrics& metr
   metrics.average(prefix + "std", total.std(/*unbiased=*/false).item<double>());
 }
 
-Tensor RewardSet::score_text(TextReward* reward, const Samples& samples, const std::string& name,
+Tensor RewardSet::score_text(size_t index, const Samples& samples, const std::string& name,
                              Metrics& metrics) const {
   TextScores scores{std::vector<double>(samples.size())};
-  if (reward != nullptr) {
+  if (TextReward* reward = judges_[index].text.get()) {
     std::vector<RewardQuery> queries;
     queries.reserve(samples.size());
     for (const Sample& sample : samples)
-      queries.push_back(query_for(*reward, sample, context_.inputs.policy.tokenizer));
+      queries.push_back(
+          query_for(*reward, sample, context_.inputs.policy.tokenizer, *judges_[index].decoder));
     scores = reward->score(queries);
     for (const auto& [extra, mean] : scores.extras) metrics.average(name + "/" + extra, mean);
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "trainer/rewards/model_reward.h"
+#include "trainer/rewards/response_decoder.h"
 #include "trainer/rewards/text_reward.h"
 
 namespace ebb {
@@ -18,9 +19,10 @@ class RewardSet {
   struct Judge {
     std::unique_ptr<ModelReward> model;
     std::unique_ptr<TextReward> text;
+    std::unique_ptr<detail::ResponseDecoder> decoder;
   };
 
-  Tensor score_text(TextReward* reward, const Samples& samples, const std::string& name,
+  Tensor score_text(size_t index, const Samples& samples, const std::string& name,
                     Metrics& metrics) const;
 
   const RunContext& context_;

@@ -13,7 +13,7 @@ namespace ebb {
 /// A sample as rules, servers and programs see it.
 struct RewardQuery {
   std::string prompt;    ///< As the policy read it: templated, with special tokens.
-  std::string response;  ///< Without special tokens.
+  std::string response;  ///< Without special tokens, but for those that the reward reads.
   std::string whole;     ///< The prompt and the response, with special tokens.
   Json label;            ///< Null if the data has none.
   Json columns;          ///< The prompt's record, for a program.

@@ -9,6 +9,13 @@
 
 namespace ebb {
 
+/// Which of a response's special tokens a rule or a program reads.
+enum class SpecialTokenRule {
+  kAuto,  ///< Those that the pattern of `pattern` or the label of `exact` spells.
+  kKeep,  ///< Those, and all others but the token that ended the response.
+  kSkip,
+};
+
 struct RuleOptions {
   enum class Kind { kLength, kGsm8k, kBoxed, kExact, kPattern, kMath };
 

@@ -77,3 +77,26 @@ def test_an_unusable_label_is_refused_by_file_and_line_or_dropped_with_a_count(t
         samples, log = score_prompts(tmp_path, files, rule, 3, "data.bad_labels=drop", *named)
         assert rewards_of(samples) == [1, 1, 0]
         assert "5 of 8 records" in log
+
+
+@pytest.mark.parametrize(
+    ("reward", "expected", "warns"),
+    [
+        ({"rule": "pattern", "pattern": r"^<\|end\|>$"}, [1, 0], False),
+        ({"rule": "pattern", "pattern": "<eos>"}, [0, 1], False),
+        ({"rule": "pattern", "pattern": "end", "special_tokens": "keep"}, [1, 0], False),
+        ({"rule": "pattern", "pattern": "end"}, [0, 0], True),
+        ({"rule": "pattern", "pattern": r"<\|end\|>", "special_tokens": "skip"}, [0, 0], True),
+        ({"rule": "exact"}, [1, 0], False),
+        (program("len(s['response'])"), [0, 0], True),
+        (program("len(s['response'])") | {"special_tokens": "keep"}, [7, 0], False),
+        (program("len(s['response'])") | {"special_tokens": "skip"}, [0, 0], False),
+    ],
+)
+def test_special_tokens_reach_a_reward_or_are_warned_of(tmp_path, reward, expected, warns):
+    save_echo_model(tmp_path / "model", ["<|end|>"], special=["<|end|>"])
+    records = [{"prompt": prompt, "answer": "<|end|>"} for prompt in ("<|end|>", "<eos>")]
+    data = write_jsonl(tmp_path / "data.jsonl", records)
+    samples, log = score_prompts(tmp_path, [data], [reward], 2)
+    assert rewards_of(samples) == expected
+    assert ("special_tokens to keep" in log) == warns
