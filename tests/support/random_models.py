@@ -1,5 +1,6 @@
 """Small Hugging Face folders, made by transformers."""
 
+import json
 import shutil
 
 import torch
@@ -65,3 +66,8 @@ def save_random_model(folder, architecture, labels=0, seed=0, **saving):
     for name in ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"):
         shutil.copyfile(TINY_MODEL / name, folder / name)
     return model
+
+
+def edit_json(file, changes, without=()):
+    contents = json.loads(file.read_text()) | changes
+    file.write_text(json.dumps({key: contents[key] for key in contents if key not in without}))

@@ -162,6 +162,7 @@ void read_reward(Section& in, RewardJob& reward) {
   read_frozen_model(in, "model", reward);
   in.read("label", reward.label);
   in.read_choice("output", reward.output, {"auto", "probability", "logit"});
+  in.read_choice("input", reward.input, {"auto", "ids", "chat"});
 }
 
 void read_data(Section& in, DataJob& data) {

@@ -48,6 +48,7 @@ struct TrainedModelJob : ModelJob {
 
 struct RewardJob : ModelJob {
   enum class Output { kAuto, kProbability, kLogit };
+  enum class Input { kAuto, kIds, kChat };
 
   std::string key;  ///< "rewards.0"
   std::string name;
@@ -55,6 +56,7 @@ struct RewardJob : ModelJob {
   std::optional<std::string> label;
   Output output = Output::kAuto;
   double weight = 1;
+  Input input = Input::kAuto;
   SpecialTokenRule special_tokens = SpecialTokenRule::kAuto;
 };
 

@@ -14,6 +14,8 @@ class ModelReward {
   Tensor score(const Samples& samples);
 
  private:
+  /// Whether the model gets the sample as a conversation in its own chat template.
+  bool reads_conversation(const Sample& sample) const;
   /// A sequence that is too long loses its start.
   Tokens input_for(const Sample& sample) const;
   std::string conversation_of(const Sample& sample) const;
@@ -22,8 +24,8 @@ class ModelReward {
   const RewardJob& settings_;
   const RewardSource& source_;
   Tokenizer policy_tokenizer_;
-  bool reads_policy_tokens_;
-  std::optional<ChatTemplate> chat_template_;
+  bool shares_vocabulary_;
+  std::optional<ChatTemplate> chat_template_;  // Unset if the model is never given a conversation.
   Cast<ScalarModel> cast_;
 };
 

@@ -1,0 +1,68 @@
+"""Reward models with a template or a head of their own, against transformers."""
+
+import json
+
+import pytest
+import torch
+from ebb_binary import TINY_JOB, json_lines, run, tiny_job
+from echo_model import write_jsonl
+from random_models import edit_json, save_random_model
+from safetensors.torch import load_file, save_file
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+ONE_STEP = ("train.steps=1", "rollout.prompts_per_step=1")
+QUESTION = [{"role": "user", "content": "When is low tide?"}]
+OWN_TEMPLATE = "{% for m in messages %}[{{ m.role | upper }}] {{ m.content }};{% endfor %}"
+
+
+def judge_samples(folder, prompt, **settings):
+    data = write_jsonl(folder / "data.jsonl", [{"prompt": prompt}])
+    reward = json.dumps([{"model": str(folder / "judge")} | settings])
+    job = tiny_job(
+        folder / "run", *ONE_STEP, f"data.train={data}", f"rewards={reward}", name="grpo"
+    )
+    log = run(*job).stderr
+    return json_lines((folder / "run/samples.jsonl").read_text()), log
+
+
+def last_output(model, ids):
+    return model.score(model.model(torch.tensor([ids])).last_hidden_state)[0, -1, 0].item()
+
+
+@pytest.mark.parametrize(
+    ("prompt", "template", "setting", "renders", "warns"),
+    [
+        (QUESTION, OWN_TEMPLATE, "auto", True, False),
+        (QUESTION, OWN_TEMPLATE, "ids", False, True),
+        (QUESTION, None, "auto", False, False),
+        (QUESTION[0]["content"], OWN_TEMPLATE, "auto", False, True),
+        (QUESTION[0]["content"], OWN_TEMPLATE, "chat", True, False),
+    ],
+)
+def test_a_judge_reads_its_own_template(tmp_path, prompt, template, setting, renders, warns):
+    model = save_random_model(tmp_path / "judge", "llama", labels=1)
+    if template:
+        (tmp_path / "judge/chat_template.jinja").write_text(template)
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path / "judge")
+    samples, log = judge_samples(tmp_path, prompt, input=setting)
+    assert ("rewards.0.input to chat" in log) == warns
+    for sample in samples:
+        ids = sample["prompt_ids"] + sample["response_ids"]
+        if renders:
+            answer = {"role": "assistant", "content": sample["response"]}
+            ids = tokenizer.apply_chat_template([*QUESTION, answer]).input_ids
+        truth = model(torch.tensor([ids])).logits.item()
+        assert sample["reward"] == pytest.approx(truth, abs=1e-4)
+
+
+OPENRLHF = {"architectures": ["RewardModel"], "mean": 0.5, "std": 4.0}
+
+
+def save_judge(folder, config, head="score"):
+    """A model with a head of one row, whose config states no number of labels."""
+    model = save_random_model(folder, "llama", labels=1)
+    edit_json(folder / "config.json", config, without=("id2label", "label2id", "num_labels"))
+    weights = load_file(folder / "model.safetensors")
+    weights[f"{head}.weight"] = weights.pop("score.weight")
+    save_file({name: each.clone() for name, each in weights.items()}, folder / "model.safetensors")
+    return model
