@@ -6,5 +6,6 @@ target_sources(ebb PRIVATE
   files/export.cpp files/safetensors.cpp files/weight_names.cpp files/weights.cpp
   layers/attention.cpp layers/block.cpp layers/embedding.cpp layers/experts.cpp layers/linear.cpp
   layers/low_rank.cpp layers/mlp.cpp layers/norm.cpp layers/token_split.cpp)
+target_sources(ebb PRIVATE files/stored_head.cpp)
 
 add_subdirectory(hub)

@@ -5,6 +5,7 @@
 #include "data/text_encoder.h"
 #include "model/files/config_file.h"
 #include "model/files/naming.h"
+#include "model/files/stored_head.h"
 #include "model/files/weights.h"
 #include "model/hub/hub.h"
 #include "model/language_model.h"
@@ -14,6 +15,16 @@
 namespace ebb {
 namespace {
 
+/// A plan needs no weights, but it heeds what they say of the head if they can be read.
+void fit_to_weights(ModelConfig& config, const fs::path& folder, bool for_planning) {
+  try {
+    detail::fit_config_to_weights(config, folder);
+  } catch (const InputError& error) {
+    if (!for_planning) throw;
+    log::debug("the plan goes by config.json alone: ", error.what());
+  }
+}
+
 /// A folder without tokenizer files takes `fallback`, if there is one.
 ModelSource open_source(const ModelJob& model, bool for_planning, RandomKey key,
                         const Tokenizer* fallback = nullptr) {
@@ -21,6 +32,7 @@ ModelSource open_source(const ModelJob& model, bool for_planning, RandomKey key,
   const fs::path folder =
       locate_model(model.path, random ? ModelFiles::kDescription : ModelFiles::kAll);
   ModelConfig config = read_model_config(folder);
+  if (model.init == ModelJob::Init::kPretrained) fit_to_weights(config, folder, for_planning);
   const bool absent = !Tokenizer::exists_in(folder);
   const bool generated =
       model.generated_tokenizer || (absent && for_planning && fallback == nullptr);
@@ -76,6 +88,23 @@ int64_t find_label(const RewardJob& reward, const std::vector<std::string>& labe
   return found - labels.begin();
 }
 
+/// OpenRLHF's reward models state the mean and the standard deviation of their scores.
+void read_normalization(const RewardJob& reward, RewardSource& source) {
+  const ConfigFields config = detail::read_config_fields(source.folder);
+  const bool stated = config.has("mean") && config.has("std");
+  require_input(stated || reward.normalize != true, "the config.json of ", reward.path,
+                " states no mean and std");
+  if (!stated) return;
+  if (reward.normalize.value_or(config.get("normalize_reward", false))) {
+    source.mean = *config.find<double>("mean");
+    source.standard_deviation = config.positive<double>("std");
+  } else if (!reward.normalize) {
+    log::warning(reward.key, ": the mean and std in the config.json of ", reward.path,
+                 " are not applied, as normalize_reward is not true there. Set ", reward.key,
+                 ".normalize to true or false");
+  }
+}
+
 RewardSource open_reward(const Job& job, const RewardJob& reward, bool for_planning,
                          RandomKey key) {
   ModelSource source = with_context(job.record.locate(reward.path_key), [&] {
@@ -87,7 +116,10 @@ RewardSource open_reward(const Job& job, const RewardJob& reward, bool for_plann
   });
   const int64_t label = with_context(job.record.locate(reward.key + ".label"),
                                      [&] { return find_label(reward, source.config.labels); });
-  return {std::move(source), label};
+  RewardSource opened{std::move(source), label};
+  with_context(job.record.locate(reward.key + ".normalize"),
+               [&] { read_normalization(reward, opened); });
+  return opened;
 }
 
 ModelSource open_policy(const Job& job, const ModelJob& model, const std::string& origin,

@@ -22,6 +22,9 @@ struct ModelSource {
 
 struct RewardSource : ModelSource {
   int64_t label = 0;  ///< The output that is the reward.
+  // The reward is (output - mean) / standard_deviation.
+  double mean = 0;
+  double standard_deviation = 1;
 };
 
 /// A job's models and data, found and checked against each other. No weight is loaded yet.

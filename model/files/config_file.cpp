@@ -2,6 +2,7 @@
 
 #include "data/model_file.h"
 #include "model/files/architectures.h"
+#include "model/files/openrlhf.h"
 
 namespace ebb {
 namespace {
@@ -9,6 +10,11 @@ namespace {
 constexpr int64_t kMaxLabels = 100000;
 
 void read_head(const ConfigFields& fields, ModelConfig& config) {
+  if (config.is_decoder() && detail::is_openrlhf_model(fields)) {
+    config.is_classifier = true;
+    config.labels = {"LABEL_0"};
+    return;
+  }
   const auto classes = fields.get<std::vector<std::string>>("architectures", {});
   const std::string name = classes.empty() ? "" : classes[0];
   config.is_classifier = name.ends_with("ForSequenceClassification") || !config.is_decoder();
@@ -54,7 +60,10 @@ ModelConfig read_model_config(const fs::path& folder) {
   fields.only("add_cross_attention", false);
   read_head(fields, config);
   config.init_deviation = fields.positive<double>("initializer_range", 0.02);
-  if (!config.pad_token) config.pad_token = fields.find<TokenId>("pad_token_id");
+  // OpenRLHF scores the last token even if it is the pad token, which `transformers` would skip.
+  if (!config.pad_token && !detail::is_openrlhf_model(fields)) {
+    config.pad_token = fields.find<TokenId>("pad_token_id");
+  }
   if (fs::exists(folder / "generation_config.json")) {
     config.stop_tokens = read_stop_tokens(fields_of(folder, "generation_config.json"));
   }

@@ -4,6 +4,7 @@
 #include "model/files/config_file.h"
 #include "model/files/naming.h"
 #include "model/files/safetensors.h"
+#include "model/files/stored_head.h"
 #include "model/files/weight_names.h"
 
 namespace ebb {
@@ -116,6 +117,7 @@ void save_model(const Model& model, const fs::path& source, const fs::path& targ
   write_model_config(source, target, std::string(c10::getDtypeNames(model.dtype()).first),
                      collector.has_scalar_head() && !model.config().is_classifier);
   write_stop_tokens(target, model.config().stop_tokens);
+  detail::correct_saved_config(model.config(), target);
 }
 
 void save_adapter(const Model& model, const std::string& base, const fs::path& target) {

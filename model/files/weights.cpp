@@ -4,6 +4,7 @@
 #include "kernels/random_fill.h"
 #include "model/files/naming.h"
 #include "model/files/safetensors.h"
+#include "model/files/stored_head.h"
 #include "model/files/weight_names.h"
 
 namespace ebb {
@@ -31,8 +32,14 @@ Tensor merge_tied(const Tensor& embeddings, const Tensor& head, const fs::path& 
   if (!embeddings.defined() || !head.defined()) return embeddings.defined() ? embeddings : head;
   require_input(embeddings.dtype() == head.dtype() && embeddings.equal(head), folder.string(),
                 ": tie_word_embeddings is true, but ", kLanguageHead,
-                " differs from the embeddings");
+                " differs from the embeddings. Set tie_word_embeddings: false in config.json");
   return embeddings;
+}
+
+/// OpenRLHF gives a scalar head the name that `value_head_prefix` in config.json says.
+Tensor take_value_head(TensorMap& tensors, const fs::path& folder) {
+  const ConfigFields config = detail::read_config_fields(folder);
+  return take(tensors, config.get<std::string>("value_head_prefix", "value_head") + ".weight");
 }
 
 /// Renames what old BERT files call gamma and beta, and parts experts that are stored as one.
@@ -67,18 +74,25 @@ std::vector<Source> match(const Model& model, const fs::path& folder) {
     if (!values.defined() && stored.name.starts_with(prefix)) {
       values = take(tensors, stored.name.substr(prefix.size()));
     }
+    if (!values.defined() && stored.name == "score.weight" && model.config().is_classifier) {
+      values = take_value_head(tensors, folder);
+    }
     if (stored.any().layer == "tokens" && model.config().tied_embeddings) {
       values = merge_tied(values, take(tensors, kLanguageHead), folder);
     }
     if (values.defined()) {
       require_input(values.sizes() == stored.shape(), folder.string(), ": tensor '", stored.name,
                     "' has shape ", values.sizes(), ", but config.json implies ",
-                    at::IntArrayRef(stored.shape()));
+                    at::IntArrayRef(stored.shape()),
+                    stored.any().layer == "score" ? ". Check id2label and num_labels there" : "");
       require_input(values.is_floating_point(), folder.string(), ": tensor '", stored.name,
                     "' has dtype ", values.scalar_type(), "; expected floating point");
     } else {
       require_input(stored.any().is_adapter() || is_new_head(model, stored), folder.string(),
-                    ": tensor '", stored.name, "' is missing");
+                    ": tensor '", stored.name, "' is missing",
+                    stored.name == kLanguageHead
+                        ? ". If the model is tied, set tie_word_embeddings: true in config.json"
+                        : "");
     }
     sources.push_back({stored, values});
   }

@@ -2,6 +2,7 @@
 
 #include "core/cuda/runtime.h"
 #include "model/files/config_file.h"
+#include "model/files/stored_head.h"
 #include "trainer/checkpoint/resumption.h"
 #include "trainer/checkpoint/tile_files.h"
 
@@ -49,6 +50,7 @@ Json describe(Role& role, const RunContext& context, const fs::path& folder) {
   fs::create_directories(folder);
   write_model_config(source.folder, folder,
                      std::string(c10::getDtypeNames(context.site.dtype).first));
+  detail::correct_saved_config(source.config, folder);
   write_stop_tokens(folder, source.config.stop_tokens);
   source.save_tokenizer(folder);
   const auto [steps_taken, loss_scale] = role.training().optimizer().counters();

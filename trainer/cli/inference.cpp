@@ -7,6 +7,7 @@
 #include "data/batching.h"
 #include "data/datasets/conversion.h"
 #include "model/files/config_file.h"
+#include "model/files/stored_head.h"
 #include "model/files/weights.h"
 #include "model/hub/hub.h"
 #include "model/scalar_model.h"
@@ -21,6 +22,12 @@ void report(const detail::Findings& findings) {
   for (const std::string& warning : findings.warnings()) log::warning(warning);
 }
 
+ModelConfig read_fitted_config(const fs::path& folder) {
+  ModelConfig config = read_model_config(folder);
+  detail::fit_config_to_weights(config, folder);
+  return config;
+}
+
 /// A model's files, and the sequences that it is to read.
 class Session {
  public:
@@ -28,7 +35,7 @@ class Session {
       : device(open_device(options.device)),
         tensor_options(at::device(device).dtype(precision_dtype(options.precision, device))),
         folder(locate_model(options.model, ModelFiles::kAll)),
-        config(read_model_config(folder)) {}
+        config(read_fitted_config(folder)) {}
 
   /// Loaded when first needed, so that ids can be scored without one.
   TextEncoder& encoder() {

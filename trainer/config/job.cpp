@@ -163,6 +163,7 @@ void read_reward(Section& in, RewardJob& reward) {
   in.read("label", reward.label);
   in.read_choice("output", reward.output, {"auto", "probability", "logit"});
   in.read_choice("input", reward.input, {"auto", "ids", "chat"});
+  in.read("normalize", reward.normalize);
 }
 
 void read_data(Section& in, DataJob& data) {

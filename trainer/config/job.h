@@ -57,6 +57,7 @@ struct RewardJob : ModelJob {
   Output output = Output::kAuto;
   double weight = 1;
   Input input = Input::kAuto;
+  std::optional<bool> normalize;  ///< Unset, it is the model's `normalize_reward`.
   SpecialTokenRule special_tokens = SpecialTokenRule::kAuto;
 };
 

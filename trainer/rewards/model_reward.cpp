@@ -109,7 +109,8 @@ Tensor ModelReward::reward_of(const Tensor& logits) const {
   const bool raw = settings_.output == RewardJob::Output::kAuto
                        ? !several
                        : settings_.output == RewardJob::Output::kLogit;
-  return (raw ? logits : several ? logits.softmax(1) : logits.sigmoid()).select(1, source_.label);
+  const Tensor outputs = raw ? logits : several ? logits.softmax(1) : logits.sigmoid();
+  return (outputs.select(1, source_.label) - source_.mean) / source_.standard_deviation;
 }
 
 }  // namespace ebb

@@ -66,3 +66,37 @@ def save_judge(folder, config, head="score"):
     weights[f"{head}.weight"] = weights.pop("score.weight")
     save_file({name: each.clone() for name, each in weights.items()}, folder / "model.safetensors")
     return model
+
+
+@pytest.mark.parametrize(
+    ("config", "head", "settings", "normalized"),
+    [
+        ({"pad_token_id": None}, "score", {}, False),
+        (OPENRLHF | {"normalize_reward": True}, "value_head", {}, True),
+        (OPENRLHF | {"normalize_reward": True}, "score", {"normalize": False}, False),
+        (OPENRLHF | {"value_head_prefix": "v"}, "v", {"normalize": True}, True),
+    ],
+)
+def test_a_head_of_one_row_needs_no_label_count(tmp_path, config, head, settings, normalized):
+    model = save_judge(tmp_path / "judge", config, head)
+    samples, _ = judge_samples(tmp_path, QUESTION, **settings)
+    for sample in samples:
+        truth = last_output(model, sample["prompt_ids"] + sample["response_ids"])
+        truth = (truth - 0.5) / 4 if normalized else truth
+        assert sample["reward"] == pytest.approx(truth, abs=1e-4)
+
+
+def test_an_openrlhf_model_scores_a_final_pad_token(tmp_path):
+    model = save_judge(tmp_path, OPENRLHF, "value_head")
+    ids = [5, 6, model.config.pad_token_id]
+    logits = json.loads(run("score", "--model", tmp_path, lines=[{"ids": ids}]).stdout)["logits"]
+    assert logits == pytest.approx([last_output(model, ids)], abs=1e-4)
+
+
+def test_a_critic_with_no_label_count_is_exported_with_one(tmp_path):
+    save_judge(tmp_path / "judge", {})
+    critic = f"models.critic.path={tmp_path}/judge"
+    run("train", TINY_JOB, f"output_dir={tmp_path}/run", "device=cpu", "train.steps=1", critic)
+    run("export", tmp_path / "run", tmp_path / "critic", "--role", "critic")
+    exported = AutoModelForSequenceClassification.from_pretrained(tmp_path / "critic")
+    assert exported.config.num_labels == 1
