@@ -40,8 +40,9 @@ ModelSource open_source(const ModelJob& model, bool for_planning, RandomKey key,
     log::warning(model.path, " has no tokenizer, so the plan takes a made-up one");
   }
   const Tokenizer tokenizer = generated ? Tokenizer::generated(config.vocab_size)
-                              : absent && fallback != nullptr ? *fallback
-                                                              : Tokenizer::load(folder);
+                              : absent && fallback != nullptr
+                                  ? *fallback
+                                  : Tokenizer::load(folder, model.tokenizer_pipeline);
   require_input(tokenizer.size() <= config.vocab_size, folder.string(), ": the tokenizer has ",
                 tokenizer.size(), " tokens, but vocab_size is only ", config.vocab_size);
   return {folder, std::move(config), tokenizer, random, key};
@@ -69,7 +70,11 @@ ModelSource open_follower(const Job& job, const ModelJob& model, bool for_planni
                           const ModelSource& policy, void (*check)(const ModelSource&)) {
   if (model.path.empty()) return policy;
   return with_context(job.record.locate(model.path_key), [&] {
-    ModelSource source = open_source(model, for_planning, key, &policy.tokenizer);
+    ModelJob follower = model;
+    if (model.tokenizer_pipeline == TokenizerPipeline::kAuto) {
+      follower.tokenizer_pipeline = job.policy.tokenizer_pipeline;
+    }
+    ModelSource source = open_source(follower, for_planning, key, &policy.tokenizer);
     check(source);
     require_input(source.tokenizer.same_vocabulary(policy.tokenizer),
                   "its tokenizer differs from the policy's, whose tokens it has to read");
@@ -176,9 +181,11 @@ JobInputs JobInputs::open(const Job& job, bool for_planning, ExampleStorage stor
                        seed.at("policy"));
   };
   const bool replaced = !job.evaluated_model.empty();
-  JobInputs inputs{.policy = replaced ? open_policy(job, {.path = job.evaluated_model}, "--model",
-                                                    for_planning, seed.at("policy"))
-                                      : open_start()};
+  const ModelJob evaluated{.path = job.evaluated_model,
+                           .tokenizer_pipeline = job.policy.tokenizer_pipeline};
+  JobInputs inputs{
+      .policy = replaced ? open_policy(job, evaluated, "--model", for_planning, seed.at("policy"))
+                         : open_start()};
   if (job.has_reference() && !job.reference_is_policy()) {
     inputs.reference = open_follower(job, job.reference, for_planning, seed.at("reference"),
                                      replaced ? open_start() : inputs.policy, check_language_model);

@@ -3,6 +3,7 @@ target_sources(ebb_base PRIVATE
   added_vocabulary.cpp
   bpe.cpp
   byte_tokens.cpp
+  declared_pipeline.cpp
   decoder.cpp
   generated.cpp
   normalizer.cpp

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "data/tokenizer/bpe.h"
+#include "data/tokenizer/declared_pipeline.h"
 #include "data/tokenizer/source.h"
 #include "data/tokenizer/word_piece.h"
 
@@ -199,6 +200,7 @@ Stages read_stages(const TokenizerFiles& files) {
       use_bert_stages(source, stages);
       break;
   }
+  stages.disregards_declared_splits = detail::disregards_declared_splits(source, stages);
   return stages;
 }
 

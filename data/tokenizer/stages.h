@@ -24,6 +24,7 @@ struct Stages {
 
   Decoder decoder;
   bool clean_up_spaces = false;
+  bool disregards_declared_splits = false;  ///< tokenizer.json would cut text into other words.
 };
 
 /// The stages that `transformers.AutoTokenizer` would build from these files.

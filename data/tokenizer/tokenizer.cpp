@@ -5,7 +5,9 @@
 #include <utility>
 
 #include "core/error.h"
+#include "core/log.h"
 #include "core/text.h"
+#include "data/tokenizer/declared_pipeline.h"
 #include "data/tokenizer/generated.h"
 #include "data/tokenizer/stages.h"
 
@@ -75,7 +77,24 @@ struct Tokenizer::Parts {
 Tokenizer::Tokenizer(std::shared_ptr<const Parts> parts) : parts_(std::move(parts)) {}
 
 Tokenizer Tokenizer::load(const fs::path& folder) {
-  return Tokenizer(std::make_shared<const Parts>(TokenizerFiles::read(folder)));
+  return load(folder, TokenizerPipeline::kClass);
+}
+
+Tokenizer Tokenizer::load(const fs::path& folder, TokenizerPipeline pipeline) {
+  TokenizerFiles files = TokenizerFiles::read(folder);
+  if (pipeline == TokenizerPipeline::kDeclared) {
+    files = detail::with_declared_pipeline(std::move(files));
+  }
+  auto parts = std::make_shared<const Parts>(std::move(files));
+  if (pipeline == TokenizerPipeline::kAuto && parts->stages.disregards_declared_splits) {
+    log::warning(
+        folder.string(),
+        ": the splits that tokenizer.json declares are disregarded, because the "
+        "tokenizer's class replaces them, as in transformers 5. Some texts may get other "
+        "ids than the model was trained on. Set the model's tokenizer_pipeline (or "
+        "--tokenizer-pipeline) to declared to follow the file, or to class to go on as now");
+  }
+  return Tokenizer(std::move(parts));
 }
 
 bool Tokenizer::exists_in(const fs::path& folder) {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/files.h"
+#include "data/tokenizer/tokenizer_pipeline.h"
 
 namespace ebb {
 
@@ -21,6 +22,9 @@ class Tokenizer {
  public:
   /// Reads a model folder's tokenizer files. A part that is not supported is refused by name.
   static Tokenizer load(const fs::path& folder);
+
+  /// As above, which takes the pipeline of the class. A declared pipeline is kept by `save`.
+  static Tokenizer load(const fs::path& folder, TokenizerPipeline pipeline);
 
   /// Whether the folder has any tokenizer's vocabulary, supported or not.
   static bool exists_in(const fs::path& folder);

@@ -3,6 +3,8 @@
 #include <map>
 #include <optional>
 
+#include "data/tokenizer/declared_pipeline.h"
+
 namespace ebb::tokenization {
 namespace {
 
@@ -45,6 +47,7 @@ std::optional<TokenizerClass> class_implied_by(std::string_view model_type) {
 }
 
 TokenizerClass declared_class(const TokenizerFiles& files, const Setting& config) {
+  if (config[detail::kPipelineKey].string_or("") == "declared") return kGeneric;
   const Setting model_config = files.json("config.json");
   const std::string model_type = model_config["model_type"].string_or("");
   if (const auto forced = class_forced_by(model_type)) return *forced;

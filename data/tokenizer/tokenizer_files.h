@@ -27,6 +27,8 @@ class TokenizerFiles {
   const fs::path& folder() const { return folder_; }
   std::string path(const std::string& name) const { return folder_ / name; }
   bool has(const std::string& name) const { return contents_.contains(name); }
+  const std::string& bytes(const std::string& name) const { return contents_.at(name); }
+  void replace(const std::string& name, const std::string& bytes) { contents_[name] = bytes; }
 
   /// An absent file reads as an empty object.
   Setting json(const std::string& name) const;

@@ -44,3 +44,39 @@ def save_tokenizer(folder, splits_digits):
     tokenizer.save(str(folder / "tokenizer.json"))
     (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "GPT2Tokenizer"}')
     return tokenizer.encode(TEXT).ids
+
+
+@pytest.mark.parametrize("splits_digits", [False, True])
+def test_declared_splits_are_followed_on_request_and_else_warned_of(tmp_path, splits_digits):
+    save_random_model(tmp_path, "llama")
+    declared = save_tokenizer(tmp_path, splits_digits)
+    of_class = AutoTokenizer.from_pretrained(tmp_path)(TEXT).input_ids
+    assert (declared != of_class) == splits_digits
+    for pipeline, ids in {"auto": of_class, "class": of_class, "declared": declared}.items():
+        option = ("--tokenizer-pipeline", pipeline)
+        result = run("tokenize", "--model", tmp_path, *option, lines=[{"text": TEXT}])
+        assert json.loads(result.stdout)["ids"] == ids
+        assert (WARNING in result.stderr) == (pipeline == "auto" and splits_digits)
+    lines = [{"text": TEXT}, {"ids": declared}]
+    of_text, of_ids = answers("score", tmp_path, lines, "--tokenizer-pipeline", "declared")
+    assert of_text["logprobs"] == pytest.approx(of_ids["logprobs"], abs=1e-5)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen2"])
+def test_declared_splits_survive_in_the_export(tmp_path, architecture):
+    save_random_model(tmp_path / "model", architecture)
+    declared = save_tokenizer(tmp_path / "model", splits_digits=True)
+    settings = (
+        f"models.policy.path={tmp_path}/model",
+        "models.policy.tokenizer_pipeline=declared",
+        f"data.train={write_jsonl(tmp_path / 'data.jsonl', [{'prompt': TEXT}])}",
+        "train.steps=1",
+    )
+    run(*tiny_job(tmp_path / "run", *settings, name="grpo"))
+    assert column(tmp_path / "run", "prompt_ids", "samples.jsonl")[0] == declared
+    run("export", tmp_path / "run", tmp_path / "exported")
+    for folder in (tmp_path / "run/policy", tmp_path / "exported"):
+        assert answers("tokenize", folder, [{"text": TEXT}])[0]["ids"] == declared
+        if architecture == "llama":  # For qwen2, transformers disregards the class in the files.
+            tokenizer = AutoTokenizer.from_pretrained(folder)
+            assert (tokenizer(TEXT).input_ids, tokenizer.eos_token) == (declared, "<|endoftext|>")

@@ -36,6 +36,16 @@ CLI::App* add_job_command(CLI::App& app, const std::string& name, const std::str
 
 void add_model(CLI::App& command, InferenceOptions& options) {
   command.add_option("--model", options.model, "A folder or a Hugging Face name")->required();
+  const std::vector<std::string> pipelines = {"auto", "class", "declared"};
+  command
+      .add_option_function<std::string>(
+          "--tokenizer-pipeline",
+          [&options, pipelines](const std::string& word) {
+            options.tokenizer_pipeline = static_cast<TokenizerPipeline>(
+                std::ranges::find(pipelines, word) - pipelines.begin());
+          },
+          "Split text as the tokenizer's class does, or as tokenizer.json declares")
+      ->check(CLI::IsMember(pipelines));
 }
 
 CLI::App* add_model_command(CLI::App& app, const std::string& name, const std::string& summary,
@@ -177,7 +187,7 @@ int run_command_line(int argc, char** argv) {
   } else if (*data) {
     detail::print_data(Job::read(training.file, training.overrides), preview, std::cout);
   } else if (*tokenize) {
-    tokenize_lines(inference.model, std::cin, std::cout);
+    tokenize_lines(inference, std::cin, std::cout);
   } else if (*score) {
     score_lines(inference, std::cin, std::cout);
   } else if (*generate) {

@@ -35,11 +35,12 @@ class Session {
       : device(open_device(options.device)),
         tensor_options(at::device(device).dtype(precision_dtype(options.precision, device))),
         folder(locate_model(options.model, ModelFiles::kAll)),
-        config(read_fitted_config(folder)) {}
+        config(read_fitted_config(folder)),
+        tokenizer_pipeline_(options.tokenizer_pipeline) {}
 
   /// Loaded when first needed, so that ids can be scored without one.
   TextEncoder& encoder() {
-    if (!encoder_) encoder_.emplace(Tokenizer::load(folder), folder);
+    if (!encoder_) encoder_.emplace(Tokenizer::load(folder, tokenizer_pipeline_), folder);
     return *encoder_;
   }
 
@@ -82,6 +83,7 @@ class Session {
     return ids.get<Tokens>();
   }
 
+  TokenizerPipeline tokenizer_pipeline_;
   std::optional<TextEncoder> encoder_;
   detail::Findings findings_;
 };
@@ -135,8 +137,12 @@ void score_with(Session& session, int64_t batch_tokens, std::istream& in, std::o
 }  // namespace
 
 void tokenize_lines(const std::string& model, std::istream& in, std::ostream& out) {
-  const fs::path folder = locate_model(model, ModelFiles::kDescription);
-  TextEncoder encoder(Tokenizer::load(folder), folder);
+  tokenize_lines(InferenceOptions{.model = model}, in, out);
+}
+
+void tokenize_lines(const InferenceOptions& options, std::istream& in, std::ostream& out) {
+  const fs::path folder = locate_model(options.model, ModelFiles::kDescription);
+  TextEncoder encoder(Tokenizer::load(folder, options.tokenizer_pipeline), folder);
   detail::Findings findings;
   for_each_json_line(in, kInputName, [&](const Json& record, const std::string& origin) {
     findings.start_record(origin);

@@ -4,6 +4,8 @@
 #include <iosfwd>
 #include <string>
 
+#include "data/tokenizer/tokenizer_pipeline.h"
+
 /// The commands that answer each JSON line of `in` with one on `out`.
 namespace ebb {
 
@@ -12,6 +14,7 @@ struct InferenceOptions {
   std::string device = "auto";
   std::string precision = "fp32";
   int64_t batch_tokens = 4096;
+  TokenizerPipeline tokenizer_pipeline = TokenizerPipeline::kAuto;
 };
 
 struct GenerateOptions {
@@ -24,6 +27,7 @@ struct GenerateOptions {
 };
 
 void tokenize_lines(const std::string& model, std::istream& in, std::ostream& out);
+void tokenize_lines(const InferenceOptions& options, std::istream& in, std::ostream& out);
 void score_lines(const InferenceOptions& options, std::istream& in, std::ostream& out);
 void generate_lines(const InferenceOptions& options, const GenerateOptions& generation,
                     std::istream& in, std::ostream& out);

@@ -7,6 +7,7 @@
 
 #include "core/arithmetic.h"
 #include "data/datasets/data_rule.h"
+#include "data/tokenizer/tokenizer_pipeline.h"
 #include "memory/state.h"
 #include "model/recompute.h"
 #include "model/wrap_options.h"
@@ -30,6 +31,7 @@ struct ModelJob {
   Init init = Init::kPretrained;
   bool generated_tokenizer = false;
   std::map<State, bool> offloads;  ///< The switches that were given.
+  TokenizerPipeline tokenizer_pipeline = TokenizerPipeline::kAuto;
 };
 
 struct LoraJob {
