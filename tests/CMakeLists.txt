@@ -24,6 +24,8 @@ add_executable(ebb_base_tests
   trainer/rewards/program_test.cpp trainer/rewards/rules_test.cpp trainer/rewards/server_test.cpp
   trainer/watch/watch_test.cpp)
 target_sources(ebb_base_tests PRIVATE data/stop_strings_test.cpp)
+target_sources(ebb_base_tests PRIVATE
+  trainer/same_job_test.cpp)
 target_link_libraries(ebb_base_tests PRIVATE ebb_base GTest::gmock GTest::gtest_main)
 
 add_executable(ebb_tests

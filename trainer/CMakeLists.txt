@@ -1,6 +1,7 @@
 target_sources(ebb_base PRIVATE
   checkpoint/manifest.cpp checkpoint/same_job.cpp
-  config/job.cpp config/job_checks.cpp config/job_tree.cpp config/section.cpp
+  config/job.cpp config/job_checks.cpp config/job_tree.cpp config/saved_job.cpp
+  config/section.cpp config/variables.cpp
   metrics.cpp rl/options.cpp run_folder.cpp)
 target_sources(ebb PRIVATE
   checkpoint/checkpoint.cpp checkpoint/export_checkpoint.cpp checkpoint/resumption.cpp

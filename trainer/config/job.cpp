@@ -2,6 +2,8 @@
 
 #include <charconv>
 
+#include "trainer/config/saved_job.h"
+
 namespace ebb {
 namespace {
 
@@ -308,6 +310,7 @@ Job Job::read(const fs::path& file, const std::vector<std::string>& overrides) {
   Job job{.output_dir = "runs" / file.stem()};
   job.record =
       Section::read_root(read_job_tree(file, overrides), [&](Section& in) { read_job(in, job); });
+  job.record.yaml.insert(0, detail::kSavedJobHeader);
   job.check();
   return job;
 }

@@ -8,6 +8,8 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "trainer/config/saved_job.h"
+#include "trainer/config/variables.h"
 
 namespace ebb {
 namespace {
@@ -273,21 +275,15 @@ const JobNode* JobNode::find(const std::string& child_key) const {
 std::string JobNode::expanded_text() const {
   refuse_token(text, origin);
   std::string result;
-  size_t done = 0;
-  for (size_t open = 0; (open = text.find("${", done)) != std::string::npos;) {
-    const size_t close = text.find('}', open);
-    require_input(close != std::string::npos && text.find("${", open + 2) > close, origin, ": '",
-                  text, "': expected ${NAME} or ${NAME:default}, not nested");
-    const size_t colon = std::min(text.find(':', open), close);
-    const std::string name = text.substr(open + 2, colon - open - 2);
-    const auto value = environment_variable(name);
-    require_input(value || colon < close, origin, ": the environment variable ", name,
-                  " is not set, and has no default");
-    result += text.substr(done, open - done) +
-              (value ? *value : text.substr(colon + 1, close - colon - 1));
-    done = close + 1;
+  for (const detail::ValuePart& part : detail::split_at_variables(text, origin)) {
+    result += part.literal;
+    if (part.variable.empty()) continue;
+    const auto value = environment_variable(part.variable);
+    if (!value && !part.fallback) {
+      throw InputError(detail::unset_variable_message(part.variable, origin));
+    }
+    result += value ? *value : *part.fallback;
   }
-  result += text.substr(done);
   refuse_token(result, origin);
   // A path or a program's argument would end there.
   require_input(result.find('\0') == std::string::npos, origin, ": a value holds a NUL");
@@ -297,6 +293,7 @@ std::string JobNode::expanded_text() const {
 JobNode read_job_tree(const fs::path& file, const std::vector<std::string>& overrides) {
   Size size;
   JobNode root = read_with_includes(file, {}, size);
+  if (detail::is_saved_job(file)) detail::restore_saved_job(root, file);
   for (const std::string& assignment : overrides) apply_override(root, assignment, size);
   return root;
 }

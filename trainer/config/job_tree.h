@@ -21,7 +21,8 @@ struct JobNode {
   /// Null if there is no such child.
   const JobNode* find(const std::string& child_key) const;
 
-  /// The text with each `${NAME}` or `${NAME:default}` replaced from the environment.
+  /// The text with each `${NAME}` or `${NAME:default}` replaced from the environment, and each
+  /// `$${` with `${`.
   std::string expanded_text() const;
 };
 

@@ -7,6 +7,7 @@
 
 #include "core/text.h"
 #include "model/hub/hub.h"
+#include "trainer/config/variables.h"
 
 namespace ebb {
 namespace {
@@ -255,6 +256,10 @@ bool Section::has(const std::string& key) const {
 }
 
 void Section::record(const std::string& key, const std::string& value) {
+  record_as_written(key, detail::escape_variables(value));
+}
+
+void Section::record_as_written(const std::string& key, const std::string& value) {
   record_.yaml += indent_ + key + ": " + value + "\n";
   record_.values[dotted(key)] = value;
 }

@@ -112,6 +112,7 @@ class Section {
   std::string text_of(const std::string& key, const JobNode& node) const;
   std::vector<const JobNode*> items(const std::string& key);
   void record(const std::string& key, const std::string& value);
+  void record_as_written(const std::string& key, const std::string& value);
   [[noreturn]] void refuse_value(const std::string& key, const std::string& text,
                                  const std::string& expected) const;
 

@@ -1,0 +1,74 @@
+#include "trainer/checkpoint/same_job.h"
+
+#include "tests/support/files.h"
+
+namespace ebb::testing {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+using ::testing::Not;
+using Overrides = std::vector<std::string>;
+
+/// A project with a job, and the job that its run has saved.
+class SavedJob : public ::testing::Test {
+ protected:
+  SavedJob() {
+    root.write("project/model/config.json", "{}");
+    root.write("project/data/p.jsonl", R"({"prompt": "a"})");
+    root.write("project/score.py", "print(1)");
+    root.write("project/runs/first/metrics.jsonl", "");
+    root.write("project/mine.yaml",
+               "models: {policy: {path: model}}\ndata: {train: data/*.jsonl}\n"
+               "rewards: [{command: [python3, score.py, --scale=1/2]}]\n");
+  }
+
+  fs::path saved_file() const { return project / "runs/first/job.yaml"; }
+
+  Job read(Overrides overrides = {}) const {
+    overrides.push_back("output_dir=" + saved_file().parent_path().string());
+    return Job::read(project / "mine.yaml", overrides);
+  }
+
+  void save(const Overrides& overrides = {}) const {
+    write_file(saved_file(), read(overrides).record.yaml);
+  }
+
+  /// Release 0.1.0 wrote no first comment, no escapes, and none of the later keys.
+  void save_as_first_release(const Overrides& overrides) const {
+    std::istringstream lines(read(overrides).record.yaml);
+    std::string text;
+    for (std::string line; std::getline(lines, line);) {
+      if (line.starts_with('#') || line.ends_with(" revision: null")) continue;
+      if (const size_t at = line.find("$${"); at != std::string::npos) line.erase(at, 1);
+      text += line + "\n";
+    }
+    write_file(saved_file(), text);
+  }
+
+  void resume(const Overrides& overrides = {}) const {
+    require_same_job(read(overrides), Job::read(saved_file()));
+  }
+
+  TempDir root;
+  fs::path project = fs::canonical(root.path()) / "project";
+};
+
+TEST_F(SavedJob, KeepsTextThatLooksLikeAVariable) {
+  const std::string text = "${x^2}$, ${HOME}, $${y}$$ and ${";
+  const ScopedVariable prompt("EBB_TEST_PROMPT", text);
+  save({"data.system_prompt=${EBB_TEST_PROMPT}", "data.template_variables.a=${EBB_TEST_PROMPT}"});
+  const PromptFormat format = Job::read(saved_file()).data.format;
+  EXPECT_EQ(format.system_prompt, text);
+  EXPECT_EQ(format.template_variables["a"], text);
+
+  EXPECT_EQ(
+      read({"data.system_prompt=$${HOME} ${x^2}$ ${\\frac{1}{2}}$"}).data.format.system_prompt,
+      "${HOME} ${x^2}$ ${\\frac{1}{2}}$");
+  EXPECT_REFUSED(read({"data.system_prompt=${x}$"}), InputError, "write $${ for a literal ${");
+  EXPECT_REFUSED(read({"seed=${train.steps}"}), InputError, "train.steps is not set");
+  EXPECT_REFUSED(read({"seed=${A:${B}}"}), InputError, "not nested");
+}
+
+}  // namespace
+}  // namespace ebb::testing
