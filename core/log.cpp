@@ -8,6 +8,9 @@
 #include <memory>
 #include <string_view>
 
+#include "core/child_stderr.h"
+#include "core/secrets.h"
+
 namespace ebb::log {
 namespace {
 
@@ -46,7 +49,11 @@ void set_rank(int rank, int world_size) {
 bool enabled(Level level) { return logger().should_log(to_spdlog(level)); }
 
 void write(Level level, const std::string& message) {
-  logger().log(to_spdlog(level), spdlog::string_view_t(message));
+  if (!enabled(level)) return;
+  detail::flush_child_stderr();
+  // Messages quote data files, servers and programs, so none is printed as it comes.
+  const std::string shown = detail::redact_secrets(message);
+  logger().log(to_spdlog(level), spdlog::string_view_t(shown));
 }
 
 }  // namespace ebb::log

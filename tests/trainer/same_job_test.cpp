@@ -70,5 +70,28 @@ TEST_F(SavedJob, KeepsTextThatLooksLikeAVariable) {
   EXPECT_REFUSED(read({"seed=${A:${B}}"}), InputError, "not nested");
 }
 
+TEST_F(SavedJob, HoldsSecretsUnexpandedAndIsReadWithoutThem) {
+  const Overrides job = {"rewards.0.command.2=--key=${EBB_TEST_KEY}",
+                         "rewards.1.url=http://localhost/?key=${EBB_TEST_KEY}"};
+  {
+    const ScopedVariable key("EBB_TEST_KEY", "first-secret");
+    EXPECT_EQ(std::get<ServerOptions>(*read(job).rewards[1].text).url,
+              "http://localhost/?key=first-secret");
+    save(job);
+  }
+  EXPECT_THAT(read_file(saved_file()),
+              AllOf(HasSubstr("--key=${EBB_TEST_KEY}"), HasSubstr("?key=${EBB_TEST_KEY}"),
+                    Not(HasSubstr("first-secret"))));
+  EXPECT_REFUSED(read(job), InputError, "EBB_TEST_KEY is not set");
+  const Job saved = Job::read(saved_file());
+  EXPECT_REFUSED(saved.record.require_secrets(), InputError, "EBB_TEST_KEY is not set");
+
+  const ScopedVariable renamed("EBB_TEST_OTHER", "second-secret");
+  EXPECT_NO_THROW(
+      resume({"rewards.0.command.2=--key=${EBB_TEST_OTHER}", "rewards.1.url=http://b"}));
+  const ScopedVariable rotated("EBB_TEST_KEY", "third-secret");
+  EXPECT_NO_THROW(resume(job));
+}
+
 }  // namespace
 }  // namespace ebb::testing

@@ -149,8 +149,8 @@ void read_reward(Section& in, RewardJob& reward) {
   std::optional<std::string> url;
   std::vector<std::string> command;
   in.read_choice("rule", rule, {"length", "gsm8k", "boxed", "exact", "pattern", "math", "none"});
-  in.read("url", url);
-  in.read_list("command", command);
+  in.read_secret("url", url);
+  in.read_secret_list("command", command);
   const std::array kinds = {in.has("model"), rule != Rule::kNone, url.has_value(),
                             !command.empty()};
   if (std::ranges::count(kinds, true) > 1)
@@ -311,6 +311,8 @@ Job Job::read(const fs::path& file, const std::vector<std::string>& overrides) {
   job.record =
       Section::read_root(read_job_tree(file, overrides), [&](Section& in) { read_job(in, job); });
   job.record.yaml.insert(0, detail::kSavedJobHeader);
+  // A run's own job can be read without its secrets, which only calling its rewards needs.
+  if (!detail::is_saved_job(file)) job.record.require_secrets();
   job.check();
   return job;
 }

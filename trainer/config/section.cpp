@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "core/secrets.h"
 #include "core/text.h"
 #include "model/hub/hub.h"
 #include "trainer/config/variables.h"
@@ -240,6 +241,39 @@ void Section::read_paths(const std::string& key, std::vector<fs::path>& values) 
   record(key, written.empty()       ? "null"
               : written.size() == 1 ? written[0]
                                     : "[" + join(written) + "]");
+}
+
+std::string Section::secret_of(const std::string& key, const JobNode& node) {
+  bool holds_secret = false;
+  for (const detail::ValuePart& part : detail::split_at_variables(node.text, node.origin)) {
+    if (part.variable.empty()) continue;
+    if (const auto value = environment_variable(part.variable)) {
+      detail::register_secret_with_parts(*value, "${" + part.variable + "}");
+      holds_secret = true;
+    } else if (!part.fallback) {
+      record_.unset_secrets.push_back(detail::unset_variable_message(part.variable, node.origin));
+      return node.text;
+    }
+  }
+  std::string text = text_of(key, node);
+  // This also hides a secret that is too short to be recognised alone.
+  if (holds_secret) detail::register_secret(text, node.text);
+  return text;
+}
+
+void Section::read_secret(const std::string& key, std::optional<std::string>& value) {
+  const JobNode* given = take(key);
+  if (given != nullptr) value = secret_of(key, *given);
+  record_as_written(key, given != nullptr ? format(given->text) : "null");
+}
+
+void Section::read_secret_list(const std::string& key, std::vector<std::string>& values) {
+  std::vector<std::string> written;
+  for (const JobNode* item : items(key)) {
+    values.push_back(secret_of(key, *item));
+    written.push_back(format(item->text));
+  }
+  record_as_written(key, written.empty() ? "null" : "[" + join(written, ",") + "]");
 }
 
 void Section::read_object(const std::string& key, Json& value) {

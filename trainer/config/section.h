@@ -28,6 +28,13 @@ struct JobRecord {
   std::map<std::string, std::string> origins;  ///< Of the keys that were given.
   std::map<std::string, std::string> values;   ///< By dotted key, as `yaml` has them.
   std::vector<std::string> unknown_keys;
+  /// A message for each secret whose variable is not set. Such a value is left unexpanded.
+  std::vector<std::string> unset_secrets;
+
+  /// Throws an InputError unless every secret has its value.
+  void require_secrets() const {
+    if (!unset_secrets.empty()) throw InputError(unset_secrets.front());
+  }
 
   /// "job.yaml:12: models.policy.path". A key that was not given has its section's place.
   std::string locate(const std::string& key) const;
@@ -83,6 +90,11 @@ class Section {
   void read_list(const std::string& key, std::vector<std::string>& values);
   void read_paths(const std::string& key, std::vector<fs::path>& values);
 
+  /// For values whose variables may hold secrets. The record keeps them unexpanded, and messages
+  /// show a variable's name in the place of its value.
+  void read_secret(const std::string& key, std::optional<std::string>& value);
+  void read_secret_list(const std::string& key, std::vector<std::string>& values);
+
   /// Any keys and values. What reads as a JSON number or boolean is one.
   void read_object(const std::string& key, Json& value);
 
@@ -110,6 +122,7 @@ class Section {
   const JobNode* take(const std::string& key);
   std::optional<std::string> scalar(const std::string& key);
   std::string text_of(const std::string& key, const JobNode& node) const;
+  std::string secret_of(const std::string& key, const JobNode& node);
   std::vector<const JobNode*> items(const std::string& key);
   void record(const std::string& key, const std::string& value);
   void record_as_written(const std::string& key, const std::string& value);

@@ -13,6 +13,7 @@
 #include <cstring>
 #include <thread>
 
+#include "core/child_stderr.h"
 #include "core/error.h"
 
 namespace ebb::rewards {
@@ -35,6 +36,7 @@ pid_t spawn(std::vector<std::string> command, const fs::path& folder, pid_t grou
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
   posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, detail::child_stderr(), STDERR_FILENO);
   posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
   if (!folder.empty()) posix_spawn_file_actions_addchdir_np(&actions, folder.c_str());
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "core/secrets.h"
 #include "core/text.h"
 
 namespace ebb::rewards {
@@ -25,6 +26,8 @@ bool is_reward(const Json& value) {
 
 std::string excerpt(std::string_view text) {
   constexpr size_t kBytes = 200;
+  const std::string redacted = detail::redact_secrets(text);  // The cut could halve a secret.
+  text = redacted;
   std::string_view start = text.substr(0, kBytes);
   start = start.substr(0, find_invalid_utf8(start));
   std::string shown = "'";
