@@ -10,6 +10,7 @@
 
 #include "core/child_stderr.h"
 #include "core/secrets.h"
+#include "core/terminal_text.h"
 
 namespace ebb::log {
 namespace {
@@ -52,7 +53,7 @@ void write(Level level, const std::string& message) {
   if (!enabled(level)) return;
   detail::flush_child_stderr();
   // Messages quote data files, servers and programs, so none is printed as it comes.
-  const std::string shown = detail::redact_secrets(message);
+  const std::string shown = detail::escape_control_characters(detail::redact_secrets(message));
   logger().log(to_spdlog(level), spdlog::string_view_t(shown));
 }
 

@@ -102,7 +102,9 @@ void evaluate(Job job, const std::string& model, const Placement& placement, std
       Metrics metrics;
       metrics.set("val/examples", context.inputs.data.validation.size());
       loop.validate(metrics);
-      if (placement.rank == 0) out << metrics.validation().dump() << '\n' << std::flush;
+      // Names come from servers and programs, so their control characters must stay escaped.
+      const std::string figures = metrics.validation().dump(-1, ' ', /*ensure_ascii=*/true);
+      if (placement.rank == 0) out << figures << '\n' << std::flush;
     });
   });
 }

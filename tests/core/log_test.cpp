@@ -19,6 +19,16 @@ std::string logged(const std::string& message) {
   return ::testing::internal::GetCapturedStderr();
 }
 
+TEST(Log, ShowsControlCharactersAsText) {
+  EXPECT_THAT(logged("\x1b[2J\x1b]0;title\a\r\b\x7f"),
+              EndsWith(R"(\x1b[2J\x1b]0;title\x07\x0d\x08\x7f)"
+                       "\n"));
+  // The one-character form of "ESC [", in UTF-8 and as a bare byte, and a right-to-left override.
+  EXPECT_THAT(logged("\xc2\x9b \x9b \xe2\x80\xae\xe2\x80\xac"), EndsWith(R"(\x9b \x9b \u202e\u202c)"
+                                                                         "\n"));
+  EXPECT_THAT(logged("données\n\t潮 🌊"), EndsWith("données\n\t潮 🌊\n"));
+}
+
 TEST(Log, HidesAUrlsSecretPartsButNoCommonWord) {
   detail::register_secret_with_parts(
       "https://me:pass-word@judge.test/reward/hook-0123456789?key=key-word", "${URL}");

@@ -126,3 +126,17 @@ def test_secrets_reach_no_file_and_no_message(project):
     run("export", folder, folder / "exported")
     assert "KEY is not set" in run("eval", folder, status=2).stderr
     assert not [f for f in folder.rglob("*") if f.is_file() and b"-secret" in f.read_bytes()]
+
+
+def test_escape_codes_in_columns_and_extras_are_shown_as_text(project):
+    (project / "odd.jsonl").write_text(json.dumps({"\x1b[2Jname": "a"}))
+    log = train(project, "data.train=odd.jsonl", "output_dir=odd", status=2)
+    assert "[2Jname" in log
+    reply = json.dumps({"reward": 1, "\x1b]0;title\x07\x9b": 1})
+    (project / "score.py").write_text(
+        f"import sys\nfor _ in sys.stdin: print({reply!r}, flush=True)"
+    )
+    log += train(project, "data.validation=prompts.jsonl", "output_dir=extras")
+    assert r"\x1b]0;title\x07\x9b" in log
+    log += run("eval", project / "extras").stdout
+    assert not set(log) & set("\x1b\x07\x9b")
