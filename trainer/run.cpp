@@ -141,7 +141,9 @@ void Run::export_policy() {
             [&](const fs::path& target) { save_adapter(model, job_.policy.path, target); });
   }
   if (job_.policy.lora.merge) {
-    publish("policy", [&](const fs::path& target) { save_model(model, source.folder, target); });
+    publish("policy", [&](const fs::path& target) {
+      save_model(model, source.folder, target, {.shard_bytes = job_.train.export_shard_size});
+    });
   }
 }
 

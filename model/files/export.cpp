@@ -1,20 +1,26 @@
 #include "model/files/export.h"
 
+#include <iomanip>
+
 #include "core/json.h"
 #include "model/files/config_file.h"
 #include "model/files/naming.h"
 #include "model/files/safetensors.h"
+#include "model/files/safetensors_header.h"
 #include "model/files/stored_head.h"
 #include "model/files/weight_names.h"
 
 namespace ebb {
 namespace {
 
+constexpr int64_t kDefaultShardBytes = 5'000'000'000;
+
 /// Puts the whole model's tensors together, one at a time, from the ranks that hold their parts.
 class Collector {
  public:
-  explicit Collector(const Model& model)
+  Collector(const Model& model, const SaveOptions& options)
       : model_(model),
+        options_(options),
         whole_(model.whole()),
         all_(stored_tensors(*whole_)),
         spread_(model.grid().splits_model() ||
@@ -34,6 +40,10 @@ class Collector {
     Tensor whole =
         at::zeros(wanted.any().whole_shape,
                   at::device(spread_ ? model_.device() : at::kCPU).dtype(model_.dtype()));
+    if (options_.read_tensor) {
+      options_.read_tensor(wanted.name, whole);
+      return whole;
+    }
     if (const auto own = own_.find(wanted.name); own != own_.end()) {
       own->second.for_each_tile([&](const Slice& slice, const Tile& tile, const Tensor& values) {
         if (contributes(slice)) tile.of(whole).copy_(values);
@@ -79,12 +89,61 @@ class Collector {
   }
 
   const Model& model_;
+  const SaveOptions& options_;
   std::unique_ptr<Model> whole_;
   std::vector<StoredTensor> all_;
   bool spread_;  // No rank holds all of it.
   std::map<std::string, StoredTensor> own_;
   std::map<std::string, const StoredTensor*> by_name_;
 };
+
+using Shard = std::vector<PromisedTensor>;
+
+int64_t bytes_of(const PromisedTensor& tensor) {
+  return c10::multiply_integers(tensor.shape) * dtype_bytes(tensor.dtype);
+}
+
+/// Keeps the tensors' order, and starts a new shard with each that would pass the limit.
+std::vector<Shard> split_into_shards(const std::vector<PromisedTensor>& tensors, int64_t limit) {
+  std::vector<Shard> shards;
+  int64_t filled = 0;
+  for (const PromisedTensor& tensor : tensors) {
+    if (shards.empty() || filled + bytes_of(tensor) > limit) {
+      shards.emplace_back();
+      filled = 0;
+    }
+    shards.back().push_back(tensor);
+    filled += bytes_of(tensor);
+  }
+  return shards;
+}
+
+/// Writes the shards and their index as `transformers` does. Returns whether this rank wrote them.
+bool write_shards(const Collector& collector, const std::vector<Shard>& shards,
+                  const fs::path& target) {
+  if (shards.size() == 1) return collector.write(target / kSingleWeights, shards[0]);
+  bool wrote = false;
+  int64_t parameters = 0;
+  int64_t bytes = 0;
+  std::map<std::string, std::string> weight_map;
+  for (size_t i = 0; i < shards.size(); ++i) {
+    const std::string name = concat("model-", std::setfill('0'), std::setw(5), i + 1, "-of-",
+                                    std::setw(5), shards.size(), ".safetensors");
+    wrote = collector.write(target / name, shards[i]);
+    for (const PromisedTensor& tensor : shards[i]) {
+      weight_map[tensor.name] = name;
+      parameters += c10::multiply_integers(tensor.shape);
+      bytes += bytes_of(tensor);
+    }
+  }
+  if (!wrote) return false;
+  const nlohmann::json index = {
+      {"metadata", {{"total_parameters", parameters}, {"total_size", bytes}}},
+      {"weight_map", weight_map}};
+  write_file(target / kShardIndex, index.dump(2) + "\n");
+  fs::remove(target / kSingleWeights);  // Readers would prefer one from an earlier export.
+  return true;
+}
 
 Json adapter_config(const ModelConfig& config, const std::string& base, bool scalar_head) {
   const Naming& naming = Naming::of(config.family);
@@ -105,23 +164,26 @@ Json adapter_config(const ModelConfig& config, const std::string& base, bool sca
 
 }  // namespace
 
-void save_model(const Model& model, const fs::path& source, const fs::path& target) {
-  const Collector collector(model);
+void save_model(const Model& model, const fs::path& source, const fs::path& target,
+                const SaveOptions& options) {
+  const Collector collector(model, options);
   std::vector<PromisedTensor> tensors;
   for (const StoredTensor& stored : collector.all()) {
     if (stored.any().is_adapter()) continue;
     tensors.push_back(
         {stored.name, stored.shape(), model.dtype(), [&] { return collector.merged(stored); }});
   }
-  if (!collector.write(target / "model.safetensors", tensors)) return;
+  const int64_t limit = options.shard_bytes.value_or(kDefaultShardBytes);
+  if (!write_shards(collector, split_into_shards(tensors, limit), target)) return;
   write_model_config(source, target, std::string(c10::getDtypeNames(model.dtype()).first),
                      collector.has_scalar_head() && !model.config().is_classifier);
   write_stop_tokens(target, model.config().stop_tokens);
   detail::correct_saved_config(model.config(), target);
 }
 
-void save_adapter(const Model& model, const std::string& base, const fs::path& target) {
-  const Collector collector(model);
+void save_adapter(const Model& model, const std::string& base, const fs::path& target,
+                  const SaveOptions& options) {
+  const Collector collector(model, options);
   std::vector<PromisedTensor> tensors;
   for (const StoredTensor& stored : collector.all()) {
     if (!stored.any().parameter->traits.trainable) continue;

@@ -47,11 +47,14 @@ void export_checkpoint(const ExportOptions& options) {
   const fs::path description = checkpoint / options.role;
   const auto model =
       make_model(description, role, precision_dtype(manifest.state.at("precision"), at::kCPU));
-  TileReader(checkpoint, manifest).read_weights(options.role, *model);
+  const TileReader reader(checkpoint, manifest);
+  const SaveOptions saving{options.shard_bytes, [&](const std::string& name, const Tensor& whole) {
+                             reader.read_whole(options.role + "/weights", name, whole);
+                           }};
   const fs::path partial = target.string() + ".partial";
   fs::remove_all(partial);
-  options.adapter ? save_adapter(*model, role.at("base"), partial)
-                  : save_model(*model, description, partial);
+  options.adapter ? save_adapter(*model, role.at("base"), partial, saving)
+                  : save_model(*model, description, partial, saving);
   Tokenizer::load(description).save(partial);
   publish_folder(partial, target);
   log::info("the ", options.role, " of step ", manifest.step, " is in ", target.string());

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 
 #include "core/files.h"
@@ -11,9 +13,10 @@ struct ExportOptions {
   fs::path target;
   std::string role = "policy";
   bool adapter = false;  ///< LoRA's adapter alone, and not the model with it merged in.
+  std::optional<int64_t> shard_bytes;  ///< Unset for the default of `save_model`.
 };
 
-/// Writes a Hugging Face folder, from the checkpoint alone. It holds the model in host memory.
+/// Writes a Hugging Face folder, from the checkpoint alone. It holds one tensor at a time.
 void export_checkpoint(const ExportOptions& options);
 
 }  // namespace ebb

@@ -63,26 +63,35 @@ TileReader::TileReader(const fs::path& checkpoint, const Manifest& manifest)
   }
 }
 
+void TileReader::read_tile(const std::string& key, const Tile& wanted, const Tensor& values) const {
+  int64_t found = 0;
+  for (auto [next, end] = tiles_.equal_range(key); next != end; ++next) {
+    const auto& [stored, matrix] = next->second;
+    const Tile common{stored.rows.intersect(wanted.rows), stored.columns.intersect(wanted.columns)};
+    if (common.numel() == 0) continue;
+    const auto within = [&](const Tile& tile) {
+      return Tile{common.rows.shifted(-tile.rows.begin),
+                  common.columns.shifted(-tile.columns.begin)};
+    };
+    within(wanted).of(values).copy_(within(stored).of(matrix));
+    found += common.numel();
+  }
+  require_input(found == wanted.numel(), checkpoint_.string(), " does not hold ", key,
+                " in the shape that the model has now");
+}
+
 void TileReader::read(const std::string& kind, const TileNames& names, const Parameter& home,
                       Range elements, const Tensor& values) const {
-  names.for_each_tile(
-      home, elements, [&](const std::string& name, const Slice&, const Tile& wanted) {
-        int64_t found = 0;
-        for (auto [next, end] = tiles_.equal_range(kind + "/" + name); next != end; ++next) {
-          const auto& [stored, matrix] = next->second;
-          const Tile common{stored.rows.intersect(wanted.rows),
-                            stored.columns.intersect(wanted.columns)};
-          if (common.numel() == 0) continue;
-          const auto within = [&](const Tile& tile) {
-            return Tile{common.rows.shifted(-tile.rows.begin),
-                        common.columns.shifted(-tile.columns.begin)};
-          };
-          within(wanted).of(wanted.in(values)).copy_(within(stored).of(matrix));
-          found += common.numel();
-        }
-        require_input(found == wanted.numel(), checkpoint_.string(), " does not hold ", kind, "/",
-                      name, " in the shape that the model has now");
-      });
+  names.for_each_tile(home, elements,
+                      [&](const std::string& name, const Slice&, const Tile& wanted) {
+                        read_tile(kind + "/" + name, wanted, wanted.in(values));
+                      });
+}
+
+void TileReader::read_whole(const std::string& kind, const std::string& name,
+                            const Tensor& whole) const {
+  const Tensor matrix = whole.view({whole.size(0), -1});
+  read_tile(kind + "/" + name, {{0, matrix.size(0)}, {0, matrix.size(1)}}, matrix);
 }
 
 void TileReader::read_weights(const std::string& role, Model& model) const {

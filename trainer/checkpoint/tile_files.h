@@ -46,10 +46,16 @@ class TileReader {
   void read(const std::string& kind, const TileNames& names, const Parameter& home, Range elements,
             const Tensor& values) const;
 
+  /// Fills one whole tensor of the model, which need have no storage of its own.
+  void read_whole(const std::string& kind, const std::string& name, const Tensor& whole) const;
+
   /// Fills all the weights that this rank holds.
   void read_weights(const std::string& role, Model& model) const;
 
  private:
+  /// `values` is a matrix in the shape of `wanted`.
+  void read_tile(const std::string& key, const Tile& wanted, const Tensor& values) const;
+
   fs::path checkpoint_;
   std::multimap<std::string, std::pair<Tile, Tensor>> tiles_;
 };

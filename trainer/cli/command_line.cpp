@@ -92,6 +92,10 @@ CLI::App* add_export(CLI::App& app, ExportOptions& options) {
   command->add_option("output,-o,--output", options.target, "The new folder")->required();
   command->add_option("--role", options.role, "policy or critic");
   command->add_flag("--adapter", options.adapter, "Write LoRA's adapter, and not the merged model");
+  command
+      ->add_option("--shard-size", options.shard_bytes,
+                   "The most bytes of weights in one file. The default is 5GB")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
   return command;
 }
 

@@ -244,6 +244,7 @@ void read_train(Section& in, TrainJob& train) {
   });
   in.read("logged_samples", train.logged_samples, kCountOrZero);
   in.read("export", train.export_policy);
+  in.read_bytes("export_shard_size", train.export_shard_size);
   in.read("peak_tflops", train.peak_tflops, kPositive);
   in.read("profile_step", train.profile_step, kCount);
   in.read("timeline", train.timeline);

@@ -122,6 +122,7 @@ struct TrainJob {
   std::optional<int64_t> profile_step;
   bool timeline = false;
   bool tensorboard = true;
+  std::optional<int64_t> export_shard_size;  ///< In bytes. Unset for the default of `save_model`.
 };
 
 struct MemoryJob {

@@ -1,0 +1,46 @@
+"""Exports in several files, against transformers."""
+
+import json
+
+import pytest
+import torch
+from ebb_binary import answers, run, tiny_job
+from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM
+
+LIMIT = 50_000
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [("sft", ("parallel.tensor=2", "models.policy.lora.rank=2")), ("moe", ("parallel.expert=2",))],
+)
+def test_shards_hold_the_model_of_a_single_file(tmp_path, name, settings):
+    folder = tmp_path / "run"
+    job = tiny_job(folder, "train={steps: 1, export_shard_size: 50KB}", *settings, name=name)
+    run(*job, "--nproc", 2)
+    run("export", folder, tmp_path / "single")
+    run("export", folder, tmp_path / "again", "--shard-size", "50KB")
+    sharded = folder / "policy"
+    assert not (sharded / "model.safetensors").exists()
+    assert not (tmp_path / "single/model.safetensors.index.json").exists()
+    whole = load_file(tmp_path / "single/model.safetensors")
+
+    index = json.loads((sharded / "model.safetensors.index.json").read_text())
+    assert index["metadata"]["total_size"] == sum(each.nbytes for each in whole.values())
+    assert index["weight_map"].keys() == whole.keys()
+    files = sorted(set(index["weight_map"].values()))
+    assert len(files) > 2
+    for number, file in enumerate(files, 1):
+        assert file == f"model-{number:05}-of-{len(files):05}.safetensors"
+        assert (sharded / file).read_bytes() == (tmp_path / "again" / file).read_bytes()
+        tensors = load_file(sharded / file)
+        assert len(tensors) == 1 or sum(each.nbytes for each in tensors.values()) <= LIMIT
+        assert all(torch.equal(tensor, whole[key]) for key, tensor in tensors.items())
+
+    ids = torch.tensor([5, 17, 3, 90])
+    model, found = AutoModelForCausalLM.from_pretrained(sharded, output_loading_info=True)
+    assert not found["missing_keys"]
+    truth = model(ids[None]).logits[0, :-1].log_softmax(-1).gather(1, ids[1:, None]).flatten()
+    scored = answers("score", sharded, [{"ids": ids.tolist()}], "--device", "cpu")
+    assert scored[0]["logprobs"] == pytest.approx(truth.tolist(), abs=1e-4)
