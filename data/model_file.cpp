@@ -6,9 +6,18 @@
 namespace ebb {
 namespace {
 
+/// A Hugging Face cache keeps a model's files as blobs/HASH, and those that its models share as
+/// blobs/XX/HASH, where XX is the start of the hash.
+bool is_blob(const fs::path& file) {
+  const fs::path folder = file.parent_path();
+  return folder.filename() == "blobs" ||
+         (folder.parent_path().filename() == "blobs" &&
+          folder.filename() == file.filename().string().substr(0, 2));
+}
+
 bool is_fair_target(const fs::path& target, const fs::path& link) {
   const fs::path folder = fs::canonical(fs::absolute(link).parent_path());
-  return target.filename() == link.filename() || target.parent_path().filename() == "blobs" ||
+  return target.filename() == link.filename() || is_blob(target) ||
          *target.lexically_relative(folder).begin() != "..";
 }
 

@@ -121,6 +121,8 @@ TEST_P(ModelFolder, AHugeFileIsRefusedUnread) {
 
 TEST_P(ModelFolder, ALinkCannotBringInAPrivateFile) {
   EXPECT_NO_THROW(load_link_to("blobs/0123"));
+  EXPECT_NO_THROW(load_link_to("blobs/01/0123"));
+  EXPECT_REFUSED(load_link_to("blobs/keys/0123"), InputError, "outside the model's folder");
   EXPECT_NO_THROW(load_link_to(folder / "objects/0123"));
   EXPECT_NO_THROW(load_link_to(fs::path("another model") / GetParam()));
   EXPECT_REFUSED(load_link_to("token"), InputError, "outside the model's folder");
