@@ -1,6 +1,6 @@
 target_sources(ebb_base PRIVATE
-  cache.cpp checksum.cpp file_lock.cpp http.cpp hub.cpp names.cpp progress.cpp remote_model.cpp
-  settings.cpp)
+  cache.cpp checksum.cpp file_lock.cpp http.cpp hub.cpp names.cpp partial_blob.cpp
+  progress.cpp remote_model.cpp settings.cpp)
 
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 target_link_libraries(ebb_base PRIVATE OpenSSL::Crypto)

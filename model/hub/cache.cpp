@@ -1,12 +1,9 @@
 #include "model/hub/cache.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
-#include <cerrno>
 #include <fstream>
 
 #include "model/hub/file_lock.h"
+#include "model/hub/partial_blob.h"
 
 namespace ebb::hub {
 namespace {
@@ -16,16 +13,6 @@ std::string folder_name(std::string model) {
     model.replace(slash, 1, "--");
   }
   return "models--" + model;
-}
-
-/// A blob is never checked again, so a power cut must not leave one with holes.
-void flush_to_disk(const fs::path& file) {
-  const int descriptor = open(file.c_str(), O_RDONLY | O_CLOEXEC);
-  const int cause = descriptor >= 0 && fsync(descriptor) == 0 ? 0 : errno;
-  if (descriptor >= 0) close(descriptor);
-  if (cause != 0 && cause != EINVAL) {  // Which is from a file system that cannot flush.
-    throw fs::filesystem_error("fsync", file, {cause, std::generic_category()});
-  }
 }
 
 }  // namespace
@@ -70,17 +57,17 @@ void ModelCache::add(const std::string& commit, const std::string& file, const s
   const FileLock lock(locks_ / (etag + ".lock"), file);
   const fs::path blob = folder_ / "blobs" / etag;
   if (!fs::exists(blob)) {
-    const fs::path incomplete = blob.string() + ".incomplete";
-    fs::create_directories(blob.parent_path());
-    complete(incomplete);
-    flush_to_disk(incomplete);
-    fs::rename(incomplete, blob);
+    const detail::PartialBlob partial(blob);
+    complete(partial.path());
+    partial.publish();
   }
   if (has(commit, file)) return;
+  // Renaming also replaces a link to a blob that was deleted, and never leaves the name unused.
   const fs::path link = snapshot(commit) / file;
+  const fs::path made = detail::private_name_beside(link.parent_path() / "link");
   fs::create_directories(link.parent_path());
-  fs::remove(link);  // It may point to a blob that was deleted.
-  fs::create_symlink(fs::path("../../blobs") / etag, link);
+  fs::create_symlink(fs::path("../../blobs") / etag, made);
+  fs::rename(made, link);
 }
 
 }  // namespace ebb::hub

@@ -34,6 +34,7 @@ class ModelCache {
 
   /// Puts a file into a snapshot. Unless its blob is there already, `complete` is called, under
   /// the blob's lock, with a path that may hold the start of the file from an earlier attempt.
+  /// The cache stays sound where locks keep nobody out.
   void add(const std::string& commit, const std::string& file, const std::string& etag,
            const std::function<void(const fs::path&)>& complete) const;
 

@@ -44,6 +44,7 @@ FileLock::FileLock(const fs::path& path, const std::string& what, const std::str
     const int cause = wait_for_lock(descriptor_, verb + " " + what);
     // Some holders delete the file as they leave, and a lock on a deleted file keeps nobody out.
     if (cause == 0 && is_file_at(descriptor_, path)) return;
+    if (cause == ENOSYS || cause == ENOLCK || cause == EOPNOTSUPP) return;
     close(descriptor_);
     if (cause != 0) throw_lock_error(path, cause);
   }

@@ -7,7 +7,8 @@
 namespace ebb::hub {
 
 /// Holds a lock file against other threads and processes, Python's `filelock` among them. The
-/// system releases it if the holder dies.
+/// system releases it if the holder dies. On a file system without locks it holds nothing, so it
+/// may only be used to save work.
 class FileLock {
  public:
   /// Waits for the lock. `what` names the thing it guards, for the message that explains the wait.
