@@ -11,7 +11,6 @@ namespace ebb::hub {
 namespace {
 
 constexpr int kMaxRedirects = 10;
-constexpr long kConnectSeconds = 10;
 
 /// What libcurl's callbacks share. No exception may cross its C frames, so one waits here.
 struct Transfer {
@@ -119,7 +118,7 @@ Reply Http::request(const std::string& url, int64_t offset, const BodySink* sink
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers.get());
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "ebb");
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
-  curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
+  curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, settings_.metadata_seconds);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, settings_.stall_seconds);
   curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);

@@ -69,7 +69,8 @@ RemoteModel::RemoteModel(const Settings& settings, std::string model)
     : http_(settings),
       model_(std::move(model)),
       endpoint_(settings.endpoint),
-      has_token_(!settings.token.empty()) {}
+      has_token_(!settings.token.empty()),
+      shows_progress_(settings.shows_progress) {}
 
 Revision RemoteModel::latest(bool retry) {
   std::string body;
@@ -167,7 +168,7 @@ void RemoteModel::download_rest(const RemoteFile& file, const fs::path& target) 
     }
     out << bytes;
     check_written();
-    progress.update(done);
+    if (shows_progress_) progress.update(done);
   }));
   out.close();
   check_written();

@@ -46,6 +46,7 @@ class RemoteModel {
   std::string model_;
   std::string endpoint_;
   bool has_token_;
+  bool shows_progress_;
 };
 
 }  // namespace ebb::hub

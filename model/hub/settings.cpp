@@ -10,6 +10,11 @@
 namespace ebb::hub {
 namespace {
 
+/// The name of the variable to read: the older one counts only where the current one is not set.
+std::string current_or_older(const std::string& current, const std::string& older) {
+  return environment_variable(current) ? current : older;
+}
+
 fs::path user_home() {
   const auto home = environment_variable("HOME");
   require_input(home.has_value(), "cannot find the Hugging Face cache: set HF_HOME or HOME");
@@ -37,7 +42,7 @@ std::string read_endpoint() {
 }
 
 std::string read_token() {
-  std::string origin = "HF_TOKEN";
+  std::string origin = current_or_older("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN");
   std::string token = environment_variable(origin).value_or("");
   if (token.empty()) {
     const auto chosen = path_variable("HF_TOKEN_PATH");
@@ -51,17 +56,17 @@ std::string read_token() {
   return token;
 }
 
-bool read_offline() {
-  const std::string value = lower_case(environment_variable("HF_HUB_OFFLINE").value_or(""));
+bool is_switched_on(const std::string& name) {
+  const std::string value = lower_case(environment_variable(name).value_or(""));
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 
-long parse_seconds(const std::string& text) {
-  long seconds = 0;
-  const char* end = std::from_chars(text.data(), text.data() + text.size(), seconds).ptr;
-  require_input(end == text.data() + text.size() && seconds > 0,
-                "HF_HUB_DOWNLOAD_TIMEOUT must be a whole number of seconds, found '", text, "'");
-  return seconds;
+void read_seconds(const std::string& name, long& seconds) {
+  const auto text = environment_variable(name);
+  if (!text) return;
+  const auto [end, error] = std::from_chars(text->data(), text->data() + text->size(), seconds);
+  require_input(error == std::errc() && end == text->data() + text->size() && seconds > 0, name,
+                " must be a whole number of seconds, found '", *text, "'");
 }
 
 }  // namespace
@@ -69,15 +74,15 @@ long parse_seconds(const std::string& text) {
 Settings Settings::from_environment() {
   Settings settings;
   settings.endpoint = read_endpoint();
-  settings.token = read_token();
+  if (!is_switched_on("HF_HUB_DISABLE_IMPLICIT_TOKEN")) settings.token = read_token();
   settings.ca_bundle = environment_variable("CURL_CA_BUNDLE")
                            .value_or(environment_variable("SSL_CERT_FILE").value_or(""));
-  const auto cache = path_variable("HF_HUB_CACHE");
+  const auto cache = path_variable(current_or_older("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"));
   settings.cache = fs::absolute(cache ? *cache : hub_home() / "hub");
-  settings.offline = read_offline();
-  if (const auto timeout = environment_variable("HF_HUB_DOWNLOAD_TIMEOUT")) {
-    settings.stall_seconds = parse_seconds(*timeout);
-  }
+  settings.offline = is_switched_on(current_or_older("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"));
+  settings.shows_progress = !is_switched_on("HF_HUB_DISABLE_PROGRESS_BARS");
+  read_seconds("HF_HUB_DOWNLOAD_TIMEOUT", settings.stall_seconds);
+  read_seconds("HF_HUB_ETAG_TIMEOUT", settings.metadata_seconds);
   return settings;
 }
 

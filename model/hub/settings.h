@@ -14,6 +14,9 @@ struct Settings {
   fs::path cache;
   bool offline = false;
   long stall_seconds = 30;  ///< A connection that is silent for this long counts as broken.
+  /// The wait for a connection, and for news of a model that is cached already.
+  long metadata_seconds = 10;
+  bool shows_progress = true;
 
   static Settings from_environment();
 };

@@ -12,8 +12,10 @@ namespace ebb::testing {
 class HubFixture : public ::testing::Test {
  protected:
   HubFixture() {
-    for (const char* name : {"HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN", "HF_TOKEN_PATH",
-                             "HF_HUB_DOWNLOAD_TIMEOUT"}) {
+    for (const char* name :
+         {"HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_TOKEN", "HF_TOKEN_PATH", "HF_HUB_DOWNLOAD_TIMEOUT",
+          "HF_HUB_ETAG_TIMEOUT", "HF_HUB_DISABLE_IMPLICIT_TOKEN", "HUGGINGFACE_HUB_CACHE",
+          "HUGGING_FACE_HUB_TOKEN", "TRANSFORMERS_OFFLINE"}) {
       set(name, std::nullopt);
     }
     set("HF_ENDPOINT", server.url());

@@ -59,5 +59,19 @@ TEST_F(SharedHub, ADownloadThatWasKilledIsResumed) {
   EXPECT_THAT(blobs(), SizeIs(3));
 }
 
+TEST_F(SharedHub, OlderVariablesCountWhereTheCurrentOnesAreNotSet) {
+  const auto settings = hub::Settings::from_environment;
+  set("TRANSFORMERS_OFFLINE", "1");
+  set("HUGGING_FACE_HUB_TOKEN", "older");
+  set("HUGGINGFACE_HUB_CACHE", "/older");
+  EXPECT_TRUE(settings().offline);
+  EXPECT_EQ(settings().token, "older");
+  EXPECT_EQ(settings().cache, "/older");
+  set("HF_HUB_OFFLINE", "0");
+  set("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1");
+  EXPECT_FALSE(settings().offline);
+  EXPECT_EQ(settings().token, "");
+}
+
 }  // namespace
 }  // namespace ebb::testing
