@@ -29,8 +29,8 @@ void fit_to_weights(ModelConfig& config, const fs::path& folder, bool for_planni
 ModelSource open_source(const ModelJob& model, bool for_planning, RandomKey key,
                         const Tokenizer* fallback = nullptr) {
   const bool random = for_planning || model.init == ModelJob::Init::kRandom;
-  const fs::path folder =
-      locate_model(model.path, random ? ModelFiles::kDescription : ModelFiles::kAll);
+  const fs::path folder = locate_model(
+      model.path, random ? ModelFiles::kDescription : ModelFiles::kAll, model.revision);
   ModelConfig config = read_model_config(folder);
   if (model.init == ModelJob::Init::kPretrained) fit_to_weights(config, folder, for_planning);
   const bool absent = !Tokenizer::exists_in(folder);
@@ -182,6 +182,7 @@ JobInputs JobInputs::open(const Job& job, bool for_planning, ExampleStorage stor
   };
   const bool replaced = !job.evaluated_model.empty();
   const ModelJob evaluated{.path = job.evaluated_model,
+.revision = job.evaluated_revision,
                            .tokenizer_pipeline = job.policy.tokenizer_pipeline};
   JobInputs inputs{
       .policy = replaced ? open_policy(job, evaluated, "--model", for_planning, seed.at("policy"))

@@ -2,6 +2,7 @@
 
 #include <fstream>
 
+#include "core/log.h"
 #include "model/hub/file_lock.h"
 #include "model/hub/partial_blob.h"
 
@@ -15,22 +16,39 @@ std::string folder_name(std::string model) {
   return "models--" + model;
 }
 
+bool is_commit_hash(const std::string& revision) {
+  return revision.size() == 40 &&
+         revision.find_first_not_of("0123456789abcdef") == std::string::npos;
+}
+
 }  // namespace
 
 ModelCache::ModelCache(const fs::path& root, const std::string& model)
     : folder_(root / folder_name(model)), locks_(root / ".locks" / folder_name(model)) {}
 
-std::optional<std::string> ModelCache::main_commit() const {
+std::optional<std::string> ModelCache::commit_of(const std::string& revision) const {
   std::string commit;
-  std::ifstream(folder_ / "refs" / "main") >> commit;
-  return is_plain_name(commit) ? std::optional(commit) : std::nullopt;
+  if (is_commit_hash(revision) || (is_plain_name(revision) && fs::exists(snapshot(revision)))) {
+    commit = revision;
+  } else {
+    std::ifstream(folder_ / "refs" / revision) >> commit;
+  }
+  return is_plain_name(commit) && fs::exists(snapshot(commit)) ? std::optional(commit)
+                                                               : std::nullopt;
 }
 
-void ModelCache::set_main_commit(const std::string& commit) const {
-  if (main_commit() == commit) return;
-  const FileLock lock(locks_ / "main.lock", "the model");
-  fs::create_directories(folder_ / "refs");
-  write_file(folder_ / "refs" / "main", commit);
+void ModelCache::set_commit_of(const std::string& revision, const std::string& commit) const {
+  if (commit_of(revision) == commit) return;
+  const fs::path ref = folder_ / "refs" / revision;
+  try {
+    fs::create_directories(ref.parent_path());
+    const fs::path written = detail::private_name_beside(ref);
+    write_file(written, commit);
+    fs::rename(written, ref);
+  } catch (const std::runtime_error& error) {
+    // The ref only serves later offline runs, so a complete cache that is read-only still works.
+    log::warning("cannot note the commit of ", revision, " in the cache: ", error.what());
+  }
 }
 
 fs::path ModelCache::snapshot(const std::string& commit) const {

@@ -17,14 +17,18 @@ bool is_plain_name(const std::string& text);
 ///     models--owner--name/blobs/ETAG              a file's bytes
 ///                         snapshots/COMMIT/FILE   a link to its blob
 ///                         .no_exist/COMMIT/FILE   the commit has no such file
-///                         refs/main               the commit that was last fetched
+///                         refs/BRANCH             the commit that was last fetched
 ///     .locks/models--owner--name/ETAG.lock
 class ModelCache {
  public:
   ModelCache(const fs::path& root, const std::string& model);
 
-  std::optional<std::string> main_commit() const;
-  void set_main_commit(const std::string& commit) const;
+  /// The commit that a branch or a tag was at when it was last fetched. A commit stands for itself.
+  std::optional<std::string> commit_of(const std::string& revision) const;
+  void set_commit_of(const std::string& revision, const std::string& commit) const;
+
+  std::optional<std::string> main_commit() const { return commit_of("main"); }
+  void set_main_commit(const std::string& commit) const { set_commit_of("main", commit); }
 
   fs::path snapshot(const std::string& commit) const;
   bool has(const std::string& commit, const std::string& file) const;

@@ -1,13 +1,13 @@
 #include "model/hub/hub.h"
 
 #include <algorithm>
-#include <array>
 #include <iomanip>
 #include <set>
 #include <vector>
 
 #include "core/log.h"
 #include "core/text.h"
+#include "model/files/description_files.h"
 #include "model/files/safetensors_header.h"
 #include "model/hub/cache.h"
 #include "model/hub/remote_model.h"
@@ -15,47 +15,57 @@
 namespace ebb {
 namespace {
 
-constexpr std::array kDescriptionFiles = {"config.json",
-                                          "generation_config.json",
-                                          "tokenizer.json",
-                                          "tokenizer_config.json",
-                                          "special_tokens_map.json",
-                                          "added_tokens.json",
-                                          "vocab.txt",
-                                          "vocab.json",
-                                          "merges.txt",
-                                          "chat_template.jinja"};
+using detail::kModelDescriptionFiles;
 
-/// Finds one named model, in the cache and on the hub.
+/// Finds one revision of a named model, in the cache and on the hub.
 class Locator {
  public:
-  Locator(const std::string& model, ModelFiles wanted, const hub::Settings& settings)
-      : model_(model), wanted_(wanted), settings_(settings), cache_(settings.cache, model) {}
+  Locator(const std::string& model, std::string revision, ModelFiles wanted,
+          const hub::Settings& settings)
+      : model_(model),
+        revision_(std::move(revision)),
+        wanted_(wanted),
+        settings_(settings),
+        cache_(settings.cache, model) {}
 
   fs::path locate() const {
     if (settings_.offline) return use_cache("HF_HUB_OFFLINE is set", "unset it");
-
-    hub::RemoteModel remote(settings_, model_);
-    hub::Revision revision;
-    const auto cached = cache_.main_commit();
-    try {
-      revision = remote.latest(/*retry=*/!cached || !missing_files(*cached).empty());
-    } catch (const hub::NetworkError& error) {
-      const std::string cause =
-          concat(settings_.endpoint, " cannot be reached (", error.what(), ")");
-      fs::path folder = use_cache(cause, "check the connection");
-      log::warning(cause, "; using the cached copy of ", model_);
-      return folder;
+    const auto cached = cache_.commit_of(revision_);
+    const bool complete = cached && missing_files(*cached).empty();
+    // A commit never changes, so the hub has nothing to add to a copy of all its files.
+    if (complete && cached == revision_ &&
+        std::ranges::all_of(kModelDescriptionFiles,
+                            [&](const char* file) { return settled(*cached, file); })) {
+      return cache_.snapshot(*cached);
     }
+
+    std::optional<hub::Revision> revision;
     try {
-      return fetch_revision(remote, revision);
+      revision = ask_hub(complete);
+      hub::RemoteModel remote(settings_, model_);
+      return fetch_revision(remote, *revision);
     } catch (const hub::NetworkError& error) {
-      throw Error("the download of ", model_, " failed: ", error.what(),
-                  "; check the connection, and run again to resume it");
+      require(!revision || (complete && cached == revision->commit), "the download of ", model_,
+              " failed: ", error.what(), "; check the connection, and run again to resume it");
+      return fall_back(concat(settings_.endpoint, " cannot be reached (", error.what(), ")"));
     }
   }
 
  private:
+  /// With a complete copy at hand, the hub gets one short attempt.
+  hub::Revision ask_hub(bool has_copy) const {
+    hub::Settings settings = settings_;
+    settings.stall_seconds =
+        std::max(settings.metadata_seconds, has_copy ? 0 : settings.stall_seconds);
+    return hub::RemoteModel(settings, model_).resolve(revision_, /*retry=*/!has_copy);
+  }
+
+  fs::path fall_back(const std::string& cause) const {
+    fs::path folder = use_cache(cause, "check the connection");
+    log::warning(cause, "; using the cached copy of ", model_);
+    return folder;
+  }
+
   fs::path fetch_revision(hub::RemoteModel& remote, const hub::Revision& revision) const {
     const std::string& commit = revision.commit;
     const auto listed = [&](const std::string& file) { return revision.files.contains(file); };
@@ -67,10 +77,10 @@ class Locator {
     require_input(wanted_ != ModelFiles::kAll || listed(kSingleWeights) || listed(kShardIndex),
                   model_, " has no safetensors weights (", kSingleWeights, " or ", kShardIndex,
                   "); load it in transformers, call save_pretrained, and give that folder");
-    require_input(std::ranges::any_of(kDescriptionFiles, listed), model_,
+    require_input(std::ranges::any_of(kModelDescriptionFiles, listed), model_,
                   " has no config.json or tokenizer at its top level; name a transformers model");
 
-    for (const char* file : kDescriptionFiles) {
+    for (const char* file : kModelDescriptionFiles) {
       listed(file) ? fetch(file) : cache_.mark_absent(commit, file);
     }
     if (wanted_ == ModelFiles::kAll && listed(kSingleWeights)) {
@@ -87,13 +97,14 @@ class Locator {
       }
     }
     // Last, so that an interrupted update leaves the older commit in use offline.
-    cache_.set_main_commit(commit);
+    cache_.set_commit_of(revision_, commit);
     return cache_.snapshot(commit);
   }
 
   fs::path use_cache(const std::string& cause, const std::string& remedy) const {
-    const auto commit = cache_.main_commit();
-    require_input(commit.has_value(), "'", model_, "' is not a folder, no such model is cached in ",
+    const auto commit = cache_.commit_of(revision_);
+    require_input(commit.has_value(), "'", model_, "' is not a folder, no such model is cached",
+                  revision_ == "main" ? "" : " at revision " + revision_, " in ",
                   settings_.cache.string(), ", and ", cause, ": ", remedy, ", or give a folder");
     const std::vector<std::string> missing = missing_files(*commit);
     require_input(missing.empty(), "the cached copy of ", model_, " lacks ", join(missing),
@@ -132,6 +143,7 @@ class Locator {
   }
 
   std::string model_;
+  std::string revision_;
   ModelFiles wanted_;
   hub::Settings settings_;
   hub::ModelCache cache_;
@@ -139,15 +151,18 @@ class Locator {
 
 }  // namespace
 
-fs::path locate_model(const std::string& model, ModelFiles wanted) {
+fs::path locate_model(const std::string& model, ModelFiles wanted,
+                      const std::optional<std::string>& revision) {
   std::error_code ignored;
   if (fs::is_directory(model, ignored)) return model;
   require_input(!fs::exists(model, ignored), "'", model,
                 "' is a file; give the folder that holds the model's config.json");
   require_input(is_hub_name(model), "'", model,
                 "' is neither a folder nor a Hugging Face name such as distilbert/distilgpt2");
+  const std::string name = revision.value_or("main");
+  require_input(is_hub_revision(name), "'", name, "' is not a branch, a tag or a commit");
   try {
-    return Locator(model, wanted, hub::Settings::from_environment()).locate();
+    return Locator(model, name, wanted, hub::Settings::from_environment()).locate();
   } catch (const fs::filesystem_error& error) {
     throw Error("cannot use the Hugging Face cache: ", error.path1().string(), ": ",
                 error.code().message(), "; HF_HOME chooses another folder");

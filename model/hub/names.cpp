@@ -24,6 +24,18 @@ bool hub::is_plain_name(const std::string& text) {
          std::ranges::all_of(text, allowed);
 }
 
+bool is_hub_revision(const std::string& text) {
+  const auto allowed = [](unsigned char c) { return std::isgraph(c) != 0; };
+  return !text.empty() && text.size() <= 200 && !text.starts_with('/') && !text.ends_with('/') &&
+         !text.starts_with('.') && text.find("..") == std::string::npos &&
+         std::ranges::all_of(text, allowed);
+}
+
+bool is_on_hub(const std::string& model) {
+  std::error_code ignored;
+  return is_hub_name(model) && !fs::exists(model, ignored);
+}
+
 bool is_hub_name(const std::string& text) {
   const size_t slash = text.find('/');
   return is_name_part(text.substr(0, slash)) &&

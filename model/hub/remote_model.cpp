@@ -1,5 +1,7 @@
 #include "model/hub/remote_model.h"
 
+#include <curl/curl.h>
+
 #include <cerrno>
 #include <charconv>
 #include <chrono>
@@ -59,6 +61,13 @@ std::string file_header(const Reply& reply, const std::string& linked, const std
   return reply.header(reply.headers.contains(linked) ? linked : plain);
 }
 
+std::string percent_encoded(const std::string& text) {
+  const std::unique_ptr<char, void (*)(void*)> encoded(curl_easy_escape(nullptr, text.c_str(), 0),
+                                                       curl_free);
+  require(encoded != nullptr, "cannot encode ", text, " for a URL");
+  return encoded.get();
+}
+
 int64_t size_on_disk(const fs::path& path) {
   return fs::exists(path) ? static_cast<int64_t>(fs::file_size(path)) : 0;
 }
@@ -72,17 +81,21 @@ RemoteModel::RemoteModel(const Settings& settings, std::string model)
       has_token_(!settings.token.empty()),
       shows_progress_(settings.shows_progress) {}
 
-Revision RemoteModel::latest(bool retry) {
+Revision RemoteModel::resolve(const std::string& revision, bool retry) {
   std::string body;
   const auto request = [&] {
     body.clear();
-    return http_.get(concat("/api/models/", model_, "/revision/main"), 0,
+    return http_.get(concat("/api/models/", model_, "/revision/", percent_encoded(revision)), 0,
                      [&](const Reply&, std::string_view bytes) {
                        body += bytes;
                        require(body.size() <= kMaxListingBytes, model_, ": endless list of files");
                      });
   };
-  check_access(retry ? with_retries(model_, request) : request());
+  const Reply reply = retry ? with_retries(model_, request) : request();
+  require_input(reply.header("x-error-code") != "RevisionNotFound", model_, " has no revision '",
+                revision, "' at ", endpoint_,
+                "; set revision to one of its branches, tags or commits");
+  check_access(reply);
   return parse_revision(body);
 }
 

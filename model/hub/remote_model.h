@@ -28,8 +28,11 @@ class RemoteModel {
  public:
   RemoteModel(const Settings& settings, std::string model);
 
-  /// The head of the main branch. A caller that can do without it need not wait for retries.
-  Revision latest(bool retry);
+  /// The commit and the files that a branch, a tag or a commit stands for. A caller that can do
+  /// without them need not wait for retries.
+  Revision resolve(const std::string& revision, bool retry);
+
+  Revision latest(bool retry) { return resolve("main", retry); }
 
   RemoteFile describe(const std::string& commit, const std::string& file);
 

@@ -93,5 +93,12 @@ TEST_F(SavedJob, HoldsSecretsUnexpandedAndIsReadWithoutThem) {
   EXPECT_NO_THROW(resume(job));
 }
 
+TEST_F(SavedJob, ARevisionNeedsAModelOnTheHub) {
+  EXPECT_EQ(read({"rewards.1={model: a/b, revision: refs/pr/1}"}).rewards[1].revision, "refs/pr/1");
+  EXPECT_REFUSED(read({"models.policy.revision=v1"}), InputError, "needs a Hugging Face name");
+  EXPECT_REFUSED(read({"models.reference={path: a/b, revision: ../up}"}), InputError,
+                 "models.reference.revision: expected a branch, a tag or a commit");
+}
+
 }  // namespace
 }  // namespace ebb::testing

@@ -54,6 +54,7 @@ void read_algorithm(Section& in, AlgorithmOptions& options) {
 void read_source(Section& in, const std::string& path_key, ModelJob& model) {
   model.path_key = in.name() + "." + path_key;
   in.read_model(path_key, model.path);
+  in.read("revision", model.revision);
   in.read_choice("init", model.init, {"pretrained", "random"});
   in.read("generated_tokenizer", model.generated_tokenizer);
   in.read_choice("tokenizer_pipeline", model.tokenizer_pipeline, {"auto", "class", "declared"});

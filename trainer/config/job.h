@@ -30,7 +30,8 @@ struct ModelJob {
   std::string path;      ///< Empty for a role that starts from the policy.
   Init init = Init::kPretrained;
   bool generated_tokenizer = false;
-  std::map<State, bool> offloads;  ///< The switches that were given.
+  std::map<State, bool> offloads;       ///< The switches that were given.
+  std::optional<std::string> revision;  ///< A branch, tag or commit of a model on the hub.
   TokenizerPipeline tokenizer_pipeline = TokenizerPipeline::kAuto;
 };
 
@@ -179,6 +180,7 @@ struct Job {
   /// Set by `ebb eval`: nothing is trained. A model that is named takes the policy's place.
   bool evaluates = false;
   std::string evaluated_model;
+  std::optional<std::string> evaluated_revision;
 
   /// The sequences of one step. A pair is two.
   int64_t samples_per_step() const {

@@ -1,6 +1,7 @@
 // The rules that span several settings.
 #include <set>
 
+#include "model/hub/hub.h"
 #include "trainer/config/job.h"
 
 namespace ebb {
@@ -97,6 +98,10 @@ class Checks {
            model.path_key, "missing; expected a folder or a Hugging Face name");
     expect(random || !model.generated_tokenizer, model.path_key,
            "generated_tokenizer needs init: random");
+    if (!model.revision) return;
+    const std::string key = model.path_key.substr(0, model.path_key.rfind('.')) + ".revision";
+    expect(is_hub_name(model.path), key, "needs a Hugging Face name in " + model.path_key);
+    expect(is_hub_revision(*model.revision), key, "expected a branch, a tag or a commit");
   }
 
   void trained(const TrainedModelJob& model, const std::string& key) const {

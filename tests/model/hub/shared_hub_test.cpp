@@ -28,6 +28,38 @@ class SharedHub : public HubFixture {
   }
 };
 
+TEST_F(SharedHub, ARevisionIsFetchedAndThenKnownOffline) {
+  alter = [this](const HttpRequest& request, HttpReply& reply) {
+    if (!request.path.ends_with("/revision/refs%2Fpr%2F1")) return;
+    reply = serve({.path = "/api/models/owner/tiny/revision/main"});
+  };
+  const fs::path folder = locate_at("refs/pr/1");
+  EXPECT_EQ(folder, cached("snapshots") / commit);
+  EXPECT_EQ(read_file(cached("refs/refs/pr/1")), commit);
+  EXPECT_FALSE(fs::exists(cached("refs/main")));
+  set("HF_HUB_OFFLINE", "1");
+  EXPECT_EQ(locate_at("refs/pr/1"), folder);
+  EXPECT_REFUSED(locate_at("v2"), InputError, "cached at revision v2");
+}
+
+TEST_F(SharedHub, ACachedCommitNeedsNoRequestAfterMainHasMoved) {
+  const fs::path first = locate();
+  commit = std::string(40, 'b');
+  files["config.json"] = "new";
+  EXPECT_NE(locate(), first);
+  server.take_requests();
+  EXPECT_EQ(locate_at(std::string(40, 'a')), first);
+  EXPECT_THAT(server.take_requests(), IsEmpty());
+}
+
+TEST_F(SharedHub, ARevisionThatIsGoneIsRefusedEvenIfItIsCached) {
+  locate();
+  alter = [](const HttpRequest&, HttpReply& reply) {
+    reply = {.status = 404, .headers = {{"X-Error-Code", "RevisionNotFound"}}};
+  };
+  EXPECT_REFUSED(locate(), InputError, "has no revision 'main'");
+}
+
 TEST_F(SharedHub, TwoDownloadsWithoutALockDoNotMix) {
   const hub::ModelCache cache(home.path() / "hub", "owner/tiny");
   const auto append = [](const fs::path& file, const char* bytes) {
@@ -57,6 +89,14 @@ TEST_F(SharedHub, ADownloadThatWasKilledIsResumed) {
   EXPECT_EQ(read_file(locate() / "model.safetensors"), "0123456789");
   EXPECT_THAT(weight_offsets(), ElementsAre(4));
   EXPECT_THAT(blobs(), SizeIs(3));
+}
+
+TEST_F(SharedHub, ASilentHubCostsACachedModelOnlyTheMetadataTimeout) {
+  const fs::path folder = locate();
+  set("HF_HUB_ETAG_TIMEOUT", "1");
+  set("HF_HUB_DOWNLOAD_TIMEOUT", "100000");
+  alter = [](const HttpRequest&, HttpReply& reply) { reply.stall = true; };
+  EXPECT_EQ(locate(), folder);
 }
 
 TEST_F(SharedHub, OlderVariablesCountWhereTheCurrentOnesAreNotSet) {

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <array>
+
+namespace ebb::detail {
+
+/// The files that Ebb reads from a model's folder beside its weights.
+constexpr std::array kModelDescriptionFiles = {"config.json",
+                                               "generation_config.json",
+                                               "tokenizer.json",
+                                               "tokenizer_config.json",
+                                               "special_tokens_map.json",
+                                               "added_tokens.json",
+                                               "vocab.txt",
+                                               "vocab.json",
+                                               "merges.txt",
+                                               "chat_template.jinja"};
+
+}  // namespace ebb::detail
