@@ -6,6 +6,7 @@
 #include <exception>
 
 #include "core/text.h"
+#include "model/hub/failures.h"
 
 namespace ebb::hub {
 namespace {
@@ -79,7 +80,7 @@ Reply Http::follow(const std::string& path, int64_t offset, const BodySink* sink
   for (int hop = 0; hop <= kMaxRedirects; ++hop) {
     Reply reply = request(url, offset, sink);
     if (reply.status >= 500 || reply.status == 408 || reply.status == 429) {
-      throw NetworkError("HTTP status ", reply.status);
+      throw detail::HubBusyError(reply);
     }
     const char* location = nullptr;
     curl_easy_getinfo(curl_.get(), CURLINFO_REDIRECT_URL, &location);

@@ -10,6 +10,7 @@
 #include "model/files/description_files.h"
 #include "model/files/safetensors_header.h"
 #include "model/hub/cache.h"
+#include "model/hub/failures.h"
 #include "model/hub/remote_model.h"
 
 namespace ebb {
@@ -44,6 +45,10 @@ class Locator {
       revision = ask_hub(complete);
       hub::RemoteModel remote(settings_, model_);
       return fetch_revision(remote, *revision);
+    } catch (const detail::HubAccessError&) {
+      if (!complete) throw;
+      return fall_back(
+          concat(settings_.endpoint, " refuses access to ", model_, " (check HF_TOKEN)"));
     } catch (const hub::NetworkError& error) {
       require(!revision || (complete && cached == revision->commit), "the download of ", model_,
               " failed: ", error.what(), "; check the connection, and run again to resume it");

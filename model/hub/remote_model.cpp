@@ -14,20 +14,21 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "model/hub/cache.h"
+#include "model/hub/failures.h"
 #include "model/hub/progress.h"
 
 namespace ebb::hub {
 namespace {
 
-constexpr int kAttempts = 4;
-constexpr std::chrono::milliseconds kFirstPause{250};
 constexpr size_t kMaxListingBytes = size_t{64} << 20;
 
 /// Waits before another attempt, or rethrows `error` when `failures` has used them all.
 void pause_or_give_up(const NetworkError& error, int failures, const std::string& what) {
-  if (failures >= kAttempts) throw error;
-  log::warning(what, ": ", error.what(), "; trying again");
-  std::this_thread::sleep_for(kFirstPause * (1 << (failures - 1)));
+  const auto pause = detail::pause_after(error, failures);
+  if (!pause) throw error;
+  log::warning(what, ": ", error.what(), "; trying again in ",
+               std::chrono::duration<double>(*pause).count(), " s");
+  std::this_thread::sleep_for(*pause);
 }
 
 Reply with_retries(const std::string& what, const std::function<Reply()>& request) {
@@ -195,13 +196,16 @@ void RemoteModel::check_access(const Reply& reply) const {
   if (reply.succeeded() || reply.headers.contains("x-linked-size")) return;
   const char* sign_in = has_token_ ? "check that your token (HF_TOKEN) is valid and may read it"
                                    : "set HF_TOKEN to an access token that may read it";
-  require_input(reply.header("x-error-code") != "GatedRepo", model_,
-                " is gated: accept its terms at ", endpoint_, "/", model_, " and ", sign_in);
+  if (reply.header("x-error-code") == "GatedRepo") {
+    throw detail::HubAccessError(model_, " is gated: accept its terms at ", endpoint_, "/", model_,
+                                 " and ", sign_in);
+  }
   // The hub does not tell a stranger whether a model is missing or private.
-  const bool hidden = reply.status == 401 || reply.status == 403 || reply.status == 404;
-  require_input(!hidden, "'", model_, "' is not a folder, and ", endpoint_,
-                " does not offer such a model (HTTP status ", reply.status,
-                "): check the spelling; if the model is private, ", sign_in);
+  if (reply.status == 401 || reply.status == 403 || reply.status == 404) {
+    throw detail::HubAccessError("'", model_, "' is not a folder, and ", endpoint_,
+                                 " does not offer such a model (HTTP status ", reply.status,
+                                 "): check the spelling; if the model is private, ", sign_in);
+  }
   throw Error(endpoint_, " answered a request for ", model_, " with HTTP status ", reply.status);
 }
 

@@ -100,7 +100,8 @@ TEST_F(HubDownload, NeverKeepsAFileWithTheWrongChecksum) {
 }
 
 TEST_F(HubDownload, SaysHowToGoOnAfterABreak) {
-  alter_weights([](HttpReply& reply) { reply = {.status = 503}; });
+  alter_weights(
+      [](HttpReply& reply) { reply = {.status = 503, .headers = {{"Retry-After", "86400"}}}; });
   EXPECT_REFUSED(locate(), Error, "HTTP status 503; check the connection, and run again to resume");
 }
 

@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include "model/hub/cache.h"
+#include "model/hub/failures.h"
 #include "model/hub/settings.h"
 #include "tests/model/hub/hub_fixture.h"
 
@@ -58,6 +59,53 @@ TEST_F(SharedHub, ARevisionThatIsGoneIsRefusedEvenIfItIsCached) {
     reply = {.status = 404, .headers = {{"X-Error-Code", "RevisionNotFound"}}};
   };
   EXPECT_REFUSED(locate(), InputError, "has no revision 'main'");
+}
+
+TEST_F(SharedHub, ARefusalOrARateLimitLeavesACachedModelUsable) {
+  const fs::path folder = locate();
+  for (const int status : {401, 403, 404, 429}) {
+    alter = [=](const HttpRequest&, HttpReply& reply) { reply = {.status = status}; };
+    server.take_requests();
+    ::testing::internal::CaptureStderr();
+    EXPECT_EQ(locate(), folder);
+    EXPECT_THAT(::testing::internal::GetCapturedStderr(), HasSubstr("using the cached copy"));
+    EXPECT_THAT(server.take_requests(), SizeIs(1));
+  }
+  // A gated model lists its files to anyone. Python fetches no vocab.json beside a tokenizer.json.
+  files["vocab.json"] = "{}";
+  alter = [](const HttpRequest& request, HttpReply& reply) {
+    if (request.method == "HEAD")
+      reply = {.status = 401, .headers = {{"X-Error-Code", "GatedRepo"}}};
+  };
+  EXPECT_EQ(locate(), folder);
+  fs::remove(folder / "model.safetensors");
+  EXPECT_REFUSED(locate(), InputError, "is gated");
+}
+
+TEST_F(SharedHub, ARateLimitIsWaitedOut) {
+  const auto end_of_limit = std::chrono::steady_clock::now() + 3s;
+  alter = [=](const HttpRequest&, HttpReply& reply) {
+    if (std::chrono::steady_clock::now() >= end_of_limit) return;
+    reply = {.status = 429, .headers = {{"RateLimit", R"("api";r=0;t=2)"}}};
+  };
+  EXPECT_EQ(read_file(locate() / "model.safetensors"), "0123456789");
+}
+
+TEST(HubRetries, PauseAsInHuggingfaceHub) {
+  const auto pauses = [](const hub::Reply& reply) {
+    std::vector<int64_t> seconds;
+    while (const auto pause =
+               detail::pause_after(detail::HubBusyError(reply), seconds.size() + 1)) {
+      seconds.push_back(*pause / 1s);
+    }
+    return seconds;
+  };
+  EXPECT_THAT(pauses({429}), ElementsAre(1, 2, 4, 8, 8));
+  EXPECT_THAT(pauses({503, {{"retry-after", "120"}}}), ElementsAre(121, 121, 121, 121, 121));
+  EXPECT_EQ(pauses({429, {{"ratelimit", R"("api"; r=0; t=55)"}, {"retry-after", "3"}}})[0], 56);
+  EXPECT_EQ(pauses({429, {{"ratelimit", R"("api";r=10;t=55)"}}})[0], 1);
+  EXPECT_EQ(pauses({429, {{"retry-after", "Wed, 21 Oct 2015 07:28:00 GMT"}}})[0], 1);
+  EXPECT_THAT(pauses({429, {{"retry-after", "86400"}}}), IsEmpty());
 }
 
 TEST_F(SharedHub, TwoDownloadsWithoutALockDoNotMix) {
