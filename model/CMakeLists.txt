@@ -1,5 +1,6 @@
 target_sources(ebb_base PRIVATE
-  files/architectures.cpp files/config_file.cpp files/naming.cpp files/safetensors_header.cpp)
+  files/architectures.cpp files/config_file.cpp files/fingerprint.cpp files/mapped_file.cpp
+  files/naming.cpp files/safetensors_header.cpp)
 target_sources(ebb PRIVATE
   autograd.cpp decoder.cpp encoder.cpp language_model.cpp model.cpp model_part.cpp
   scalar_model.cpp slice.cpp wrap_policy.cpp

@@ -25,7 +25,7 @@ add_executable(ebb_base_tests
   trainer/watch/watch_test.cpp)
 target_sources(ebb_base_tests PRIVATE data/stop_strings_test.cpp)
 target_sources(ebb_base_tests PRIVATE
-  core/log_test.cpp model/hub/shared_hub_test.cpp
+  core/log_test.cpp model/fingerprint_test.cpp model/hub/shared_hub_test.cpp
   trainer/same_job_test.cpp)
 target_link_libraries(ebb_base_tests PRIVATE ebb_base GTest::gmock GTest::gtest_main)
 

@@ -1,11 +1,11 @@
 target_sources(ebb_base PRIVATE
-  checkpoint/manifest.cpp checkpoint/same_job.cpp
+  checkpoint/manifest.cpp checkpoint/same_command.cpp checkpoint/same_job.cpp
   config/job.cpp config/job_checks.cpp config/job_tree.cpp config/saved_job.cpp
   config/section.cpp config/variables.cpp
   metrics.cpp rl/options.cpp run_folder.cpp)
 target_sources(ebb PRIVATE
   checkpoint/checkpoint.cpp checkpoint/export_checkpoint.cpp checkpoint/resumption.cpp
-  checkpoint/tile_files.cpp
+  checkpoint/fingerprints.cpp checkpoint/pinned_models.cpp checkpoint/tile_files.cpp
   cli/command_line.cpp cli/data_preview.cpp cli/failure.cpp cli/inference.cpp
   offline/offline_loop.cpp
   plan/activations.cpp plan/job_plan.cpp plan/layout.cpp plan/machine.cpp plan/passes.cpp

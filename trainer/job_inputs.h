@@ -35,6 +35,9 @@ struct JobInputs {
   std::optional<ModelSource> critic;
   std::vector<std::optional<RewardSource>> rewards;
   JobData data;
+  /// What the models, files and columns held when they were opened. Only rank 0 of a job that
+  /// trains has them.
+  Json fingerprints;
 
   /// The order in which the job takes its training examples.
   ExampleOrder order(const Job& job) const;

@@ -19,7 +19,7 @@ namespace {
 /// Plans the job, loads its roles, and hands them to `work`.
 void with_loop(const Job& job, const Site& site, const Resumption& start,
                const std::function<void(Loop&, const RunContext&)>& work) {
-  const JobInputs inputs = JobInputs::open(job, /*for_planning=*/false, ExampleStorage::kMapped);
+  const JobInputs inputs = start.open_inputs(job, site.world);
   const JobPlan plan = start.plan(job, inputs, Machine::of(job, site));
   require_fit(plan, job, inputs);
   log::info((job.evaluates ? inputs.data.validation : inputs.data.train).size(),

@@ -1,15 +1,9 @@
 #include "model/files/safetensors.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
-#include <cstring>
-#include <fstream>
-
 #include "core/arithmetic.h"
 #include "core/error.h"
 #include "core/json.h"
+#include "model/files/mapped_file.h"
 #include "model/files/safetensors_header.h"
 
 namespace ebb {
@@ -24,19 +18,9 @@ const std::map<std::string, at::ScalarType>& dtypes() {
   return kByName;
 }
 
-std::shared_ptr<char> map_file(const fs::path& file, uint64_t bytes) {
-  const int descriptor = open(file.c_str(), O_RDONLY | O_CLOEXEC);
-  void* start =
-      descriptor < 0 ? MAP_FAILED : mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE, descriptor, 0);
-  const int cause = errno;
-  if (descriptor >= 0) close(descriptor);
-  require_input(start != MAP_FAILED, "cannot read ", file.string(), ": ", std::strerror(cause));
-  return {static_cast<char*>(start), [bytes](char* mapped) { munmap(mapped, bytes); }};
-}
-
-Tensor view_entry(const SafetensorsEntry& entry, const std::shared_ptr<char>& file) {
+Tensor view_entry(const SafetensorsEntry& entry, const detail::MappedFile& file) {
   const at::ScalarType dtype = dtypes().at(entry.dtype);
-  char* start = file.get() + entry.offset;
+  char* start = file.data() + entry.offset;
   if (entry.offset % entry.element_bytes == 0) {
     return at::from_blob(start, entry.shape, [file](void*) {}, dtype);
   }
@@ -48,14 +32,10 @@ Tensor view_entry(const SafetensorsEntry& entry, const std::shared_ptr<char>& fi
 }  // namespace
 
 TensorMap read_safetensors(const fs::path& file) {
-  open_file(file);  // Which says why a folder, a pipe or a device will not do.
-  std::error_code failure;
-  const uint64_t bytes = fs::file_size(file, failure);
-  require_input(!failure, "cannot read ", file.string(), ": ", failure.message());
-  const std::shared_ptr<char> start = bytes == 0 ? nullptr : map_file(file, bytes);
+  const detail::MappedFile mapped(file);
   TensorMap tensors;
-  for (const SafetensorsEntry& entry : read_safetensors_header({start.get(), bytes}, file)) {
-    tensors[entry.name] = view_entry(entry, start);
+  for (const SafetensorsEntry& entry : read_safetensors_header(mapped.bytes(), file)) {
+    tensors[entry.name] = view_entry(entry, mapped);
   }
   return tensors;
 }

@@ -69,6 +69,56 @@ def project(first_step, tmp_path):
     return shutil.copytree(first_step[0], tmp_path / "project")
 
 
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda at: fine_tune(at / "policy"), ("models.policy.path", "reference", "its weights")),
+        (lambda at: fine_tune(at / "judge"), ("rewards.0.model", "its weights")),
+        (
+            lambda at: replace_in(at / "policy/config.json", "{\n", '{"attention_dropout": 0.5,\n'),
+            ("models.policy.path", "its config.json"),
+        ),
+        (
+            lambda at: replace_in(at / "judge/chat_template.jinja", "{%", " {%"),
+            ("rewards.0.model", "its chat_template.jinja"),
+        ),
+        (
+            lambda at: replace_in(at / "judge/tokenizer.json", '"1.0"', '"1.0" '),
+            ("rewards.0.model", "its tokenizer.json"),
+        ),
+        (
+            lambda at: replace_in(at / "prompts.jsonl", "2}", "3}"),
+            ("data.train", "'bonus' changed"),
+        ),
+    ],
+)
+def test_a_change_under_the_same_name_is_refused_by_name(project, change, words):
+    change(project)
+    log = train(project, "train.steps=2", status=2)
+    assert all(word in log for word in words), log
+    assert column(project / "run", "step") == [1]
+
+
+def test_a_changed_reward_file_is_warned_of(project):
+    replace_in(project / "score.py", "print(", "print(1 + ")
+    log = train(project, "train.steps=2")
+    assert "score.py has changed since the checkpoint" in log
+    assert "resuming after step 1" in log
+
+
+def test_only_weights_that_the_checkpoint_replaces_may_change(project):
+    whole = ("algorithm.kl_coef=0", "output_dir=whole")
+    lora = ("algorithm.kl_coef=0", "output_dir=lora", "models.policy.lora.rank=2")
+    train(project, *whole)
+    train(project, *lora)
+    fine_tune(project / "policy")
+    assert "its weights changed" in train(project, *lora, "train.steps=2", status=2)
+    shutil.copytree(project / "policy", project / "another")
+    another = ("models.policy.path=another", "train.steps=2")
+    assert "its weights changed" in train(project, *whole, *another, status=2)
+    assert "goes on with those of its checkpoint" in train(project, *whole, "train.steps=2")
+
+
 @contextmanager
 def serving(answer):
     """`answer(path, body)` gives a status, headers and a body. Yields the URL and the requests."""
@@ -140,3 +190,33 @@ def test_escape_codes_in_columns_and_extras_are_shown_as_text(project):
     assert r"\x1b]0;title\x07\x9b" in log
     log += run("eval", project / "extras").stdout
     assert not set(log) & set("\x1b\x07\x9b")
+
+
+def test_a_resume_keeps_the_hubs_commit_and_one_rank_asks_for_it(project, tmp_path):
+    old, new = "a" * 40, "b" * 40
+    models = {old: project / "policy", new: shutil.copytree(project / "policy", tmp_path / "new")}
+    fine_tune(models[new])
+    branches = {"main": old}
+
+    def answer(path, _):
+        *_, parent, name = path.split("/")
+        if parent == "revision":
+            commit = branches.get(name, name)
+            files = [{"rfilename": file.name} for file in models[commit].iterdir()]
+            return 200, {}, json.dumps({"sha": commit, "siblings": files}).encode()
+        body = (models[parent] / name).read_bytes()
+        return 200, {"ETag": hashlib.md5(body).hexdigest()}, body
+
+    job = ("models.policy.path=owner/tiny", "output_dir=hub")
+    with serving(answer) as (url, requests):
+        env = {"HF_ENDPOINT": url, "HF_HUB_CACHE": str(tmp_path / "cache"), "HF_HUB_OFFLINE": "0"}
+        env |= {"HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
+        train(project, *job, "--nproc", 2, env=env)
+        assert len(requests) == len(set(requests))
+        branches["main"] = new
+        shutil.rmtree(tmp_path / "cache")
+        assert "resuming after step 1" in train(project, *job, "train.steps=2", env=env)
+        assert f"GET /api/models/owner/tiny/revision/{old}" in requests
+        assert not [each for each in requests if new in each]
+        moved = ("train.steps=3", "models.policy.revision=main")
+        assert "its weights changed" in train(project, *job, *moved, status=2, env=env)

@@ -3,6 +3,8 @@
 #include "core/log.h"
 #include "kernels/paged_attention.h"
 #include "rollout/scheduler.h"
+#include "trainer/checkpoint/fingerprints.h"
+#include "trainer/checkpoint/pinned_models.h"
 
 namespace ebb {
 namespace {
@@ -44,11 +46,26 @@ Json Resumption::notes(const RunContext& context) {
   const RunSizes& sizes = context.sizes;
   return {{"precision", precision_name(context.site.dtype)},
           {"data_crc32c", context.inputs.data.fingerprint()},
+          {"fingerprints", context.inputs.fingerprints},
           {"layout", layout_notes(context.layout)},
           {"microbatch_tokens", sizes.microbatch_tokens},
           {"scoring_tokens", sizes.scoring_tokens},
           {"recompute", static_cast<int>(sizes.recompute)},
           {"cache_tokens", (sizes.cache_pages - Scheduler::kScratchPages) * kPageTokens}};
+}
+
+JobInputs Resumption::open_inputs(const Job& job, const Group& world) const {
+  if (job.algorithm.is_rl()) job.record.require_secrets();
+  const Json recorded = step() > 0 ? manifest_.state.value("fingerprints", Json()) : Json();
+  JobInputs inputs = JobInputs::open(detail::pin_hub_models(job, recorded, world));
+  if (world.rank() != 0 || job.evaluates) return inputs;
+  inputs.fingerprints = detail::fingerprint_inputs(job, inputs);
+  if (!recorded.is_null()) {
+    detail::require_same_inputs(job, inputs.fingerprints, recorded);
+  } else if (step() > 0) {
+    log::info("the checkpoint has no fingerprints, so its models are taken to be unchanged");
+  }
+  return inputs;
 }
 
 JobPlan Resumption::plan(const Job& job, const JobInputs& inputs, const Machine& machine) const {

@@ -18,6 +18,10 @@ class Resumption {
   /// 0 at the beginning.
   int64_t step() const { return manifest_.step; }
 
+  /// Opens the job's models, at the hub commits that the run so far has had, and its data. Rank 0
+  /// fingerprints them, and refuses those that have changed. All ranks call it.
+  JobInputs open_inputs(const Job& job, const Group& world) const;
+
   /// Refuses other data or another precision. Keeps the sizes that were chosen automatically, if
   /// the layout is the same and they still fit, since they decide how sums are rounded.
   JobPlan plan(const Job& job, const JobInputs& inputs, const Machine& machine) const;

@@ -172,7 +172,10 @@ void Section::read_path(const std::string& key, fs::path& value, bool from_worki
     if (text->empty()) refuse_value(key, *text, "a path");
     value = (from_working_directory ? fs::path() : node_->find(key)->base) / *text;
   }
-  if (!value.empty()) value = resolve(value, dotted(key), record_);
+  if (!value.empty()) {
+    value = resolve(value, dotted(key), record_);
+    record_.paths[dotted(key)] = {value};
+  }
   record(key, value.empty() ? "null" : format(value.string()));
 }
 
@@ -184,6 +187,7 @@ void Section::read_model(const std::string& key, std::string& value) {
     value = is_hub_name(*text) && !fs::exists(folder, ignored)
                 ? *text
                 : resolve(folder, dotted(key), record_).string();
+    record_.paths[dotted(key)] = {fs::path(value)};
   }
   record(key, value.empty() ? "null" : format(value));
 }
@@ -236,6 +240,7 @@ void Section::read_paths(const std::string& key, std::vector<fs::path>& values) 
     const std::string text = text_of(key, *item);
     if (text.empty()) refuse_value(key, text, "a path");
     values.push_back(resolve(item->base / text, dotted(key), record_));
+    record_.paths[dotted(key)].push_back(values.back());
     written.push_back(format(values.back().string()));
   }
   record(key, written.empty()       ? "null"

@@ -28,6 +28,8 @@ struct JobRecord {
   std::map<std::string, std::string> origins;  ///< Of the keys that were given.
   std::map<std::string, std::string> values;   ///< By dotted key, as `yaml` has them.
   std::vector<std::string> unknown_keys;
+  /// The files, folders and Hugging Face names that settings give, by dotted key.
+  std::map<std::string, std::vector<fs::path>> paths;
   /// A message for each secret whose variable is not set. Such a value is left unexpanded.
   std::vector<std::string> unset_secrets;
 

@@ -1,0 +1,59 @@
+#include "trainer/checkpoint/pinned_models.h"
+
+#include "model/hub/hub.h"
+#include "trainer/checkpoint/fingerprints.h"
+
+namespace ebb::detail {
+namespace {
+
+/// The models that `JobInputs::open` will look for.
+std::vector<ModelJob*> used_models(Job& job) {
+  std::vector<ModelJob*> models;
+  if (job.evaluated_model.empty() || job.has_reference()) models.push_back(&job.policy);
+  if (job.has_reference()) models.push_back(&job.reference);
+  if (job.has_critic()) models.push_back(&job.critic);
+  for (RewardJob& reward : job.rewards) {
+    if (job.algorithm.is_rl()) models.push_back(&reward);
+  }
+  std::erase_if(models, [](const ModelJob* model) { return model->path.empty(); });
+  return models;
+}
+
+std::string text_of_rank_0(const std::string& own, const Group& world) {
+  const Tensor letters = at::zeros({world.max(std::ssize(own))}, at::kLong);
+  std::ranges::copy(own, letters.data_ptr<int64_t>());
+  if (letters.numel() == 0) return "";
+  const std::vector<int64_t> all = to_vector<int64_t>(world.sum(letters));
+  return {all.begin(), all.end()};
+}
+
+/// Leaves the revision of a local folder as it is.
+void resolve_on_rank_0(ModelJob& model, const std::string& origin, const Group& world) {
+  std::string commit;
+  if (world.rank() == 0 && is_on_hub(model.path)) {
+    const ModelFiles wanted =
+        model.init == ModelJob::Init::kRandom ? ModelFiles::kDescription : ModelFiles::kAll;
+    commit = with_context(origin, [&] {
+      return locate_model(model.path, wanted, model.revision).filename().string();
+    });
+  }
+  commit = text_of_rank_0(commit, world);
+  if (!commit.empty()) model.revision = commit;
+}
+
+}  // namespace
+
+Job pin_hub_models(Job job, const Json& recorded, const Group& world) {
+  for (ModelJob* model : used_models(job)) {
+    if (const auto commit = recorded_commit(*model, recorded)) model->revision = commit;
+    if (world.size() > 1) resolve_on_rank_0(*model, job.record.locate(model->path_key), world);
+  }
+  if (world.size() > 1 && !job.evaluated_model.empty()) {
+    ModelJob evaluated{.path = job.evaluated_model};
+    resolve_on_rank_0(evaluated, "--model", world);
+    job.evaluated_revision = evaluated.revision;
+  }
+  return job;
+}
+
+}  // namespace ebb::detail
