@@ -93,6 +93,57 @@ TEST_F(SavedJob, HoldsSecretsUnexpandedAndIsReadWithoutThem) {
   EXPECT_NO_THROW(resume(job));
 }
 
+TEST_F(SavedJob, OfTheFirstReleaseIsLiteralAndNeverQuotesItsCommand) {
+  const std::string prompt = "data.system_prompt=$${HOME} and more";
+  save_as_first_release({prompt, "rewards.0.command.2=--key=old-secret"});
+  ASSERT_THAT(read_file(saved_file()), HasSubstr("\"${HOME} and more"));
+  const ScopedVariable key("EBB_TEST_KEY", "new-secret");
+  EXPECT_NO_THROW(resume({prompt, "rewards.0.command.2=--key=${EBB_TEST_KEY}"}));
+  const auto changed = [&] { resume({prompt, "rewards.0.command.2=--other=${EBB_TEST_KEY}"}); };
+  EXPECT_THAT(changed, ::testing::ThrowsMessage<InputError>(
+                           AllOf(HasSubstr("rewards.0.command: "), Not(HasSubstr("-secret")))));
+}
+
+TEST_F(SavedJob, FollowsItsProject) {
+  save();
+  const fs::path moved = project.parent_path() / "elsewhere";
+  fs::rename(std::exchange(project, moved), moved);
+  EXPECT_NO_THROW(resume());
+  const Job saved = Job::read(saved_file());
+  EXPECT_EQ(saved.output_dir, moved / "runs/first");
+  EXPECT_EQ(saved.policy.path, moved / "model");
+  EXPECT_EQ(saved.data.train.at(0), moved / "data/*.jsonl");
+  EXPECT_TRUE(fs::equivalent(std::get<ProgramOptions>(*saved.rewards[0].text).folder, moved));
+}
+
+TEST_F(SavedJob, WithoutACheckpointComparesTheInputsThemselves) {
+  save();
+  const fs::path copy = project.parent_path() / "copy";
+  fs::copy(std::exchange(project, copy), copy, fs::copy_options::recursive);
+  EXPECT_NO_THROW(resume());
+  EXPECT_REFUSED(resume({"models.policy.path=owner/name"}), InputError, "models.policy.path: ");
+  root.write("copy/data/p.jsonl", R"({"prompt": "b"})");
+  EXPECT_REFUSED(resume(), InputError, "data.train: ");
+  root.write("copy/model/config.json", R"({"rope_theta": 1})");
+  EXPECT_REFUSED(resume(), InputError, "models.policy.path: ");
+}
+
+TEST_F(SavedJob, ACommandMayNameItsFilesByOtherPaths) {
+  save();
+  root.write("project/renamed.py", "print(1)");
+  root.write("project/other.py", "print(2)");
+  for (const std::string& same :
+       Overrides{"command.0=/opt/venv/bin/python3.12", "command.1=./score.py",
+                 "command.1=renamed.py", "command.1=" + (project / "score.py").string(),
+                 "workers=3", "retries=9", "timeout_seconds=1"}) {
+    EXPECT_NO_THROW(resume({"rewards.0." + same})) << same;
+  }
+  for (const std::string other : {"0=ruby", "1=other.py", "2=--scale=3/2", "3=--more"}) {
+    EXPECT_REFUSED(resume({"rewards.0.command." + other}), InputError, "rewards.0.command: ");
+  }
+  EXPECT_NO_THROW(resume({"data.cache=false", "train.export_shard_size=1GB"}));
+}
+
 TEST_F(SavedJob, ARevisionNeedsAModelOnTheHub) {
   EXPECT_EQ(read({"rewards.1={model: a/b, revision: refs/pr/1}"}).rewards[1].revision, "refs/pr/1");
   EXPECT_REFUSED(read({"models.policy.revision=v1"}), InputError, "needs a Hugging Face name");

@@ -69,6 +69,18 @@ def project(first_step, tmp_path):
     return shutil.copytree(first_step[0], tmp_path / "project")
 
 
+def test_a_moved_project_resumes_with_another_python(project, first_step):
+    assert "Square: ${x^2}$ or ${x}$" in column(project / "run", "prompt", "samples.jsonl")[0]
+    assert "nothing to do" in train(project)
+    assert "reward/mean" in json.loads(run("eval", project / "run").stdout)
+    (project / "judge").rename(project / "renamed")
+    python = f"rewards.1.command.0={sys.executable}"
+    log = train(project, "train.steps=2", python, "rewards.0.model=renamed", "rewards.1.workers=2")
+    assert "resuming after step 1" in log
+    assert "changed" not in log
+    assert (project / "run/policy/model.safetensors").read_bytes() == first_step[1]
+
+
 @pytest.mark.parametrize(
     ("change", "words"),
     [

@@ -3,21 +3,79 @@
 #include <algorithm>
 #include <set>
 
+#include "data/records/records.h"
+#include "model/files/fingerprint.h"
+#include "trainer/checkpoint/manifest.h"
+#include "trainer/checkpoint/same_command.h"
+
 namespace ebb {
 namespace {
+
+using Paths = std::vector<fs::path>;
 
 bool may_differ(const std::string& key) {
   static const std::set<std::string> kSections = {"output_dir", "device",     "memory",
                                                   "parallel",   "checkpoint", "validation"};
   static const std::set<std::string> kLeaves = {
-      "steps", "microbatch_tokens", "recompute", "logged_samples", "export", "peak_tflops",
-      "profile_step", "timeline", "tensorboard", "max_rows", "cache_tokens", "validation", "merge",
-      "free_memory", "offload_weights", "offload_main_weights", "offload_optimizer_states",
-      "free_grad_buffers", "url", "timeout_seconds", "retries", "batch_size", "workers", "folder",
+      "steps", "microbatch_tokens", "recompute", "logged_samples", "export", "export_shard_size",
+      "peak_tflops", "profile_step", "timeline", "tensorboard", "max_rows", "cache_tokens", "cache",
+      "validation", "merge", "free_memory", "offload_weights", "offload_main_weights",
+      "offload_optimizer_states", "free_grad_buffers", "url", "timeout_seconds", "retries",
+      "batch_size", "workers", "folder", "on_error", "max_skipped_updates",
       // `auto` and its value are the same. A checkpoint says which it was.
       "precision"};
   return kSections.contains(key.substr(0, key.find('.'))) ||
          kLeaves.contains(key.substr(key.rfind('.') + 1));
+}
+
+/// The state of the checkpoint that `job` will go on from. It is null if the run has none, or is
+/// finished and gets no further steps.
+Json state_to_resume(const Job& job, const Job& earlier) {
+  if (job.train.steps <= earlier.train.steps && fs::exists(job.output_dir / ".finished")) return {};
+  for (const int64_t step : checkpoint_steps(job.output_dir)) {
+    try {
+      return Manifest::read(checkpoint_path(job.output_dir, step)).state;
+    } catch (const Manifest::Damaged&) {
+      continue;  // The resume reports it, and takes the one before.
+    }
+  }
+  return {};
+}
+
+/// The fingerprints of a model's folder or of some files. Unset if they cannot be read.
+std::optional<Json> contents_of(const Paths& paths) {
+  try {
+    Json contents = Json::array();
+    for (const fs::path& path : find_data_files(paths)) {
+      contents.push_back(fs::is_directory(path)
+                             ? Json(detail::fingerprint_model(path, /*with_weights=*/true))
+                             : Json(detail::fingerprint_file(path)));
+    }
+    return contents;
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
+/// Compares inputs that no checkpoint describes. If the earlier ones are gone, all that is left to
+/// compare is their names.
+bool same_inputs(const Paths& now, const Paths& before) {
+  if (now[0].is_relative() || before[0].is_relative()) return false;  // A Hugging Face name.
+  if (const auto contents = contents_of(before)) return contents == contents_of(now);
+  return std::ranges::equal(now, before, {}, &fs::path::filename, &fs::path::filename);
+}
+
+/// Whether a setting that is spelled differently in the two jobs may still mean the same.
+bool may_mean_the_same(const Job& job, const Job& earlier, const std::string& key) {
+  if (key.ends_with(".command")) {
+    return detail::same_command(job, earlier, key.substr(0, key.rfind('.')));
+  }
+  if (key.ends_with(".revision")) return !state_to_resume(job, earlier).is_null();
+  if (!job.record.paths.contains(key) || !earlier.record.paths.contains(key)) return false;
+  // A resume compares the inputs with the checkpoint's fingerprints once it has opened them.
+  return state_to_resume(job, earlier)
+             .contains(key == "data.train" ? "data_crc32c" : "fingerprints") ||
+         same_inputs(job.record.paths.at(key), earlier.record.paths.at(key));
 }
 
 }  // namespace
@@ -27,12 +85,19 @@ void require_same_job(const Job& job, const Job& earlier) {
     const auto found = which.record.values.find(key);
     return found == which.record.values.end() ? "nothing" : found->second;
   };
+  std::set<std::string> compared;
   for (const Job* source : {&job, &earlier}) {
     for (const std::string& key : source->record.keys) {
-      if (may_differ(key) || value_in(job, key) == value_in(earlier, key)) continue;
+      if (!compared.insert(key).second || may_differ(key) ||
+          value_in(job, key) == value_in(earlier, key) || may_mean_the_same(job, earlier, key)) {
+        continue;
+      }
+      // A command that release 0.1.0 saved holds its secrets.
+      const std::string before =
+          key.ends_with(".command") ? "another command" : value_in(earlier, key);
       job.record.refuse(
-          key, concat(job.output_dir.string(), " holds another job, which has ",
-                      value_in(earlier, key), " where this has ", value_in(job, key),
+          key, concat(job.output_dir.string(), " holds another job, which has ", before,
+                      " where this has ", value_in(job, key),
                       ". Nothing is overwritten: set it as it was, or choose another output_dir"));
     }
   }

@@ -5,7 +5,8 @@
 namespace ebb {
 
 /// Refuses a job that would not have computed what `earlier` has, naming the key. Settings of
-/// memory, layout, watching and the number of steps may differ.
+/// memory, layout, watching and the number of steps may differ, and so may the paths of inputs
+/// whose contents are the same.
 void require_same_job(const Job& job, const Job& earlier);
 
 }  // namespace ebb
