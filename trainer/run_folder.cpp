@@ -10,6 +10,7 @@
 
 #include "trainer/checkpoint/manifest.h"
 #include "trainer/checkpoint/same_job.h"
+#include "trainer/watch/step_lines.h"
 
 namespace ebb {
 namespace {
@@ -20,15 +21,31 @@ constexpr const char* kSamples = "samples.jsonl";
 constexpr const char* kLock = ".lock";
 constexpr const char* kFinished = ".finished";
 
-/// Keeps the whole lines of steps up to `last`. Each starts with {"step":N.
-void cut_after(const fs::path& path, int64_t last) {
-  DurableFile(path, DurableFile::Mode::kAppend).write("");
+/// A line of the metrics or the samples, and where it starts in its file.
+struct PlacedLine {
+  uintmax_t offset = 0;
+  std::string text;
+};
+
+/// The file's last line that belongs to a step up to `last`. Blank and damaged lines belong to
+/// none.
+std::optional<PlacedLine> last_line_up_to(const fs::path& path, int64_t last) {
+  if (!fs::exists(path)) return std::nullopt;
   std::ifstream lines = open_file(path);
-  uintmax_t kept = 0;
-  for (std::string line; std::getline(lines, line) && !lines.eof(); kept += line.size() + 1) {
-    const int64_t step = std::strtoll(line.c_str() + line.find(':') + 1, nullptr, 10);
-    if (step < 1 || step > last) break;
+  std::optional<PlacedLine> found;
+  for (PlacedLine line; std::getline(lines, line.text); line.offset += line.text.size() + 1) {
+    const std::optional<int64_t> step = detail::step_of_line(line.text);
+    if (step && *step >= 1 && *step <= last) found = line;
   }
+  return found;
+}
+
+/// Drops the lines of the steps after `last`, which a resumed run repeats.
+void cut_after(const fs::path& path, int64_t last) {
+  DurableFile file(path, DurableFile::Mode::kAppend);
+  const std::optional<PlacedLine> line = last_line_up_to(path, last);
+  const uintmax_t kept = line ? line->offset + line->text.size() + 1 : 0;
+  if (kept > fs::file_size(path)) file.write("\n");  // An editor has left the last line open.
   fs::resize_file(path, kept);
 }
 

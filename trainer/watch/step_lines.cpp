@@ -27,6 +27,14 @@ int64_t step_of(const StepLine& line) {
 
 }  // namespace
 
+std::optional<int64_t> detail::step_of_line(const std::string& text) {
+  try {
+    return step_of({.text = text});
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
 void for_each_step_line(const fs::path& path, const std::function<void(const StepLine&)>& visit) {
   std::ifstream file = open_file(path);
   StepLine line;

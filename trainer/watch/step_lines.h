@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "core/files.h"
@@ -19,4 +20,10 @@ struct StepLine {
 /// with one below that of the line before, is an InputError.
 void for_each_step_line(const fs::path& path, const std::function<void(const StepLine&)>& visit);
 
+namespace detail {
+
+/// The step that such a line belongs to. A blank or damaged line may have none.
+std::optional<int64_t> step_of_line(const std::string& text);
+
+}  // namespace detail
 }  // namespace ebb
