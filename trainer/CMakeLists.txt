@@ -1,8 +1,9 @@
 target_sources(ebb_base PRIVATE
-  checkpoint/manifest.cpp checkpoint/same_command.cpp checkpoint/same_job.cpp
+  checkpoint/manifest.cpp checkpoint/run_files.cpp
+  checkpoint/same_command.cpp checkpoint/same_job.cpp
   config/job.cpp config/job_checks.cpp config/job_tree.cpp config/saved_job.cpp
   config/section.cpp config/variables.cpp
-  metrics.cpp rl/options.cpp run_folder.cpp)
+  example_cache.cpp metrics.cpp rl/options.cpp rl/rollout_health.cpp run_folder.cpp)
 target_sources(ebb PRIVATE
   checkpoint/checkpoint.cpp checkpoint/export_checkpoint.cpp checkpoint/resumption.cpp
   checkpoint/fingerprints.cpp checkpoint/pinned_models.cpp checkpoint/tile_files.cpp
@@ -13,11 +14,10 @@ target_sources(ebb PRIVATE
   rewards/model_reward.cpp rewards/reward_set.cpp
   rl/advantages.cpp rl/loop.cpp rl/maths.cpp rl/objectives.cpp rl/rollouts.cpp
   roles/expert_balance.cpp roles/role.cpp roles/training.cpp roles/update.cpp
-  experience.cpp job_data.cpp job_inputs.cpp phases.cpp run.cpp step_report.cpp train.cpp)
+  experience.cpp job_data.cpp job_inputs.cpp phases.cpp run.cpp
+  step_report.cpp stop_tokens.cpp train.cpp)
 set_source_files_properties(cli/command_line.cpp TARGET_DIRECTORY ebb
   PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_DEFINITIONS EBB_VERSION="${PROJECT_VERSION}")
-target_sources(ebb_base PRIVATE example_cache.cpp rl/rollout_health.cpp)
-target_sources(ebb PRIVATE stop_tokens.cpp)
 
 add_subdirectory(rewards)
 add_subdirectory(watch)

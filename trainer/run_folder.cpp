@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "trainer/checkpoint/manifest.h"
+#include "trainer/checkpoint/run_files.h"
 #include "trainer/checkpoint/same_job.h"
 #include "trainer/watch/step_lines.h"
 
@@ -19,7 +20,7 @@ constexpr const char* kJob = "job.yaml";
 constexpr const char* kMetrics = "metrics.jsonl";
 constexpr const char* kSamples = "samples.jsonl";
 constexpr const char* kLock = ".lock";
-constexpr const char* kFinished = ".finished";
+constexpr const char* kFinished = detail::kFinishedFile;
 
 /// A line of the metrics or the samples, and where it starts in its file.
 struct PlacedLine {
@@ -73,27 +74,53 @@ RunFolder::~RunFolder() {
 }
 
 bool RunFolder::holds_run() const {
-  return fs::exists(path_ / kJob) && (fs::exists(path_ / kLock) || fs::exists(path_ / kMetrics));
+  // A job.yaml alone may be the user's own file.
+  return detail::saved_job_file(path_) &&
+         (fs::exists(path_ / kLock) || fs::exists(path_ / kMetrics) ||
+          !checkpoint_steps(path_).empty());
+}
+
+/// Whether a run has left weights here, or metrics of steps that did not end in divergence.
+bool RunFolder::holds_work() const {
+  return !checkpoint_steps(path_).empty() || fs::exists(path_ / "policy") ||
+         fs::exists(path_ / "adapter") ||
+         last_line_up_to(path_ / kMetrics, INT64_MAX);
 }
 
 void RunFolder::inspect() const {
-  if (holds_run()) {
-    require_same_job(job_, Job::read(path_ / kJob));
-    const std::vector<int64_t> saved = checkpoint_steps(path_);
-    const int64_t done = std::max(finished_steps().value_or(0), saved.empty() ? 0 : saved.front());
-    if (job_.train.steps < done) {
-      job_.record.refuse("train.steps",
-                         concat(path_.string(), " has come to step ", done, " already"));
-    }
-    return;
-  }
+  if (fs::exists(path_ / kLock) && !holds_work()) return;
+  if (holds_run()) return require_continuation();
   for (const char* name : {kJob, kMetrics, kSamples, "checkpoints", "policy", "adapter",
                            "tensorboard", "timeline.json", "profile.txt"}) {
     if (!fs::exists(path_ / name)) continue;
-    job_.record.refuse("output_dir",
-                       concat(path_.string(), " holds ", name,
-                              " already, and no run. Nothing is "
-                              "overwritten: choose another output_dir, or remove that one"));
+    job_.record.refuse("output_dir", concat(path_.string(), " holds ", name,
+                                            " already, and no run that can be resumed. Nothing is "
+                                            "overwritten: choose another output_dir"));
+  }
+}
+
+/// Refuses a job that does not continue the folder's run.
+void RunFolder::require_continuation() const {
+  Job earlier = Job::read(*detail::saved_job_file(path_));
+  require_same_job(job_, earlier);
+
+  const std::vector<int64_t> saved = checkpoint_steps(path_);
+  const int64_t finished = finished_steps().value_or(0);
+  const int64_t done = std::max(finished, saved.empty() ? 0 : saved.front());
+  if (job_.train.steps < done) {
+    job_.record.refuse("train.steps",
+                       concat(path_.string(), " has come to step ", done, " already"));
+  }
+  if (saved.empty() && finished > 0 && job_.train.steps > finished) {
+    job_.record.refuse(
+        "train.steps",
+        concat(path_.string(), " finished at step ", finished,
+               " and has no checkpoint to go on from. Nothing is overwritten: choose another "
+               "output_dir",
+               fs::exists(path_ / "policy")
+                   ? concat(", and to start from this run's result set models.policy.path=",
+                            (path_ / "policy").string())
+                   : ""));
   }
 }
 
@@ -117,8 +144,7 @@ void RunFolder::lock() {
 }
 
 std::optional<int64_t> RunFolder::finished_steps() const {
-  if (!fs::exists(path_ / kFinished)) return std::nullopt;
-  return std::strtoll(read_file(path_ / kFinished).c_str(), nullptr, 10);
+  return detail::read_step_file(path_ / kFinished);
 }
 
 bool RunFolder::is_finished() const {

@@ -9,7 +9,8 @@ namespace ebb {
 /// A job's `output_dir`, which rank 0 keeps. No other job can use it while this object lasts.
 class RunFolder {
  public:
-  /// Writes nothing. A folder that is in use, or holds anything but this job, is an InputError.
+  /// Writes nothing. A folder that is in use, or holds work that this job would overwrite, is an
+  /// InputError.
   explicit RunFolder(const Job& job);
   ~RunFolder();
   RunFolder(const RunFolder&) = delete;
@@ -32,6 +33,8 @@ class RunFolder {
  private:
   void lock();
   void inspect() const;
+  bool holds_work() const;
+  void require_continuation() const;
   std::optional<int64_t> finished_steps() const;
 
   const Job& job_;

@@ -23,6 +23,33 @@ def last_loss(folder):
     return json.loads((folder / "metrics.jsonl").read_text().splitlines()[-1])["val/loss"]
 
 
+def test_a_run_that_died_in_step_1_does_not_own_its_folder(tmp_path):
+    (tmp_path / "fail").write_text("*")
+    run(*tiny_job(tmp_path / "run", program_reward(tmp_path)), status=1)
+    run(*sft(tmp_path / "run"))
+    assert column(tmp_path / "run", "step") == [1, 2, 3]
+
+
+def test_more_steps_do_not_wipe_a_run_without_checkpoints(tmp_path):
+    run(*sft(tmp_path / "run", "checkpoint.final=false"))
+    before = contents(tmp_path / "run")
+    log = run(*sft(tmp_path / "run", "train.steps=5"), status=2).stderr
+    assert contents(tmp_path / "run") == before
+    start = log.split()[-1]
+    assert start == f"models.policy.path={tmp_path}/run/policy"
+    run(*sft(tmp_path / "next", start, "models.policy.init=pretrained"))
+
+
+def test_checkpoints_are_used_without_job_yaml(tmp_path):
+    run(*sft(tmp_path))
+    for name in ("job.yaml", ".lock"):
+        (tmp_path / name).unlink()
+    assert "holds another job" in run(*sft(tmp_path, "seed=1"), status=2).stderr
+    assert json.loads(run("eval", tmp_path).stdout)["loss"] == last_loss(tmp_path)
+    run("report", tmp_path, "--output", tmp_path / "report.html")
+    assert "resuming after step 3" in run(*sft(tmp_path, "train.steps=4")).stderr
+
+
 def test_blank_and_damaged_lines_lose_nothing_after_them(tmp_path):
     job = tiny_job(tmp_path, "rollout.prompts_per_step=1")
     run(*job)

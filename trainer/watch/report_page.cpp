@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/json.h"
+#include "trainer/checkpoint/run_files.h"
 #include "trainer/config/job_tree.h"
 #include "trainer/watch/curves.h"
 #include "trainer/watch/page_template.h"
@@ -12,13 +13,17 @@
 namespace ebb {
 namespace {
 
+fs::path job_file_of(const fs::path& folder) {
+  return detail::saved_job_file(folder).value_or(folder / "job.yaml");
+}
+
 void require_run(const fs::path& folder) {
   std::error_code ignored;
   require_input(fs::is_directory(folder, ignored), folder.string(),
                 ": no such folder; name the output_dir of a run");
-  for (const char* file : {"job.yaml", "metrics.jsonl"}) {
-    require_input(fs::is_regular_file(folder / file, ignored), folder.string(),
-                  ": not the output_dir of a run, since it has no ", file);
+  for (const fs::path& file : {job_file_of(folder), folder / "metrics.jsonl"}) {
+    require_input(fs::is_regular_file(file, ignored), folder.string(),
+                  ": not the output_dir of a run, since it has no ", file.filename().string());
   }
 }
 
@@ -46,7 +51,7 @@ void add_settings(const JobNode& node, const std::string& prefix, Json& settings
 
 Json read_run(const fs::path& folder, const std::string& name) {
   Json settings = Json::object();
-  add_settings(read_job_tree(folder / "job.yaml", {}), "", settings);
+  add_settings(read_job_tree(job_file_of(folder), {}), "", settings);
   return {{"name", name},
           {"settings", std::move(settings)},
           {"metrics", read_curves(folder / "metrics.jsonl")},

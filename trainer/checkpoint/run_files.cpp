@@ -1,0 +1,38 @@
+#include "trainer/checkpoint/run_files.h"
+
+#include "trainer/checkpoint/manifest.h"
+
+namespace ebb::detail {
+
+fs::path export_step_file(const fs::path& run, const std::string& name) {
+  return run / concat(".", name, "-step");
+}
+
+std::optional<int64_t> read_step_file(const fs::path& file) {
+  if (!fs::exists(file)) return std::nullopt;
+  return std::strtoll(read_file(file).c_str(), nullptr, 10);
+}
+
+std::optional<fs::path> saved_job_file(const fs::path& run) {
+  std::vector<fs::path> folders = {run};
+  for (const int64_t step : checkpoint_steps(run)) folders.push_back(checkpoint_path(run, step));
+  for (const fs::path& folder : folders) {
+    const fs::path file = folder / "job.yaml";
+    if (fs::is_regular_file(file) && !fs::is_empty(file)) return file;
+  }
+  return std::nullopt;
+}
+
+std::optional<int64_t> current_export_step(const fs::path& run, const std::string& name) {
+  if (!fs::is_directory(run / name) || fs::exists(run / "manifest.json")) return std::nullopt;
+  const std::vector<int64_t> saved = checkpoint_steps(run);
+  const int64_t newest = saved.empty() ? 0 : saved.front();
+  if (const auto step = read_step_file(export_step_file(run, name))) {
+    return *step >= newest ? step : std::nullopt;
+  }
+  // Release 0.1 did not record the step. Its export is trusted only where no checkpoint is as new.
+  const int64_t finished = read_step_file(run / kFinishedFile).value_or(0);
+  return saved.empty() || finished > newest ? std::optional(finished) : std::nullopt;
+}
+
+}  // namespace ebb::detail

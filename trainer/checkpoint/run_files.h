@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "core/files.h"
+
+/// What a run's folder holds, for the commands that take one.
+namespace ebb::detail {
+
+/// Holds the last step of a run that is done.
+constexpr const char* kFinishedFile = ".finished";
+
+/// Holds the step at which the folder `policy` or `adapter` was exported.
+fs::path export_step_file(const fs::path& run, const std::string& name);
+
+/// The number in one of those files, if the file exists.
+std::optional<int64_t> read_step_file(const fs::path& file);
+
+/// The run's `job.yaml`. If that is missing or empty, the copy in its newest checkpoint.
+std::optional<fs::path> saved_job_file(const fs::path& run);
+
+/// The step of the run's exported folder `policy` or `adapter`, unless the run has no such folder
+/// or has a newer checkpoint.
+std::optional<int64_t> current_export_step(const fs::path& run, const std::string& name);
+
+}  // namespace ebb::detail
