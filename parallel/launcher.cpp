@@ -14,29 +14,34 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "core/stop_signal.h"
 #include "parallel/sockets.h"
 
 namespace ebb {
 namespace {
 
-sigset_t awaited_signals() {
+sigset_t child_signal() {
   sigset_t signals;
   sigemptyset(&signals);
-  for (const int number : {SIGCHLD, SIGTERM, SIGINT}) sigaddset(&signals, number);
+  sigaddset(&signals, SIGCHLD);
   return signals;
 }
 
-/// Returns a child that has ended. Until one has, it passes requests to stop on to the ranks.
-pid_t await_child(const std::map<pid_t, int>& ranks, int& status, int& interrupts) {
-  const sigset_t signals = awaited_signals();
+/// Returns a child that has ended. Until one has, it passes a request to stop on to the ranks.
+pid_t await_child(const std::map<pid_t, int>& ranks, int& status, bool& forwarded) {
+  const sigset_t signals = child_signal();
   while (true) {
     const pid_t child = waitpid(-1, &status, WNOHANG);
     if (child < 0) throw Error("lost the ranks: ", std::strerror(errno));
     if (child > 0) return child;
-    const int number = sigwaitinfo(&signals, nullptr);
-    if (number != SIGTERM && number != SIGINT) continue;
-    if (number == SIGINT) ++interrupts;
-    for (const auto& [rank, index] : ranks) kill(rank, interrupts > 1 ? SIGKILL : SIGTERM);
+    if (StopSignal::asked() && !std::exchange(forwarded, true)) {
+      // A terminal's Ctrl-C has reached the ranks already, and a second SIGINT would end them.
+      const sigval original = {.sival_int = StopSignal::pending()};
+      for (const auto& [rank, index] : ranks) sigqueue(rank, SIGTERM, original);
+    }
+    // A stop signal interrupts the wait. The limit is for one that comes just before it.
+    const timespec limit = {.tv_sec = 0, .tv_nsec = 200'000'000};
+    sigtimedwait(&signals, nullptr, &limit);
   }
 }
 
@@ -57,7 +62,7 @@ int launch_ranks(int count, const std::function<int(const Placement&)>& rank_mai
   const Listener store = listen_on_loopback();
   const pid_t launcher = getpid();
   std::map<pid_t, int> ranks;
-  const sigset_t signals = awaited_signals();
+  const sigset_t signals = child_signal();
   sigset_t earlier;
   sigprocmask(SIG_BLOCK, &signals, &earlier);
   std::signal(SIGCHLD, SIG_DFL);  // If it were ignored, children would vanish without a status.
@@ -79,13 +84,19 @@ int launch_ranks(int count, const std::function<int(const Placement&)>& rank_mai
   }
   close(store.socket);
 
+  const StopSignal stop;
   int result = 0;
-  int interrupts = 0;
+  bool forwarded = false;
   while (!ranks.empty()) {
     int status = 0;
-    const auto ended = ranks.extract(await_child(ranks, status, interrupts));
+    const auto ended = ranks.extract(await_child(ranks, status, forwarded));
     if (!ended || status == 0) continue;
-    if (WIFSIGNALED(status) && result == 0) {
+    // A rank that is still loading has nothing to save, and dies of the request to stop.
+    const bool obeyed = StopSignal::asked() && WIFSIGNALED(status) &&
+                        (WTERMSIG(status) == SIGTERM || WTERMSIG(status) == StopSignal::pending());
+    if (obeyed && result == 0) {
+      log::warning("stopped by ", StopSignal::name(StopSignal::pending()));
+    } else if (WIFSIGNALED(status) && result == 0) {
       log::error("rank ", ended.mapped(), " was ended by a signal: ", strsignal(WTERMSIG(status)));
     }
     // A rank that only lost its peer may be gone before the peer that was given bad input is.

@@ -6,6 +6,7 @@
 #include <exception>
 #include <iostream>
 
+#include "core/stop_signal.h"
 #include "parallel/launcher.h"
 #include "trainer/checkpoint/export_checkpoint.h"
 #include "trainer/cli/data_preview.h"
@@ -108,6 +109,7 @@ int on_ranks(int ranks, const std::function<int(const Placement&)>& rank_main) {
 }
 
 int run_train(const TrainArguments& arguments) {
+  StopSignal::manage_process();
   const Job job = Job::read(arguments.file, arguments.overrides);
   return on_ranks(arguments.ranks,
                   [&](const Placement& placement) { return train(job, placement) ? 0 : kFailure; });
