@@ -17,6 +17,7 @@ class Stage {
         work_.backward ? std::min<int64_t>(stages_.size() - 1 - stages_.rank(), count) : count;
     Tensor input_grad;
     for (int64_t index = 0; index < count; ++index) {
+      if (work_.goes_on && !work_.goes_on()) break;
       const StagePass pass = work_.prepare(index);
       with_previous(std::exchange(input_grad, Tensor()), pass.input);
       if (work_.backward && pass.input.defined()) pass.input.requires_grad_();

@@ -16,6 +16,9 @@ struct StageWork {
   /// `grad` is undefined on the last stage. Without this, microbatches only go forward.
   std::function<void(const Tensor& output, const Tensor& grad, bool last_microbatch)> backward;
   at::ScalarType grad_dtype = at::kFloat;  ///< In which gradients travel.
+  /// If set, it is asked before each microbatch. All stages must first get false for the same one,
+  /// and then finish only those that they have started.
+  std::function<bool()> goes_on;
 };
 
 /// Runs the 1F1B schedule, in which stage s of p keeps at most p - s microbatches in flight.

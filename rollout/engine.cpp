@@ -5,6 +5,7 @@
 
 #include "core/arithmetic.h"
 #include "core/error.h"
+#include "core/not_finite.h"
 #include "data/batching.h"
 #include "kernels/paged_attention.h"
 
@@ -49,6 +50,11 @@ RolloutEngine::RolloutEngine(const LanguageModel& model, const KvCache& cache,
               divide_up(options_.max_sequence_tokens, kPageTokens)) {}
 
 std::vector<std::vector<Response>> RolloutEngine::generate(const std::vector<Request>& requests) {
+  return generate(requests, [] { return true; });
+}
+
+std::vector<std::vector<Response>> RolloutEngine::generate(const std::vector<Request>& requests,
+                                                           const std::function<bool()>& goes_on) {
   model_.parameters().require_resident("generate");
   cache_.require_resident();
   const at::NoGradGuard no_grad;
@@ -64,7 +70,8 @@ std::vector<std::vector<Response>> RolloutEngine::generate(const std::vector<Req
   }
   Scheduler scheduler(std::move(shapes), cache_.pages(), options_.max_rows);
   while (!scheduler.done()) {
-    prefill(scheduler.admit(), requests);
+    prefill(scheduler.admit(), requests, goes_on);
+    if (!goes_on()) break;
     decode_burst(scheduler.running(), requests, responses);
     scheduler.retire([&](const Row& row) {
       return tokens_left(row, requests[row.request], responses[row.request][row.sample]) == 0;
@@ -73,8 +80,8 @@ std::vector<std::vector<Response>> RolloutEngine::generate(const std::vector<Req
   return responses;
 }
 
-void RolloutEngine::prefill(const Admission& admission,
-                            const std::vector<Request>& requests) const {
+void RolloutEngine::prefill(const Admission& admission, const std::vector<Request>& requests,
+                            const std::function<bool()>& goes_on) const {
   std::vector<int64_t> lengths;
   lengths.reserve(admission.prefills.size());
   for (const Row& row : admission.prefills) {
@@ -82,6 +89,7 @@ void RolloutEngine::prefill(const Admission& admission,
   }
   for (const Indices& members :
        cut_by_tokens(all_indices(std::ssize(lengths)), lengths, options_.prefill_tokens)) {
+    if (!goes_on()) return;
     std::vector<TokenSpan> prompts;
     std::vector<int64_t> slots;
     for (const int64_t member : members) {
@@ -122,9 +130,11 @@ void RolloutEngine::decode_burst(const std::vector<Row>& rows, const std::vector
     Response& response = responses[rows[i].request][rows[i].sample];
     for (int64_t step = 0;
          step < steps && tokens_left(rows[i], requests[rows[i].request], response) > 0; ++step) {
-      require(!std::isnan(logprobs[step][i]), "generate: the model's logits are not finite in ",
-              precision_name(model_.dtype()),
-              "; its weights have diverged, or overflow that precision");
+      if (std::isnan(logprobs[step][i])) {
+        throw detail::NotFinite("generate: the model's logits are not finite in ",
+                                precision_name(model_.dtype()),
+                                "; its weights have diverged, or overflow that precision");
+      }
       response.tokens.push_back(static_cast<TokenId>(tokens[step][i]));
       response.logprobs.push_back(logprobs[step][i]);
       response.stopped = std::ranges::count(options_.stop_tokens, response.tokens.back()) > 0 ||

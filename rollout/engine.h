@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "rollout/decode_runner.h"
 #include "rollout/scheduler.h"
 
@@ -38,10 +40,16 @@ class RolloutEngine {
   /// The responses of each request, by sample.
   std::vector<std::vector<Response>> generate(const std::vector<Request>& requests);
 
+  /// The same, but `goes_on` is asked before each prefill batch and each burst of decode steps.
+  /// Once it returns false it must go on doing so, and the responses are left incomplete.
+  std::vector<std::vector<Response>> generate(const std::vector<Request>& requests,
+                                              const std::function<bool()>& goes_on);
+
  private:
   using Responses = std::vector<std::vector<Response>>;
 
-  void prefill(const Admission& admission, const std::vector<Request>& requests) const;
+  void prefill(const Admission& admission, const std::vector<Request>& requests,
+               const std::function<bool()>& goes_on) const;
   void decode_burst(const std::vector<Row>& rows, const std::vector<Request>& requests,
                     Responses& responses);
 

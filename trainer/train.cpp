@@ -5,6 +5,7 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "parallel/rendezvous.h"
+#include "parallel/stop_relay.h"
 #include "parallel/watchdog.h"
 #include "trainer/checkpoint/resumption.h"
 #include "trainer/offline/offline_loop.h"
@@ -90,7 +91,16 @@ bool train(const Job& job, const Site& site) {
 
 bool train(const Job& job, const Placement& placement) {
   bool finished = false;
-  on_site(job, placement, [&](const Site& site) { finished = train(job, site); });
+  std::exception_ptr failure;
+  on_site(job, placement, [&](const Site& site) {
+    const detail::StopRelay relay(placement, std::chrono::seconds(job.parallel.timeout_seconds));
+    try {
+      finished = train(job, site);
+    } catch (const detail::Stopped&) {
+      failure = std::current_exception();  // All ranks have it, so they can still part in order.
+    }
+  });
+  if (failure) std::rethrow_exception(failure);
   return finished;
 }
 

@@ -7,6 +7,7 @@
 #include "core/durable_file.h"
 #include "core/log.h"
 #include "parallel/watchdog.h"
+#include "trainer/job_stop.h"
 
 namespace ebb {
 namespace {
@@ -29,6 +30,9 @@ Failure describe_failure(const std::exception_ptr& thrown) {
   if (!thrown) return {"the program was ended from within"};
   try {
     std::rethrow_exception(thrown);
+  } catch (const detail::Stopped& stopped) {
+    const bool bad_input = stopped.cause() == detail::Stopped::Cause::kBadRewardInput;
+    return {stopped.what(), bad_input ? kBadInput : kFailure, /*logged=*/true};
   } catch (const InputError& error) {
     return {error.what(), kBadInput};
   } catch (const Error& error) {
@@ -54,7 +58,7 @@ Failure describe_failure(const std::exception_ptr& thrown) {
 void report_and_exit() {
   std::cout.flush();
   const Failure failure = describe_failure(std::current_exception());
-  log::error(failure.message);
+  if (!failure.logged) log::error(failure.message);
   std::_Exit(failure.status);
 }
 

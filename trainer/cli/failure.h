@@ -11,6 +11,7 @@ constexpr int kBadInput = 2;
 struct Failure {
   std::string message;  ///< The cause, and where there is one the remedy.
   int status = kFailure;
+  bool logged = false;  ///< Rank 0 has logged the message already, for all ranks.
 };
 
 Failure describe_failure(const std::exception_ptr& thrown);

@@ -1,5 +1,6 @@
 #include "trainer/rl/rollouts.h"
 
+#include "core/not_finite.h"
 #include "data/stop_strings.h"
 
 namespace ebb {
@@ -99,7 +100,15 @@ Samples Rollouts::generate(RolloutEngine& engine, const std::vector<const Prompt
       balance_by_tokens(all_indices(std::ssize(all)), costs, grid.data.size())[grid.data.rank()];
   std::vector<Request> requests(own.size());
   std::ranges::transform(own, requests.begin(), [&](int64_t prompt) { return all[prompt]; });
-  const auto responses = engine.generate(requests);
+  detail::JobStop& stop = *context_.stop;
+  std::vector<std::vector<Response>> responses;
+  try {
+    stop.begin_pass(grid.data.rank());
+    responses = engine.generate(requests, [&] { return stop.next_iteration(); });
+  } catch (const detail::NotFinite& error) {
+    stop.fail(detail::Stopped::Cause::kDivergence, error);
+  }
+  stop.check();
 
   // Each rank fills its own rows, so that the sum holds them all.
   // A row's last two entries say whether it stopped, and how long it is.

@@ -61,8 +61,16 @@ void Role::run(const Experience& experience, Range samples, const Head& head, co
       training_->ddp().backward(output, last_microbatch, grad);
     };
   }
+  context_.stop->begin_pass(lockstep ? 0 : grid.data.rank());
+  work.goes_on = [&] { return context_.stop->next_iteration(); };
   run_pipeline(grid.pipeline, work);
   release_gathered();
+}
+
+Tensor Role::total(const Tensor& own) const {
+  Tensor sum = model_.grid().world.sum(model_.grid().reports() ? own : at::zeros_like(own));
+  context_.stop->check();
+  return sum;
 }
 
 void Role::release_gathered() {

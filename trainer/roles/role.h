@@ -40,10 +40,9 @@ class Role {
     return at::zeros({count}, at::device(model_.device()).dtype(at::kFloat));
   }
 
-  /// The sum, on the host, of what the heads have put into such a tensor on each rank.
-  Tensor total(const Tensor& own) const {
-    return model_.grid().world.sum(model_.grid().reports() ? own : at::zeros_like(own));
-  }
+  /// The sum, on the host, of what the heads have put into such a tensor on each rank. If the
+  /// job is stopping, the passes may have been left early, and this throws instead.
+  Tensor total(const Tensor& own) const;
 
   /// Frees what reading the weights outside a pass has gathered.
   void release_gathered();

@@ -2,6 +2,7 @@
 
 #include "memory/phase_runner.h"
 #include "memory/state_window.h"
+#include "trainer/job_stop.h"
 #include "trainer/phases.h"
 #include "trainer/plan/layout.h"
 #include "trainer/plan/run_sizes.h"
@@ -21,6 +22,7 @@ struct RunContext {
   CopyEngine& engine;
   PhaseRunner& runner;
   StateWindow* window;  ///< Null if nothing is streamed.
+  std::shared_ptr<detail::JobStop> stop = std::make_shared<detail::JobStop>(site.world);
 };
 
 }  // namespace ebb

@@ -50,6 +50,7 @@ void update(Role& role, const UpdatePhases& phases, const Objective& objective,
   for (size_t i = 0; i < objective.measures.size(); ++i) {
     metrics.average(objective.measures[i], totals[1 + i]);
   }
+  context.stop->allow(false);  // From its first update on, a step has to be completed.
   training.step(step, metrics);
 }
 
