@@ -1,5 +1,5 @@
 target_sources(ebb_base PRIVATE
-  checkpoint/manifest.cpp checkpoint/run_files.cpp
+  checkpoint/manifest.cpp checkpoint/pruning.cpp checkpoint/run_files.cpp
   checkpoint/same_command.cpp checkpoint/same_job.cpp
   config/job.cpp config/job_checks.cpp config/job_tree.cpp config/saved_job.cpp
   config/section.cpp config/variables.cpp

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "trainer/checkpoint/manifest.h"
+#include "trainer/checkpoint/pruning.h"
 #include "trainer/checkpoint/run_files.h"
 #include "trainer/checkpoint/same_job.h"
 #include "trainer/watch/step_lines.h"
@@ -170,12 +171,7 @@ void RunFolder::begin(int64_t step) {
   remove_leftovers(path_ / "checkpoints");
   for (const char* name : {"policy.partial", "adapter.partial"}) fs::remove_all(path_ / name);
   // Those after the step that the run goes on from are damaged. They stay, under another name.
-  for (const int64_t later : checkpoint_steps(path_)) {
-    const fs::path folder = checkpoint_path(path_, later);
-    if (later <= step) break;
-    fs::remove_all(folder.string() + ".damaged");
-    fs::rename(folder, folder.string() + ".damaged");
-  }
+  detail::set_aside_checkpoints(path_, step, ".damaged");
   cut_after(path_ / kMetrics, step);
   cut_after(path_ / kSamples, step);
 }

@@ -3,6 +3,7 @@
 #include "core/cuda/runtime.h"
 #include "model/files/config_file.h"
 #include "model/files/stored_head.h"
+#include "trainer/checkpoint/pruning.h"
 #include "trainer/checkpoint/resumption.h"
 #include "trainer/checkpoint/tile_files.h"
 
@@ -84,9 +85,8 @@ void finish(Loop& loop, const RunContext& context, Manifest manifest, const fs::
 
   const fs::path& run = context.job.output_dir;
   publish_folder(partial, checkpoint_path(run, manifest.step));
-  const std::vector<int64_t> steps = checkpoint_steps(run);
-  for (size_t i = context.job.checkpoint.keep; i < steps.size(); ++i)
-    discard_folder(checkpoint_path(run, steps[i]));
+  detail::prune_checkpoints(run, context.job.checkpoint.keep,
+                            detail::last_proven_checkpoint(loop, context));
 }
 
 void restore_role(Role& role, const Json& description, const TileReader& reader) {
@@ -144,6 +144,14 @@ void restore_checkpoint(Loop& loop, const RunContext& context, int64_t step) {
     restore_role(*role, manifest.state.at("roles").at(role->name()), reader);
   }
   context.runner.take_report();
+}
+
+int64_t detail::last_proven_checkpoint(Loop& loop, const RunContext& context) {
+  UpdateCounts applied;
+  for (Role* role : loop.trained_roles()) {
+    applied[role->name()] = role->training().optimizer().steps_taken();
+  }
+  return last_proven_checkpoint(context.job.output_dir, applied);
 }
 
 }  // namespace ebb

@@ -12,4 +12,11 @@ void save_checkpoint(Loop& loop, const RunContext& context, int64_t step);
 /// Puts a loop that has just been made into the state after `step`.
 void restore_checkpoint(Loop& loop, const RunContext& context, int64_t step);
 
+namespace detail {
+
+/// The step of the run's newest checkpoint that a finite update has followed, or 0. It is never
+/// pruned. Any one rank may call this.
+int64_t last_proven_checkpoint(Loop& loop, const RunContext& context);
+
+}  // namespace detail
 }  // namespace ebb
