@@ -14,7 +14,7 @@ target_sources(ebb PRIVATE
   rewards/model_reward.cpp rewards/reward_set.cpp
   rl/advantages.cpp rl/loop.cpp rl/maths.cpp rl/objectives.cpp rl/rollouts.cpp
   roles/expert_balance.cpp roles/role.cpp roles/training.cpp roles/update.cpp
-  experience.cpp job_data.cpp job_inputs.cpp job_stop.cpp phases.cpp run.cpp
+  divergence.cpp experience.cpp job_data.cpp job_inputs.cpp job_stop.cpp phases.cpp run.cpp
   step_report.cpp stop_tokens.cpp train.cpp)
 set_source_files_properties(cli/command_line.cpp TARGET_DIRECTORY ebb
   PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_DEFINITIONS EBB_VERSION="${PROJECT_VERSION}")

@@ -9,12 +9,16 @@
 #include "core/text.h"
 #include "model/files/export.h"
 #include "trainer/checkpoint/checkpoint.h"
+#include "trainer/checkpoint/pruning.h"
+#include "trainer/checkpoint/run_files.h"
+#include "trainer/divergence.h"
 #include "trainer/step_report.h"
 
 namespace ebb {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+using detail::Stopped;
 
 double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
@@ -28,11 +32,14 @@ Run::Run(Loop& loop, const RunContext& context, RunFolder* folder, int64_t done)
       job_(context.job),
       peak_tflops_(peak_tflops(job_, context.site)),
       folder_(folder),
-      done_(done) {
+      resumed_step_(done),
+      step_(done),
+      saved_step_(done) {
   if (done > 0) {
     restore_checkpoint(loop, context, done);
     log::info("resuming after step ", done);
   }
+  loop_state_ = loop.state();
   if (folder_ == nullptr) return;
   folder_->begin(done);
   if (job_.train.tensorboard) events_.emplace(job_.output_dir / "tensorboard", done + 1);
@@ -43,56 +50,79 @@ Run::Run(Loop& loop, const RunContext& context, RunFolder* folder, int64_t done)
 }
 
 bool Run::all_steps() {
-  enum Wish : int64_t { kGoOn, kSave, kStop };
   const StopSignal signal;
-  const CheckpointJob& saving = job_.checkpoint;
-  const Clock::time_point start = Clock::now();
-  Clock::time_point saved = start;
-  int64_t step = done_;
-  for (bool stops = false; !stops && step < job_.train.steps;) {
-    const Metrics metrics = one_step(++step);
-    const double left = seconds_since(start) / static_cast<double>(step - done_) *
-                        static_cast<double>(job_.train.steps - step);
-    log::info(metrics.progress_line(job_.train.steps, left, job_.algorithm.is_rl()));
-    if (!metrics.validation().empty()) log::info("validation: ", metrics.validation_line());
-
-    const bool due = (saving.every > 0 && step % saving.every == 0) ||
-                     (saving.minutes > 0 && seconds_since(saved) > 60 * saving.minutes) ||
-                     (saving.final && step == job_.train.steps);
-    const int64_t wish = context_.site.world.max(StopSignal::asked() ? kStop : due ? kSave : kGoOn);
-    stops = wish == kStop;
-    if (wish == kGoOn) continue;
-    save(step);
-    saved = Clock::now();
+  try {
+    make_up_validation();
+    train_to_the_end();
+    finish();
+  } catch (const Stopped& stopped) {
+    return end_early(stopped);
   }
-  if (timeline_) timeline_->close();
-  context_.engine.record_into(nullptr);
-  if (step < job_.train.steps) {
-    log::warning("stopped after step ", step, ", which is saved. The same command resumes");
-    return false;
-  }
-  if (job_.train.export_policy) export_policy();
-  if (folder_ != nullptr) folder_->mark_finished();
   return true;
 }
 
-void Run::save(int64_t step) {
-  const Clock::time_point start = Clock::now();
-  if (folder_ != nullptr) folder_->sync();
-  save_checkpoint(loop_, context_, step);
-  log::info("saved the checkpoint of step ", step, " in ", format_fixed(seconds_since(start), 1),
-            " s");
+void Run::train_to_the_end() {
+  enum Wish : int64_t { kGoOn, kSave, kStop };
+  const CheckpointJob& saving = job_.checkpoint;
+  start_ = Clock::now();
+  Clock::time_point saved = start_;
+  while (step_ < job_.train.steps) {
+    one_step();
+    const bool last = step_ == job_.train.steps;
+    const bool due = (saving.every > 0 && step_ % saving.every == 0) ||
+                     (saving.minutes > 0 && seconds_since(saved) > 60 * saving.minutes) ||
+                     (saving.final && last);
+    const int64_t wish = context_.site.world.max(StopSignal::asked() ? kStop : due ? kSave : kGoOn);
+    if (wish == kStop && !last) {
+      context_.stop->allow(true);
+      context_.stop->check();
+    }
+    if (wish != kGoOn && sound_) {
+      save();
+      saved = Clock::now();
+    } else if (folder_ != nullptr && saved_step_ > resumed_step_) {
+      // This step may have proven the newest checkpoint, which frees the one that was spared.
+      prune(detail::last_proven_checkpoint(loop_, context_));
+    }
+  }
 }
 
-Metrics Run::one_step(int64_t step) {
+void Run::one_step() {
+  std::string sample_lines;
+  Metrics metrics = train_step(sample_lines);
+  ++step_;
+  loop_state_ = loop_.state();
+  const auto record = [&] {
+    if (folder_ != nullptr) folder_->append(metrics.json_line(), sample_lines);
+    if (events_) events_->add_scalars(step_, metrics.values());
+    const double left = seconds_since(start_) / static_cast<double>(step_ - resumed_step_) *
+                        static_cast<double>(job_.train.steps - step_);
+    log::info(metrics.progress_line(job_.train.steps, left, job_.algorithm.is_rl()));
+    if (!metrics.validation().empty()) log::info("validation: ", metrics.validation_line());
+  };
+  try {
+    detail::require_few_skipped_updates(loop_, job_.train.max_skipped_updates);
+    sound_ = detail::weights_are_sound(loop_, context_);
+    if (validation_is_due()) validate(metrics);
+  } catch (const Stopped&) {
+    record();  // The step is whole. A resumed run adds the validation to its metrics.
+    throw;
+  }
+  record();
+}
+
+Metrics Run::train_step(std::string& sample_lines) {
   const Site& site = context_.site;
+  const int64_t step = step_ + 1;
   const Clock::time_point start = Clock::now();
   Metrics metrics;
   metrics.set("step", step);
   const bool profiled = folder_ != nullptr && job_.train.profile_step == step;
   Profiler profiler(site.device);
   context_.runner.profile_into(profiled ? &profiler : nullptr);
-  const StepOutcome outcome = loop_.run_step(step, metrics);
+  context_.stop->allow(true);
+  StepOutcome outcome = loop_.run_step(step, metrics);
+  context_.stop->allow(false);
   context_.runner.profile_into(nullptr);
   if (profiled) write_file(job_.output_dir / "profile.txt", profiler.table());
   PhaseReport phases = context_.runner.take_report();
@@ -103,22 +133,102 @@ Metrics Run::one_step(int64_t step) {
                metrics);
   if (site.device.is_cuda())
     metrics.set("memory/activation_peak_bytes", cuda::take_allocator_peak());
-
-  const int64_t every = job_.validation.every;
-  if (!job_.data.validation.empty() &&
-      (step == job_.train.steps || (every > 0 && step % every == 0))) {
-    validate(metrics);
-  }
-  if (folder_ != nullptr) folder_->append(metrics.json_line(), outcome.sample_lines);
-  if (events_) events_->add_scalars(step, metrics.values());
+  sample_lines = std::move(outcome.sample_lines);
   return metrics;
 }
 
+bool Run::validation_is_due() const {
+  const int64_t every = job_.validation.every;
+  return !job_.data.validation.empty() && step_ > 0 &&
+         (step_ == job_.train.steps || (every > 0 && step_ % every == 0));
+}
+
+/// A validation that is abandoned leaves `metrics` as they were.
 void Run::validate(Metrics& metrics) {
   const Clock::time_point start = Clock::now();
-  loop_.validate(metrics);
+  Metrics extended = metrics;
+  context_.stop->allow(true);
+  loop_.validate(extended);
+  context_.stop->allow(false);
   context_.runner.take_report();  // A step's figures are to compare with any other's.
-  metrics.set("val/seconds", seconds_since(start));
+  extended.set("val/seconds", seconds_since(start));
+  metrics = std::move(extended);
+}
+
+/// Runs the validation of the step that the run resumes after, if that was interrupted or failed.
+void Run::make_up_validation() {
+  if (!validation_is_due()) return;
+  const bool missing = folder_ != nullptr && folder_->lacks_validation(step_);
+  if (context_.site.world.max(missing ? 1 : 0) == 0) return;
+  Metrics metrics;
+  validate(metrics);
+  if (folder_ != nullptr) folder_->add_to_last_metrics(metrics.values());
+  if (events_) events_->add_scalars(step_, metrics.values());
+  log::info("validation: ", metrics.validation_line());
+}
+
+void Run::save() {
+  const Clock::time_point start = Clock::now();
+  if (folder_ != nullptr) folder_->sync();
+  save_checkpoint(loop_, context_, step_);
+  saved_step_ = step_;
+  log::info("saved the checkpoint of step ", step_, " in ", format_fixed(seconds_since(start), 1),
+            " s");
+}
+
+void Run::prune(int64_t spared) const {
+  detail::prune_checkpoints(job_.output_dir, job_.checkpoint.keep, spared);
+}
+
+void Run::close_timeline() {
+  if (timeline_) timeline_->close();
+  context_.engine.record_into(nullptr);
+  timeline_.reset();
+}
+
+/// Signals no longer stop the job here: what is left is as short as a save.
+void Run::finish() {
+  close_timeline();
+  if (step_ > 0) detail::require_sound_result(loop_, context_);
+  if (job_.train.export_policy) export_policy();
+  if (folder_ == nullptr) return;
+  if (saved_step_ == step_) prune(/*spared=*/0);
+  folder_->mark_finished();
+}
+
+bool Run::end_early(const Stopped& stopped) {
+  context_.stop->allow(false);
+  context_.runner.profile_into(nullptr);
+  StopSignal::acknowledge();
+  loop_.restore(loop_state_);
+
+  std::string message;
+  if (stopped.cause() == Stopped::Cause::kDivergence) {
+    const int64_t proven = context_.site.world.max(
+        folder_ != nullptr ? detail::last_proven_checkpoint(loop_, context_) : 0);
+    if (folder_ != nullptr) folder_->mark_diverged(proven);
+    message = concat("the run has diverged after step ", step_, ": ", stopped.what(),
+                     ". Nothing is exported. ", detail::advice_after_divergence(context_, proven));
+  } else {
+    if (sound_ && step_ > saved_step_) save();
+    const std::string state =
+        !sound_      ? concat("Step ", step_, " is not saved, as its outputs are not finite")
+        : step_ == 0 ? "No step was whole yet, so there is nothing to save"
+                     : concat("Step ", step_, " is saved");
+    message = stopped.cause() == Stopped::Cause::kSignal
+                  ? concat("stopped by ", stopped.what(), ". ", state, ". The same command resumes")
+                  : concat(stopped.what(), ". ", state,
+                           ". The same command resumes: mend the reward first, or set its on_error "
+                           "to the score that a failing sample gets");
+  }
+  close_timeline();
+
+  const bool failed = stopped.cause() != Stopped::Cause::kSignal;
+  StopSignal::acknowledge();
+  if (folder_ != nullptr) log::write(failed ? log::Level::kError : log::Level::kWarning, message);
+  context_.site.world.barrier();  // A launcher ends all ranks as soon as one of them exits.
+  if (failed) throw Stopped(stopped.cause(), message);
+  return false;
 }
 
 /// Every rank takes part, because the weights may be spread over them all.

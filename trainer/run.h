@@ -1,5 +1,7 @@
 #pragma once
 
+#include <chrono>
+
 #include "trainer/loop.h"
 #include "trainer/run_folder.h"
 #include "trainer/watch/event_file.h"
@@ -16,21 +18,36 @@ class Run {
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;
 
-  /// After SIGTERM or Ctrl-C it saves, and returns false.
+  /// A job that ends early saves its last whole step if that is sound, and logs why it ends and how
+  /// to go on. After a signal it returns false. After a failed reward or divergence, all ranks
+  /// throw an Error.
   bool all_steps();
 
  private:
-  Metrics one_step(int64_t step);
+  void train_to_the_end();
+  void one_step();
+  Metrics train_step(std::string& sample_lines);
+  bool validation_is_due() const;
   void validate(Metrics& metrics);
-  void save(int64_t step);
+  void make_up_validation();
+  void save();
+  void prune(int64_t spared) const;
+  void close_timeline();
+  void finish();
   void export_policy();
+  bool end_early(const detail::Stopped& stopped);
 
   Loop& loop_;
   const RunContext& context_;
   const Job& job_;
   std::optional<double> peak_tflops_;
   RunFolder* folder_;
-  int64_t done_;
+  const int64_t resumed_step_;
+  int64_t step_;        ///< The last whole step.
+  int64_t saved_step_;  ///< That of the newest checkpoint.
+  Json loop_state_;     ///< As it was after the last whole step.
+  bool sound_ = true;   ///< Whether the weights after that step are worth saving.
+  std::chrono::steady_clock::time_point start_;
   std::optional<EventFile> events_;
   std::optional<Timeline> timeline_;
 };

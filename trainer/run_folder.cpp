@@ -22,6 +22,7 @@ constexpr const char* kMetrics = "metrics.jsonl";
 constexpr const char* kSamples = "samples.jsonl";
 constexpr const char* kLock = ".lock";
 constexpr const char* kFinished = detail::kFinishedFile;
+constexpr const char* kDiverged = ".diverged";
 
 /// A line of the metrics or the samples, and where it starts in its file.
 struct PlacedLine {
@@ -49,6 +50,12 @@ void cut_after(const fs::path& path, int64_t last) {
   const uintmax_t kept = line ? line->offset + line->text.size() + 1 : 0;
   if (kept > fs::file_size(path)) file.write("\n");  // An editor has left the last line open.
   fs::resize_file(path, kept);
+}
+
+/// The settings that may cure divergence.
+bool tunes_optimizer(const std::string& key) {
+  return key.starts_with("models.policy.optimizer.") ||
+         key.starts_with("models.critic.optimizer.") || key.starts_with("train.loss_scale.");
 }
 
 void remove_leftovers(const fs::path& folder) {
@@ -85,7 +92,7 @@ bool RunFolder::holds_run() const {
 bool RunFolder::holds_work() const {
   return !checkpoint_steps(path_).empty() || fs::exists(path_ / "policy") ||
          fs::exists(path_ / "adapter") ||
-         last_line_up_to(path_ / kMetrics, INT64_MAX);
+         (!fs::exists(path_ / kDiverged) && last_line_up_to(path_ / kMetrics, INT64_MAX));
 }
 
 void RunFolder::inspect() const {
@@ -103,6 +110,11 @@ void RunFolder::inspect() const {
 /// Refuses a job that does not continue the folder's run.
 void RunFolder::require_continuation() const {
   Job earlier = Job::read(*detail::saved_job_file(path_));
+  if (fs::exists(path_ / kDiverged)) {
+    for (const auto& [key, value] : job_.record.values) {
+      if (tunes_optimizer(key)) earlier.record.values[key] = value;
+    }
+  }
   require_same_job(job_, earlier);
 
   const std::vector<int64_t> saved = checkpoint_steps(path_);
@@ -168,6 +180,7 @@ void RunFolder::begin(int64_t step) {
   }
   fs::remove(path_ / kFinished);
   write_file(path_ / kJob, job_.record.yaml);
+  fs::remove(path_ / kDiverged);
   remove_leftovers(path_ / "checkpoints");
   for (const char* name : {"policy.partial", "adapter.partial"}) fs::remove_all(path_ / name);
   // Those after the step that the run goes on from are damaged. They stay, under another name.
@@ -181,6 +194,21 @@ void RunFolder::append(const std::string& metrics, const std::string& samples) c
   DurableFile(path_ / kMetrics, DurableFile::Mode::kAppend).write(metrics);
 }
 
+bool RunFolder::lacks_validation(int64_t step) const {
+  const std::optional<PlacedLine> line = last_line_up_to(path_ / kMetrics, step);
+  return line && detail::step_of_line(line->text) == step && Json::accept(line->text) &&
+         !parse_json(line->text, kMetrics).contains("val/seconds");
+}
+
+void RunFolder::add_to_last_metrics(const Json& values) const {
+  const PlacedLine line = last_line_up_to(path_ / kMetrics, INT64_MAX).value();
+  Json metrics = parse_json(line.text, kMetrics);
+  metrics.update(values);
+  write_file(path_ / kMetrics,
+             read_file(path_ / kMetrics).substr(0, line.offset) + metrics.dump() + "\n");
+  sync();
+}
+
 void RunFolder::sync() const {
   for (const char* name : {kJob, kMetrics, kSamples})
     DurableFile(path_ / name, DurableFile::Mode::kAppend).sync();
@@ -189,6 +217,11 @@ void RunFolder::sync() const {
 void RunFolder::mark_finished() const {
   sync();
   write_file(path_ / kFinished, concat(job_.train.steps, "\n"));
+}
+
+void RunFolder::mark_diverged(int64_t proven) const {
+  write_file(path_ / kDiverged, "");
+  detail::set_aside_checkpoints(path_, proven, ".diverged");
 }
 
 }  // namespace ebb

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "core/json.h"
 #include "trainer/config/job.h"
 
 namespace ebb {
@@ -24,11 +25,21 @@ class RunFolder {
 
   void append(const std::string& metrics, const std::string& samples) const;
 
+  /// Whether the last line of the metrics is that of `step`, and has no validation.
+  bool lacks_validation(int64_t step) const;
+
+  /// Adds the members of `values` to the last line of the metrics.
+  void add_to_last_metrics(const Json& values) const;
+
   /// Waits for the disk to hold all that was appended.
   void sync() const;
 
   /// Call once the last step's results are all there.
   void mark_finished() const;
+
+  /// Sets aside the checkpoints after step `proven`, and lets the next job in this folder change
+  /// the settings of the optimizers.
+  void mark_diverged(int64_t proven) const;
 
  private:
   void lock();

@@ -243,6 +243,7 @@ void read_train(Section& in, TrainJob& train) {
     scale.read("hysteresis", train.loss_scale.hysteresis, kCount);
     scale.read("window", train.loss_scale.window, kCount);
   });
+  in.read("max_skipped_updates", train.max_skipped_updates, kCount);
   in.read("logged_samples", train.logged_samples, kCountOrZero);
   in.read("export", train.export_policy);
   in.read_bytes("export_shard_size", train.export_shard_size);

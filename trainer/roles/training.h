@@ -23,6 +23,8 @@ class Training {
   void step(int64_t job_step, Metrics& metrics);
 
   int64_t& skipped_updates() { return skipped_updates_; }
+  /// Those since the last update that was applied, without overflows that the loss scale explains.
+  int64_t& skipped_in_a_row() { return skipped_in_a_row_; }
   const TrainedModelJob& settings() const { return settings_; }
   DistributedDataParallel& ddp() { return ddp_; }
   MixedPrecisionOptimizer& optimizer() { return *optimizer_; }
@@ -37,6 +39,7 @@ class Training {
   std::unique_ptr<MixedPrecisionOptimizer> optimizer_;
   std::unique_ptr<BaseTrainerMemoryManager> memory_;
   int64_t skipped_updates_ = 0;
+  int64_t skipped_in_a_row_ = 0;
 };
 
 }  // namespace ebb

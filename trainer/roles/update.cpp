@@ -1,5 +1,7 @@
 #include "trainer/roles/update.h"
 
+#include <cmath>
+
 #include "trainer/rl/maths.h"
 #include "trainer/roles/expert_balance.h"
 
@@ -50,8 +52,19 @@ void update(Role& role, const UpdatePhases& phases, const Objective& objective,
   for (size_t i = 0; i < objective.measures.size(); ++i) {
     metrics.average(objective.measures[i], totals[1 + i]);
   }
+
+  // In fp16, a gradient that overflows while the loss is finite may only need a lower loss scale.
+  const bool may_need_lower_scale =
+      role.model().dtype() == at::kHalf && std::isfinite(totals[0]) &&
+      training.optimizer().loss_scale() > context.job.train.loss_scale.least;
+  const int64_t applied = training.optimizer().steps_taken();
   context.stop->allow(false);  // From its first update on, a step has to be completed.
   training.step(step, metrics);
+  if (training.optimizer().steps_taken() > applied) {
+    training.skipped_in_a_row() = 0;
+  } else if (!may_need_lower_scale) {
+    ++training.skipped_in_a_row();
+  }
 }
 
 std::vector<double> measure(Role& role, const Objective& objective, const Experience& experience) {

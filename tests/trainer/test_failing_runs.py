@@ -1,0 +1,74 @@
+"""A job whose reward fails, or whose weights diverge, leaves a folder from which one can go on."""
+
+import json
+import math
+import re
+
+import pytest
+from ebb_binary import TINY_MODEL, answers, column, json_lines, run, tiny_job
+from running_jobs import checkpoints, program_reward, prompts_file, results
+from safetensors.torch import load_file, save_file
+
+
+def reward_job(folder, name, *overrides):
+    """Step N trains on the Nth prompt, and the last step is validated."""
+    data = {
+        "train": str(prompts_file(folder / "train.jsonl", "first", "second", "third")),
+        "validation": str(prompts_file(folder / "held_out.jsonl", "held out")),
+        "shuffle": False,
+    }
+    settings = (f"data={data}", "rollout.prompts_per_step=1", program_reward(folder))
+    return tiny_job(folder / name, *settings, *overrides)
+
+
+@pytest.mark.parametrize(
+    ("name", "ranks", "settings"),
+    [
+        ("sft", 1, ["train.precision=fp16", "models.policy.optimizer.lr=10"]),
+        ("sft", 2, ["train.precision=bf16", "models.policy.optimizer={lr: 1e9, weight_decay: 1}"]),
+        ("grpo", 2, ["models.policy.optimizer={lr: 1e9, weight_decay: 1}", "parallel.tensor=2"]),
+    ],
+)
+def test_a_diverged_run_goes_on_from_its_last_good_checkpoint(tmp_path, name, ranks, settings):
+    saving = "checkpoint={every: 1, keep: 1}"
+    job = tiny_job(tmp_path, "train.steps=1000", saving, *settings, name=name)
+    log = run(*job, "--nproc", ranks, status=1).stderr
+    assert not (tmp_path / "policy").exists()
+    norms = column(tmp_path, "policy/grad_norm")
+    assert len(norms) < 40
+    # The checkpoint before the last finite step is the last one that a finite step followed.
+    good = max(step for step, norm in enumerate(norms, 1) if norm is not None) - 1
+    assert f"The checkpoint of step {good} is the last" in log or good == 0
+    assert {each for each in checkpoints(tmp_path) if "." not in each} == (
+        {f"step-{good}"} if good else set()
+    )
+
+    key = re.search(r"the same command with a lower ([\w.]+\w)", log)[1]
+    log = run(*job, f"{key}=1e-9", f"train.steps={good + 1}", "--nproc", ranks).stderr
+    assert log.count("s/step") == 1
+    assert column(tmp_path, "policy/grad_norm") == norms[: good + 1]
+    assert checkpoints(tmp_path) >= {f"step-{good + 1}"}
+    assert f"step-{good}" not in checkpoints(tmp_path)
+
+
+def test_the_limit_counts_skipped_updates_and_the_last_update_is_checked_too(tmp_path):
+    job = tiny_job(tmp_path, "train.precision=fp16", "models.policy.optimizer.lr=10", name="sft")
+    run(*job, "train={steps: 1000, max_skipped_updates: 3}", status=1)
+    losses = column(tmp_path, "policy/loss")
+    assert losses.count(None) == 3
+    # The update of this step ruins the weights, and no further step would show it.
+    log = run(*job, f"train.steps={losses.index(None)}", status=1).stderr
+    assert "the outputs of the policy are not finite" in log
+    assert not (tmp_path / "policy").exists()
+    run(*job, "train.precision=bf16", "models.policy.optimizer.lr=1e-3", "seed=1")
+
+
+def test_the_search_for_a_loss_scale_is_no_divergence(tmp_path):
+    train = {
+        "steps": 30,
+        "precision": "fp16",
+        "max_skipped_updates": 1,
+        "loss_scale": {"initial": 2**36},
+    }
+    run(*tiny_job(tmp_path, f"train={json.dumps(train)}", name="sft"))
+    assert 10 < column(tmp_path, "policy/skipped_updates")[-1] < 30
