@@ -21,6 +21,50 @@ def reward_job(folder, name, *overrides):
     return tiny_job(folder / name, *settings, *overrides)
 
 
+@pytest.mark.parametrize(("prompt", "saved", "ranks"), [("third", 2, 2), ("held out", 3, 1)])
+def test_a_failed_reward_saves_the_last_whole_step(tmp_path, prompt, saved, ranks):
+    job = [*reward_job(tmp_path, "run"), "--nproc", ranks]
+    (tmp_path / "fail").write_text(f"*{prompt}*")
+    log = run(*job, status=1).stderr
+    assert log.count("error:") == 1
+    assert f"reported an error: 'no luck'. Step {saved} is saved" in log
+    assert checkpoints(tmp_path / "run") == {f"step-{saved}"}
+    assert not (tmp_path / "run/policy").exists()
+
+    (tmp_path / "fail").unlink()
+    assert run(*job).stderr.count("s/step") == 3 - saved
+    run(*reward_job(tmp_path, "unbroken"), "--nproc", ranks)
+    assert results(tmp_path / "run") == results(tmp_path / "unbroken")
+
+
+def test_on_error_scores_only_the_failing_samples(tmp_path):
+    (tmp_path / "fail").write_text("*second*")
+    job = reward_job(tmp_path, "run", "rollout.prompts_per_step=2", "rewards.0.on_error=-7")
+    assert "4 samples get -7" in run(*job, "--nproc", 2).stderr
+    assert column(tmp_path / "run", "reward/0/failed_samples") == [4, 0, 4]
+    for sample in json_lines((tmp_path / "run/samples.jsonl").read_text()):
+        assert (sample["reward"] == -7) == (sample["prompt"] == "second")
+
+
+def test_a_reward_model_that_gives_nan_fails_like_any_reward(tmp_path):
+    run(*tiny_job(tmp_path / "judge", "train.steps=0", name="reward_model"))
+    file = tmp_path / "judge/policy/model.safetensors"
+    weights = load_file(file)
+    ids = answers("tokenize", TINY_MODEL, [{"text": "ŉ"}])[0]["ids"]
+    weights["model.embed_tokens.weight"][ids[-1]] = math.nan
+    save_file(weights, file)
+    settings = (
+        f"rewards=[{{model: {file.parent}}}]",
+        f"data={{train: {prompts_file(tmp_path / 'p.jsonl', 'a', 'ŉ')}, shuffle: false}}",
+        "rollout={prompts_per_step: 1, samples_per_prompt: 2, max_new_tokens: 1}",
+    )
+    log = run(*tiny_job(tmp_path / "run", *settings), "--nproc", 2, status=1).stderr
+    assert "not a finite number, in fp32. Step 1 is saved" in log
+    run(*tiny_job(tmp_path / "lenient", *settings, "rewards.0.on_error=0.5"))
+    assert column(tmp_path / "lenient", "reward/0/failed_samples") == [0, 2, 0]
+    assert column(tmp_path / "lenient", "reward/mean")[1] == 0.5
+
+
 @pytest.mark.parametrize(
     ("name", "ranks", "settings"),
     [

@@ -146,6 +146,7 @@ void read_reward(Section& in, RewardJob& reward) {
   reward.name = reward.key.substr(reward.key.rfind('.') + 1);
   in.read("name", reward.name);
   in.read("weight", reward.weight);
+  in.read("on_error", reward.on_error, {.least = -1e30, .most = 1e30});
   enum class Rule { kLength, kGsm8k, kBoxed, kExact, kPattern, kMath, kNone } rule = Rule::kNone;
   std::optional<std::string> url;
   std::vector<std::string> command;

@@ -62,6 +62,7 @@ struct RewardJob : ModelJob {
   Input input = Input::kAuto;
   std::optional<bool> normalize;  ///< Unset, it is the model's `normalize_reward`.
   SpecialTokenRule special_tokens = SpecialTokenRule::kAuto;
+  std::optional<double> on_error;  ///< The score of a sample that fails. Unset, the job stops.
 };
 
 struct DataJob {

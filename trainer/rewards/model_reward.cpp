@@ -1,6 +1,7 @@
 #include "trainer/rewards/model_reward.h"
 
 #include "core/log.h"
+#include "core/not_finite.h"
 #include "data/chat/template_files.h"
 
 namespace ebb {
@@ -60,8 +61,11 @@ Tensor ModelReward::score(const Samples& samples) {
   Tensor scores = cast_.role.column(inputs, [&](const Microbatch& /*batch*/, const Tensor& states) {
     return reward_of(cast_.model.scores(states));
   });
-  require(scores.isfinite().all().item<bool>(), settings_.key, ": ", settings_.path,
-          " gave a score that is not a finite number, in ", precision_name(cast_.model.dtype()));
+  if (!settings_.on_error && !scores.isfinite().all().item<bool>()) {
+    throw detail::NotFinite(settings_.key, ": ", settings_.path,
+                            " gave a score that is not a finite number, in ",
+                            precision_name(cast_.model.dtype()));
+  }
   return scores;
 }
 

@@ -10,7 +10,7 @@ class ModelReward {
  public:
   ModelReward(const RewardJob& settings, const RewardSource& source, const RunContext& context);
 
-  /// One score per sample, on the host. One that is not finite is an error.
+  /// One score per sample, on the host. One that is not finite is an error, without `on_error`.
   Tensor score(const Samples& samples);
 
  private:

@@ -2,6 +2,7 @@
 #include <future>
 
 #include "core/log.h"
+#include "core/stop_signal.h"
 #include "trainer/rewards/line_program.h"
 #include "trainer/rewards/replies.h"
 #include "trainer/rewards/text_reward_kinds.h"
@@ -12,6 +13,7 @@ namespace {
 struct Answer {
   double reward = 0;
   Json extras = Json::object();
+  std::optional<std::string> failure;
 };
 
 /// Programs also write an "error" to say that there was none, or to measure one.
@@ -51,6 +53,7 @@ std::string line_for(const RewardQuery& query) {
 /// What the workers share while they score one step's samples.
 struct Step {
   const std::vector<RewardQuery>& queries;
+  bool tolerates_failures;
   std::vector<Answer> answers;
   std::atomic<size_t> next = 0;
   std::atomic<int64_t> restarts = 0;
@@ -60,14 +63,20 @@ class ProgramReward : public TextReward {
  public:
   ProgramReward(ProgramOptions options, std::string name);
 
-  TextScores score(const std::vector<RewardQuery>& queries) override;
+  TextScores score(const std::vector<RewardQuery>& queries) override {
+    return score_all(queries, /*tolerates_failures=*/false);
+  }
+  TextScores score_what_it_can(const std::vector<RewardQuery>& queries) override {
+    return score_all(queries, /*tolerates_failures=*/true);
+  }
 
  private:
   /// Empty after a failure, until it is needed again.
   using Worker = std::unique_ptr<LineProgram>;
 
+  TextScores score_all(const std::vector<RewardQuery>& queries, bool tolerates_failures);
   void take_samples(Worker& worker, Step& step) const;
-  Answer ask_with_restarts(Worker& worker, Step& step, size_t sample) const;
+  std::string ask_with_restarts(Worker& worker, Step& step, size_t sample) const;
 
   ProgramOptions options_;
   std::string name_;
@@ -88,8 +97,11 @@ ProgramReward::ProgramReward(ProgramOptions options, std::string name)
   }
 }
 
-TextScores ProgramReward::score(const std::vector<RewardQuery>& queries) {
-  Step step = {.queries = queries, .answers = std::vector<Answer>(queries.size())};
+TextScores ProgramReward::score_all(const std::vector<RewardQuery>& queries,
+                                    bool tolerates_failures) {
+  Step step = {.queries = queries,
+               .tolerates_failures = tolerates_failures,
+               .answers = std::vector<Answer>(queries.size())};
   std::vector<std::future<void>> threads;
   threads.reserve(workers_.size());
   for (Worker& worker : workers_) {
@@ -100,6 +112,7 @@ TextScores ProgramReward::score(const std::vector<RewardQuery>& queries) {
   TextScores scores;
   ExtraMeans extras;
   for (const Answer& answer : step.answers) {
+    if (answer.failure) scores.failures[scores.rewards.size()] = *answer.failure;
     scores.rewards.push_back(answer.reward);
     for (const auto& [name, value] : answer.extras.items()) extras.add(name, value);
   }
@@ -110,16 +123,23 @@ TextScores ProgramReward::score(const std::vector<RewardQuery>& queries) {
 void ProgramReward::take_samples(Worker& worker, Step& step) const {
   for (size_t sample = step.next++; sample < step.queries.size(); sample = step.next++) {
     try {
-      step.answers[sample] = ask_with_restarts(worker, step, sample);
+      step.answers[sample] = read_answer(ask_with_restarts(worker, step, sample));
     } catch (const Error& error) {
+      const std::string failure =
+          concat(name_, ": ", describe_sample(step.queries, sample), ": ", error.what());
+      if (step.tolerates_failures && StopSignal::pending() == 0) {
+        step.answers[sample].failure = failure;
+        continue;
+      }
       step.next = step.queries.size();  // The other workers take no more.
-      worker.reset();
-      throw Error(name_, ": ", describe_sample(step.queries, sample), ": ", error.what());
+      throw Error(failure);
     }
   }
 }
 
-Answer ProgramReward::ask_with_restarts(Worker& worker, Step& step, size_t sample) const {
+/// A worker that has crashed, hung or written out of turn is ended. One whose answer only reports
+/// a failure is still in step with its input, and is kept.
+std::string ProgramReward::ask_with_restarts(Worker& worker, Step& step, size_t sample) const {
   const std::string line = line_for(step.queries[sample]);
   while (true) {
     try {
@@ -127,14 +147,17 @@ Answer ProgramReward::ask_with_restarts(Worker& worker, Step& step, size_t sampl
         worker = std::make_unique<LineProgram>(options_);
         worker->wait_until_ready();
       }
-      return read_answer(worker->ask(line));
+      return worker->ask(line);
     } catch (const PassingError& error) {
+      worker.reset();
       const int64_t restart = ++step.restarts;
       require(restart <= options_.retries, error.what(),
               "; no restart is left in this step (retries: ", options_.retries, ")");
       log::warning(name_, ": ", describe_sample(step.queries, sample), ": ", error.what(),
                    "; restart ", restart, " of ", options_.retries);
+    } catch (const Error&) {
       worker.reset();
+      throw;
     }
   }
 }

@@ -12,7 +12,8 @@ class RewardSet {
   explicit RewardSet(const RunContext& context);
 
   /// Fills in the samples' rewards and scores, entering each reward's phase. The means go to
-  /// `metrics`, under names that start with `prefix`.
+  /// `metrics`, under names that start with `prefix`. A reward that fails ends the job through
+  /// JobStop, unless it has `on_error`.
   void score(Samples& samples, const std::string& prefix, Metrics& metrics);
 
  private:
@@ -22,6 +23,9 @@ class RewardSet {
     std::unique_ptr<detail::ResponseDecoder> decoder;
   };
 
+  /// Both give one score per sample, on every rank.
+  Tensor score_model(size_t index, const Samples& samples, const std::string& name,
+                     Metrics& metrics) const;
   Tensor score_text(size_t index, const Samples& samples, const std::string& name,
                     Metrics& metrics) const;
 

@@ -1,12 +1,14 @@
 #include <curl/curl.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cmath>
 #include <span>
 #include <thread>
 
 #include "core/log.h"
+#include "core/stop_signal.h"
 #include "core/text.h"
 #include "trainer/rewards/replies.h"
 #include "trainer/rewards/text_reward_kinds.h"
@@ -85,14 +87,38 @@ void add_extras(const Json& reply, size_t count, ExtraMeans& extras) {
   }
 }
 
+/// The queries of one request, and how it ended.
+struct Batch {
+  size_t first = 0;
+  size_t count = 0;
+  std::optional<std::string> failure;
+  bool timed_out = false;
+};
+
+/// The scores of one step, as they come in.
+struct Progress {
+  const std::vector<RewardQuery>& queries;
+  TextScores scores;
+  ExtraMeans extras;
+};
+
 class ServerReward : public TextReward {
  public:
   ServerReward(const ServerOptions& options, const std::string& name);
 
-  TextScores score(const std::vector<RewardQuery>& queries) override;
+  TextScores score(const std::vector<RewardQuery>& queries) override {
+    return score_all(queries, /*tolerates_failures=*/false);
+  }
+  TextScores score_what_it_can(const std::vector<RewardQuery>& queries) override {
+    return score_all(queries, /*tolerates_failures=*/true);
+  }
 
  private:
-  Json ask_with_retries(const std::vector<RewardQuery>& queries, size_t first, size_t count);
+  TextScores score_all(const std::vector<RewardQuery>& queries, bool tolerates_failures);
+  Batch score_batch(Progress& progress, size_t first, size_t count, int64_t retries);
+  void isolate_failures(Progress& progress, const Batch& failed);
+  Json ask_with_retries(const std::vector<RewardQuery>& queries, size_t first, size_t count,
+                        int64_t retries);
 
   /// The body of a successful reply.
   std::string post(const std::string& request);
@@ -101,6 +127,7 @@ class ServerReward : public TextReward {
   std::string context_;
   std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers_;
   std::unique_ptr<CURL, void (*)(CURL*)> curl_;
+  bool timed_out_ = false;  ///< Whether the last request did.
 };
 
 ServerReward::ServerReward(const ServerOptions& options, const std::string& name)
@@ -125,32 +152,64 @@ ServerReward::ServerReward(const ServerOptions& options, const std::string& name
   }
 }
 
-TextScores ServerReward::score(const std::vector<RewardQuery>& queries) {
+TextScores ServerReward::score_all(const std::vector<RewardQuery>& queries,
+                                   bool tolerates_failures) {
   const size_t batch_size = options_.batch_size > 0 ? options_.batch_size : queries.size();
-  TextScores scores;
-  ExtraMeans extras;
+  Progress progress = {.queries = queries, .scores = {std::vector<double>(queries.size())}};
   for (size_t first = 0; first < queries.size(); first += batch_size) {
-    const size_t count = std::min(batch_size, queries.size() - first);
-    const Json reply = ask_with_retries(queries, first, count);
-    for (const Json& reward : reply["rewards"]) scores.rewards.push_back(reward.get<double>());
-    add_extras(reply, count, extras);
+    const Batch batch = score_batch(progress, first, std::min(batch_size, queries.size() - first),
+                                    options_.retries);
+    if (!batch.failure) continue;
+    require(tolerates_failures, *batch.failure);
+    isolate_failures(progress, batch);
   }
-  scores.extras = extras.means();
-  return scores;
+  progress.scores.extras = progress.extras.means();
+  return progress.scores;
+}
+
+Batch ServerReward::score_batch(Progress& progress, size_t first, size_t count, int64_t retries) {
+  try {
+    const Json reply = ask_with_retries(progress.queries, first, count, retries);
+    for (size_t i = 0; i < count; ++i) {
+      progress.scores.rewards[first + i] = reply["rewards"][i].get<double>();
+    }
+    add_extras(reply, count, progress.extras);
+    return {.first = first, .count = count};
+  } catch (const Error& error) {
+    StopSignal::throw_if_pending();
+    return {.first = first, .count = count, .failure = error.what(), .timed_out = timed_out_};
+  }
+}
+
+/// One sample can fail a whole request, so a failed batch is sent again in halves. If both halves
+/// time out, the server is taken to be hung, as asking for each sample would take hours.
+void ServerReward::isolate_failures(Progress& progress, const Batch& failed) {
+  const auto give_up = [&](const Batch& batch) {
+    for (size_t i = 0; i < batch.count; ++i)
+      progress.scores.failures[batch.first + i] = *batch.failure;
+  };
+  if (failed.count == 1) return give_up(failed);
+  const size_t half = failed.count / 2;
+  const std::array halves = {
+      score_batch(progress, failed.first, half, /*retries=*/0),
+      score_batch(progress, failed.first + half, failed.count - half, /*retries=*/0)};
+  if (halves[0].timed_out && halves[1].timed_out) return give_up(failed);
+  for (const Batch& batch : halves) {
+    if (batch.failure) isolate_failures(progress, batch);
+  }
 }
 
 Json ServerReward::ask_with_retries(const std::vector<RewardQuery>& queries, size_t first,
-                                    size_t count) {
+                                    size_t count, int64_t retries) {
   const std::string request = request_for(std::span(queries).subspan(first, count));
   double wait = options_.first_wait_seconds;
   for (int64_t attempt = 1;; ++attempt) {
     try {
       return checked_reply(post(request), queries, first, count);
     } catch (const PassingError& error) {
-      require(attempt <= options_.retries, context_, error.what(), "; gave up after attempt ",
-              attempt);
-      log::warning(context_, error.what(), "; retry ", attempt, " of ", options_.retries, " in ",
-                   wait, " s");
+      require(attempt <= retries, context_, error.what(), "; gave up after attempt ", attempt);
+      log::warning(context_, error.what(), "; retry ", attempt, " of ", retries, " in ", wait,
+                   " s");
     }
     std::this_thread::sleep_for(std::chrono::duration<double>(wait));
     wait = std::min(2 * wait, kLongestWaitSeconds);
@@ -164,7 +223,8 @@ std::string ServerReward::post(const std::string& request) {
   curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request.data());
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &body);
   const CURLcode code = curl_easy_perform(curl);
-  if (code == CURLE_OPERATION_TIMEDOUT) {
+  timed_out_ = code == CURLE_OPERATION_TIMEDOUT;
+  if (timed_out_) {
     throw PassingError("no reply within ", options_.timeout_seconds, " s (timeout_seconds)");
   }
   if (code == CURLE_WRITE_ERROR) {

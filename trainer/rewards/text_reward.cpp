@@ -1,9 +1,30 @@
 #include "trainer/rewards/text_reward.h"
 
 #include "core/error.h"
+#include "trainer/rewards/replies.h"
 #include "trainer/rewards/text_reward_kinds.h"
 
 namespace ebb {
+
+TextScores TextReward::score_what_it_can(const std::vector<RewardQuery>& queries) {
+  try {
+    return score(queries);
+  } catch (const Error&) {
+    TextScores scores{std::vector<double>(queries.size())};
+    rewards::ExtraMeans extras;
+    for (size_t i = 0; i < queries.size(); ++i) {
+      try {
+        const TextScores alone = score({queries[i]});
+        scores.rewards[i] = alone.rewards.at(0);
+        for (const auto& [name, value] : alone.extras) extras.add(name, value);
+      } catch (const Error& error) {
+        scores.failures[i] = error.what();
+      }
+    }
+    scores.extras = extras.means();
+    return scores;
+  }
+}
 
 std::unique_ptr<TextReward> make_text_reward(const TextRewardOptions& options,
                                              const std::string& name) {

@@ -22,6 +22,8 @@ struct RewardQuery {
 struct TextScores {
   std::vector<double> rewards;           ///< One for each query. All are finite, also in fp32.
   std::map<std::string, double> extras;  ///< Means of whatever else the judge reported.
+  /// Why each of these queries could not be scored. Their rewards mean nothing.
+  std::map<size_t, std::string> failures;
 };
 
 /// A reward that reads text. What it cannot score is an error, never a zero.
@@ -31,6 +33,9 @@ class TextReward {
   virtual TextScores score(const std::vector<RewardQuery>& queries) = 0;
   /// Whether a query needs `prompt` and `whole`, which take longer to decode than the response.
   virtual bool reads_prompts() const { return true; }
+  /// Like `score`, but queries that fail are listed in `failures` and the rest are still scored.
+  /// By default, after a failure, each query is scored on its own.
+  virtual TextScores score_what_it_can(const std::vector<RewardQuery>& queries);
 };
 
 /// Starts the program, if the reward is one. `name` starts every message.

@@ -91,6 +91,18 @@ TEST_F(RewardProgram, RestartsAreBounded) {
   EXPECT_EQ(read_file(folder.path() / "starts"), "\n\n\n");
 }
 
+TEST_F(RewardProgram, SamplesThatFailDoNotSpoilTheOthers) {
+  options.retries = 0;
+  const auto reward = start(for_each_sample(
+      "case $r in crash) exit 1;; nan) echo NaN;; twice) echo 8; echo 9;; *) echo $r;; esac"));
+  const TextScores scores =
+      reward->score_what_it_can(queries_of({"crash", "1", "nan", "2", "twice", "3"}));
+  EXPECT_THAT(scores.failures,
+              ElementsAre(Pair(0, HasSubstr("exited with status 1")), Pair(2, HasSubstr("'NaN'")),
+                          Pair(4, HasSubstr("more than one line"))));
+  EXPECT_THAT(scores.rewards, ElementsAre(::testing::_, 1, ::testing::_, 2, ::testing::_, 3));
+}
+
 TEST_F(RewardProgram, WritingToADeadProgramRaisesNoSignal) {
   options.retries = 0;
   EXPECT_REFUSED(start("head -c 9 >start")->score(queries_of({std::string(300000, 'x')})), Error,

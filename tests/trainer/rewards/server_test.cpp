@@ -7,6 +7,7 @@ namespace {
 using ::testing::AllOf;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
+using ::testing::Key;
 using ::testing::Not;
 using ::testing::Pair;
 
@@ -100,6 +101,35 @@ TEST_F(RewardServer, ARefusalOrARedirectFailsAtOnce) {
   EXPECT_REFUSED(score(), Error, "HTTP status 422: 'no labels'");
   EXPECT_REFUSED(score(), Error, "redirects are not followed");
   EXPECT_EQ(server->take_requests().size(), 2);
+}
+
+TEST_F(RewardServer, OnlyTheSamplesThatFailARequestAreGivenUp) {
+  for (const HttpReply& fault : {HttpReply{.status = 500}, HttpReply{.status = 422}}) {
+    server.emplace([&](const HttpRequest& request) {
+      const Json queries = Json::parse(request.body)["query"];
+      Json rewards = Json::array();
+      for (const std::string query : queries) {
+        if (query.ends_with("!")) return fault;
+        rewards.push_back(query.back() - '0');
+      }
+      return HttpReply{.body = Json{{"rewards", rewards}}.dump()};
+    });
+    options.url = server->url();
+    options.retries = 0;
+    const TextScores scores = make_text_reward(options, "judge")
+                                  ->score_what_it_can(queries_of({"1", "!", "3", "4", "!"}));
+    EXPECT_THAT(scores.failures, ElementsAre(Pair(1, HasSubstr(concat(fault.status))), Key(4)));
+    EXPECT_THAT(scores.rewards, ElementsAre(1, ::testing::_, 3, 4, ::testing::_));
+  }
+}
+
+TEST_F(RewardServer, AHungServerIsNotAskedForEachSample) {
+  serve({{.stall = true}});
+  options.timeout_seconds = 0.05;
+  options.retries = 0;
+  const std::vector<RewardQuery> queries = queries_of(std::vector<std::string>(16, "a"));
+  EXPECT_EQ(make_text_reward(options, "judge")->score_what_it_can(queries).failures.size(), 16);
+  EXPECT_LE(server->take_requests().size(), 3);
 }
 
 TEST_F(RewardServer, BoundsTheReply) {
