@@ -35,6 +35,66 @@ def stop(process, number=signal.SIGTERM, target=None):
     return log
 
 
+@pytest.mark.parametrize(
+    ("ranks", "workers", "pipe"), [(1, 0, False), (1, 2, True), (2, 0, True), (2, 2, False)]
+)
+def test_stops_at_random_moments_change_no_byte(tmp_path, ranks, workers, pipe):
+    def job(name, *overrides):
+        settings = [
+            *SMALL,
+            "train={precision: bf16, epochs: 2}",
+            "memory.offload=all",
+            f"data.validation={prompts_file(tmp_path / 'held_out.jsonl', 'Sea', 'Salt')}",
+            "validation.every=2",
+            *([program_reward(tmp_path, workers=workers)] if workers else []),
+        ]
+        return [*tiny_job(tmp_path / name, *settings, *overrides), "--nproc", ranks]
+
+    chance = random.Random(10 * ranks + workers)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        with started(job("run", ENDLESS)) as process:
+            wait_for_line(process, "s/step")
+            time.sleep(chance.random() * 0.3)
+            # A terminal signals the process group, and Slurm every process of the job.
+            rank_0 = children(process.pid)[0] if ranks > 1 else process.pid
+            for program in children(rank_0) if number == signal.SIGTERM else []:
+                os.kill(program, number)
+            if pipe:
+                process.stderr.close()  # The same signal ends `tee`.
+                os.killpg(process.pid, number)
+                assert process.wait(timeout=300) == 1
+            else:
+                stop(process, number, target=-process.pid)
+        last = column(tmp_path / "run", "step")[-1]
+        assert f"step-{last}" in checkpoints(tmp_path / "run")
+    assert run(*job("run", f"train.steps={last + 1}")).stderr.count("s/step") == 1
+    run(*job("unbroken", f"train.steps={last + 1}"))
+    assert results(tmp_path / "run") == results(tmp_path / "unbroken")
+
+
+@pytest.mark.parametrize("hanging_prompt", ["third", "held out"])
+def test_a_reward_that_never_answers_is_not_awaited(tmp_path, hanging_prompt):
+    def job(name):
+        data = {
+            "train": str(prompts_file(tmp_path / "train.jsonl", "first", "second", "third")),
+            "validation": str(prompts_file(tmp_path / "held_out.jsonl", "held out")),
+            "shuffle": False,
+        }
+        settings = (f"data={data}", "validation.every=2", "rollout.prompts_per_step=1")
+        reward = program_reward(tmp_path, workers=2)
+        return [*tiny_job(tmp_path / name, *SMALL, *settings, reward), "--nproc", 2]
+
+    (tmp_path / "hang").write_text(f"*{hanging_prompt}*")
+    with started(job("run")) as process:
+        wait_until(process, (tmp_path / "hanging").exists)
+        # Rank 0 runs the reward, and has to hear of the signal from rank 1.
+        assert "Step 2 is saved" in stop(process, target=children(process.pid)[1])
+    (tmp_path / "hang").unlink()
+    assert run(*job("run")).stderr.count("s/step") == 1
+    run(*job("unbroken"))
+    assert results(tmp_path / "run") == results(tmp_path / "unbroken")
+
+
 @pytest.mark.parametrize("layout", ["data=2", "tensor=2"])
 def test_a_long_rollout_is_not_awaited(tmp_path, layout):
     rollout = (

@@ -7,6 +7,7 @@
 #include <array>
 #include <utility>
 
+#include "core/stop_signal.h"
 #include "core/text.h"
 #include "trainer/rewards/replies.h"
 
@@ -73,6 +74,7 @@ void LineProgram::wait_until(const std::function<bool()>& done, std::string_view
     ppoll(&readable, 1, &pause, nullptr);
     pause.tv_nsec = std::min(2 * pause.tv_nsec, kLongestPauseNanoseconds);
 
+    StopSignal::throw_if_pending();
     std::optional<std::string> fault = process_.ending();
     if (!fault && Clock::now() - started_ > timeout_) {
       fault = concat(failure, " within ", timeout_.count(), " s (timeout_seconds)");

@@ -11,7 +11,7 @@
 namespace ebb::rewards {
 
 /// A running program that answers a line with a line. A crash or a hang is a PassingError, and any
-/// other output an Error. After either, the object is of no further use.
+/// other output an Error, as is a stop signal. After any, the object is of no further use.
 ///
 /// A bare number does not say which line it answers, so one stray line would shift all later
 /// answers. Hence an answer counts only once the program has come back for more input with nothing

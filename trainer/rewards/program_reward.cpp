@@ -142,6 +142,7 @@ void ProgramReward::take_samples(Worker& worker, Step& step) const {
 std::string ProgramReward::ask_with_restarts(Worker& worker, Step& step, size_t sample) const {
   const std::string line = line_for(step.queries[sample]);
   while (true) {
+    StopSignal::throw_if_pending();
     try {
       if (!worker) {
         worker = std::make_unique<LineProgram>(options_);

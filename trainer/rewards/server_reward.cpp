@@ -43,6 +43,20 @@ size_t append_to_reply(char* data, size_t /*one*/, size_t size, void* context) n
   return size;
 }
 
+/// libcurl calls this at least once a second, and ends the request if it returns nonzero.
+int abort_on_stop(void* /*context*/, curl_off_t /*to_receive*/, curl_off_t /*received*/,
+                  curl_off_t /*to_send*/, curl_off_t /*sent*/) noexcept {
+  return StopSignal::pending() != 0 ? 1 : 0;
+}
+
+void wait_unless_stopped(double seconds) {
+  const auto end = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);
+  while (std::chrono::steady_clock::now() < end) {
+    StopSignal::throw_if_pending();
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+}
+
 std::string request_for(std::span<const RewardQuery> batch) {
   Json request = {{"query", Json::array()}, {"prompts", Json::array()}, {"labels", Json::array()}};
   for (const RewardQuery& query : batch) {
@@ -146,6 +160,8 @@ ServerReward::ServerReward(const ServerOptions& options, const std::string& name
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers_.get());
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, append_to_reply);
+  curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, abort_on_stop);
+  curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "ebb");
   if (const auto bundle = environment_variable("CURL_CA_BUNDLE")) {
     curl_easy_setopt(curl, CURLOPT_CAINFO, bundle->c_str());
@@ -211,7 +227,7 @@ Json ServerReward::ask_with_retries(const std::vector<RewardQuery>& queries, siz
       log::warning(context_, error.what(), "; retry ", attempt, " of ", retries, " in ", wait,
                    " s");
     }
-    std::this_thread::sleep_for(std::chrono::duration<double>(wait));
+    wait_unless_stopped(wait);
     wait = std::min(2 * wait, kLongestWaitSeconds);
   }
 }
@@ -223,6 +239,7 @@ std::string ServerReward::post(const std::string& request) {
   curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request.data());
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &body);
   const CURLcode code = curl_easy_perform(curl);
+  StopSignal::throw_if_pending();
   timed_out_ = code == CURLE_OPERATION_TIMEDOUT;
   if (timed_out_) {
     throw PassingError("no reply within ", options_.timeout_seconds, " s (timeout_seconds)");

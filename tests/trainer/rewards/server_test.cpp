@@ -1,3 +1,6 @@
+#include <csignal>
+
+#include "core/stop_signal.h"
 #include "tests/model/hub/mock_server.h"
 #include "tests/trainer/rewards/queries.h"
 
@@ -130,6 +133,21 @@ TEST_F(RewardServer, AHungServerIsNotAskedForEachSample) {
   const std::vector<RewardQuery> queries = queries_of(std::vector<std::string>(16, "a"));
   EXPECT_EQ(make_text_reward(options, "judge")->score_what_it_can(queries).failures.size(), 16);
   EXPECT_LE(server->take_requests().size(), 3);
+}
+
+TEST_F(RewardServer, AStopSignalEndsARequestAndTheWaitForARetry) {
+  options.timeout_seconds = 1e6;
+  for (const HttpReply& reply : {HttpReply{.stall = true}, HttpReply{.status = 503}}) {
+    const StopSignal stop;
+    server.emplace([&](const HttpRequest&) {
+      std::raise(SIGTERM);
+      return reply;
+    });
+    options.url = server->url();
+    options.first_wait_seconds = 1e6;
+    EXPECT_REFUSED(make_text_reward(options, "judge")->score_what_it_can(queries_of({"a", "b"})),
+                   Error, "stopped by SIGTERM");
+  }
 }
 
 TEST_F(RewardServer, BoundsTheReply) {
