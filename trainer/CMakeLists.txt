@@ -8,6 +8,7 @@ target_sources(ebb PRIVATE
   checkpoint/checkpoint.cpp checkpoint/export_checkpoint.cpp checkpoint/resumption.cpp
   checkpoint/fingerprints.cpp checkpoint/pinned_models.cpp checkpoint/tile_files.cpp
   cli/command_line.cpp cli/data_preview.cpp cli/failure.cpp cli/inference.cpp
+  cli/newest_weights.cpp
   offline/offline_loop.cpp
   plan/activations.cpp plan/job_plan.cpp plan/layout.cpp plan/machine.cpp plan/passes.cpp
   plan/refusal.cpp plan/report.cpp plan/state_sizes.cpp

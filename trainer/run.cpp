@@ -244,6 +244,7 @@ void Run::export_policy() {
     if (folder_ == nullptr) return;
     source.save_tokenizer(partial);
     publish_folder(partial, job_.output_dir / name);
+    write_file(detail::export_step_file(job_.output_dir, name), concat(step_, "\n"));
     log::info("the ", name, " is in ", (job_.output_dir / name).string());
   };
   if (model.config().lora) {

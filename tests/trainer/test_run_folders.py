@@ -66,3 +66,35 @@ def test_blank_and_damaged_lines_lose_nothing_after_them(tmp_path):
         before, after = (tmp_path / name).read_bytes().split(kept[name] + b"\n")
         assert before == b""
         assert [json.loads(line)["step"] for line in after.splitlines()] == [4] * added
+
+
+@pytest.mark.parametrize(("lora", "ranks"), [(0, 1), (2, 2)])
+def test_eval_takes_a_checkpoint_that_is_newer_than_the_export(tmp_path, lora, ranks):
+    folder, scratch = tmp_path / "run", tmp_path / "scratch"
+    scratch.mkdir()
+    job = sft(folder, f"models.policy.lora.rank={lora}")
+    run(*job)
+    old = last_loss(folder)
+    run(*job, "train={steps: 6, export: false}")
+    assert last_loss(folder) < old - 0.01
+
+    def loss_of(*arguments):
+        options = {"env": os.environ | {"TMPDIR": str(scratch)}}
+        return json.loads(run("eval", *arguments, "--nproc", ranks, **options).stdout)["loss"]
+
+    assert loss_of(folder) == pytest.approx(last_loss(folder), abs=1e-4)
+    assert loss_of(folder / "checkpoints/step-3") == pytest.approx(old, abs=1e-4)
+    assert not list(scratch.glob("ebb-*"))
+
+
+def test_eval_and_export_take_an_export_that_is_newer_than_the_checkpoints(tmp_path):
+    folder = tmp_path / "run"
+    run(*sft(folder, "checkpoint={every: 2, final: false}"))
+    assert json.loads(run("eval", folder).stdout)["loss"] == last_loss(folder)
+    run("export", folder, tmp_path / "out")
+    weights = [each / "model.safetensors" for each in (folder / "policy", tmp_path / "out")]
+    assert weights[0].read_bytes() == weights[1].read_bytes()
+
+    for name in ("policy", "checkpoints"):
+        shutil.rmtree(folder / name)
+    assert "neither a checkpoint nor an exported policy" in run("eval", folder, status=2).stderr

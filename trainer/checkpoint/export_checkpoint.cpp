@@ -5,6 +5,7 @@
 #include "model/files/export.h"
 #include "model/language_model.h"
 #include "model/scalar_model.h"
+#include "trainer/checkpoint/run_files.h"
 #include "trainer/checkpoint/tile_files.h"
 
 namespace ebb {
@@ -28,14 +29,34 @@ std::unique_ptr<Model> make_model(const fs::path& folder, const Json& role, at::
   return std::make_unique<LanguageModel>(config, dtype);
 }
 
+/// A run that ended without a final checkpoint has its newest weights only in its own export.
+bool copy_newer_export(const ExportOptions& options, const fs::path& partial) {
+  const std::string name = options.adapter ? "adapter" : "policy";
+  const std::optional<int64_t> step = detail::current_export_step(options.source, name);
+  if (options.role != "policy" || !step || fs::exists(checkpoint_path(options.source, *step))) {
+    return false;
+  }
+  fs::create_directories(partial);
+  fs::copy(options.source / name, partial, fs::copy_options::recursive);
+  return true;
+}
+
 }  // namespace
 
 void export_checkpoint(const ExportOptions& options) {
-  const fs::path checkpoint = checkpoint_in(options.source);
   fs::path target = fs::weakly_canonical(fs::absolute(options.target));
   if (!target.has_filename()) target = target.parent_path();
   require_input(!fs::exists(target) || (fs::is_directory(target) && fs::is_empty(target)),
                 target.string(), " exists, and nothing is overwritten");
+  const fs::path partial = target.string() + ".partial";
+  fs::remove_all(partial);
+  if (copy_newer_export(options, partial)) {
+    publish_folder(partial, target);
+    log::info("the run's export is newer than any checkpoint; its copy is in ", target.string());
+    return;
+  }
+
+  const fs::path checkpoint = checkpoint_in(options.source);
   const Manifest manifest = Manifest::read(checkpoint);
   require_input(manifest.state.at("roles").contains(options.role), checkpoint.string(),
                 " has no role '", options.role, "'");
@@ -51,8 +72,6 @@ void export_checkpoint(const ExportOptions& options) {
   const SaveOptions saving{options.shard_bytes, [&](const std::string& name, const Tensor& whole) {
                              reader.read_whole(options.role + "/weights", name, whole);
                            }};
-  const fs::path partial = target.string() + ".partial";
-  fs::remove_all(partial);
   options.adapter ? save_adapter(*model, role.at("base"), partial, saving)
                   : save_model(*model, description, partial, saving);
   Tokenizer::load(description).save(partial);

@@ -9,9 +9,11 @@
 #include "core/stop_signal.h"
 #include "parallel/launcher.h"
 #include "trainer/checkpoint/export_checkpoint.h"
+#include "trainer/checkpoint/run_files.h"
 #include "trainer/cli/data_preview.h"
 #include "trainer/cli/failure.h"
 #include "trainer/cli/inference.h"
+#include "trainer/cli/newest_weights.h"
 #include "trainer/train.h"
 #include "trainer/watch/report_page.h"
 
@@ -115,16 +117,23 @@ int run_train(const TrainArguments& arguments) {
                   [&](const Placement& placement) { return train(job, placement) ? 0 : kFailure; });
 }
 
-/// A run's folder stands for its job and the policy that it ended with.
-int run_eval(const TrainArguments& arguments, std::string model) {
+/// A run's folder stands for its job and its newest weights, and so does a checkpoint.
+int run_eval(const TrainArguments& arguments, const std::string& model) {
   const fs::path given = arguments.file;
   const bool is_run = fs::is_directory(given);
-  const Job job = Job::read(is_run ? given / "job.yaml" : given, arguments.overrides);
-  if (is_run && model.empty()) model = fs::absolute(given / "policy");
-  return on_ranks(arguments.ranks, [&](const Placement& placement) {
-    evaluate(job, model, placement, std::cout);
+  const Job job =
+      Job::read(is_run ? detail::saved_job_file(given).value_or(given / "job.yaml") : given,
+                arguments.overrides);
+  const bool launched = Placement::from_environment().world_size > 1;
+  const detail::NewestWeights weights(is_run && model.empty() ? given.string() : model);
+  if (weights.status() != 0) return weights.status();
+  const auto rank_main = [&](const Placement& placement) {
+    evaluate(job, weights.model(), placement, std::cout);
     return 0;
-  });
+  };
+  // This process outlives its children, however they end, and so can delete temporary weights.
+  if (weights.is_temporary() && !launched) return launch_ranks(arguments.ranks, rank_main);
+  return on_ranks(arguments.ranks, rank_main);
 }
 
 void write_report(const std::vector<std::string>& runs, const fs::path& output) {
@@ -153,7 +162,7 @@ int run_command_line(int argc, char** argv) {
   CLI::App* eval = add_job_command(
       app, "eval", "Measure a model on a job's validation data. The job may be a run's folder",
       training);
-  eval->add_option("--model", inference.model, "By default the job's policy, or the run's result");
+  eval->add_option("--model", inference.model, "By default the job's policy, or the run's newest");
   detail::PreviewOptions preview;
   const CLI::App* data = add_data(app, training, preview);
   std::vector<std::string> runs;
