@@ -1,5 +1,8 @@
-target_sources(ebb_base PRIVATE launcher.cpp placement.cpp sockets.cpp)
-target_sources(ebb PRIVATE group.cpp pipeline.cpp rank_grid.cpp rendezvous.cpp watchdog.cpp)
+target_sources(ebb_base PRIVATE
+  deadline.cpp health_monitor.cpp launcher.cpp placement.cpp
+  sockets.cpp thread_probe.cpp)
+target_sources(ebb PRIVATE
+  group.cpp pipeline.cpp rank_grid.cpp rendezvous.cpp watchdog.cpp)
 
 target_sources(ebb PRIVATE stop_relay.cpp)
 
