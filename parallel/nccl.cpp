@@ -1,24 +1,33 @@
 #include "parallel/nccl.h"
 
+#include <cuda_runtime_api.h>
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 
-#include <cstdlib>
+#include <iomanip>
 
 #include "core/cuda/runtime.h"
-#include "core/log.h"
+#include "core/error.h"
+#include "parallel/nccl_variables.h"
 
 namespace ebb {
 
 void prepare_nccl(const Placement& placement) {
-  const bool one_machine = placement.local_size == placement.world_size;
-  if (one_machine) setenv("NCCL_SOCKET_IFNAME", "lo", /*overwrite=*/0);
-  if (placement.local_size > cuda::device_count() && !placement.launcher_binds_gpus) {
-    log::warning(placement.local_size, " ranks share ", cuda::device_count(),
-                 " GPU(s). The result is right, but it comes slowly");
-    // NCCL refuses two ranks on one GPU unless it takes them for different machines.
-    setenv("NCCL_HOSTID", concat("ebb-rank-", placement.rank).c_str(), /*overwrite=*/1);
-    setenv("NCCL_IB_DISABLE", "1", /*overwrite=*/0);
+  detail::set_nccl_variables(
+      placement, placement.local_size > cuda::device_count() && !placement.launcher_binds_gpus);
+}
+
+std::vector<std::string> detail::gpu_uuids() {
+  std::vector<std::string> uuids(cuda::device_count());
+  for (int index = 0; index < std::ssize(uuids); ++index) {
+    cudaDeviceProp properties{};
+    const cudaError_t status = cudaGetDeviceProperties(&properties, index);
+    require(status == cudaSuccess, "CUDA could not describe GPU ", index, ": ",
+            cudaGetErrorString(status));
+    for (const char byte : properties.uuid.bytes) {
+      uuids[index] += concat(std::hex, std::setfill('0'), std::setw(2), byte & 0xff);
+    }
   }
+  return uuids;
 }
 
 c10::intrusive_ptr<c10d::Backend> make_nccl_backend(const c10::intrusive_ptr<c10d::Store>& store,

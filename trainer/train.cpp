@@ -4,6 +4,8 @@
 
 #include "core/log.h"
 #include "core/text.h"
+#include "parallel/deadline.h"
+#include "parallel/nccl.h"
 #include "parallel/rendezvous.h"
 #include "parallel/stop_relay.h"
 #include "parallel/watchdog.h"
@@ -42,26 +44,29 @@ void with_loop(const Job& job, const Site& site, const Resumption& start,
   site.world.barrier();  // A rank that left early could end the others' connections.
 }
 
-Site open_site(const Job& job, const Placement& placement) {
-  log::set_rank(placement.rank, placement.world_size);
-  if (placement.local_size > 1 && !environment_variable("OMP_NUM_THREADS")) {
-    at::set_num_threads(std::max(1, at::get_num_threads() / placement.local_size));
+Site open_site(const Job& job, const detail::Rendezvous& rendezvous) {
+  const detail::ResourceShare& share = rendezvous.share();
+  if (share.ranks_on_host > 1 && !environment_variable("OMP_NUM_THREADS")) {
+    at::set_num_threads(share.threads);
   }
-  const at::Device device = with_context(
-      job.record.locate("device"), [&] { return open_device(job.device, placement.local_rank); });
-  const bool may_share = device.is_cuda() && !placement.launcher_binds_gpus;
-  return {
-      .device = device,
-      .dtype = precision_dtype(job.train.precision, device),
-      .world = join_world(placement, device, std::chrono::seconds(job.parallel.timeout_seconds)),
-      .local_ranks = placement.local_size,
-      .ranks_on_device =
-          may_share ? static_cast<int>(divide_up(placement.local_size, cuda::device_count())) : 1};
+  log::debug("ranks on this machine: ", share.ranks_on_host, "; on this GPU: ", share.ranks_on_gpu,
+             "; intra-op threads: ", at::get_num_threads());
+  const at::Device device =
+      with_context(job.record.locate("device"), [&] { return open_device(job.device, share.gpu); });
+  return {.device = device,
+          .dtype = precision_dtype(job.train.precision, device),
+          .world = rendezvous.connect(device, detail::kBackendTimeout),
+          .local_ranks = share.ranks_on_host,
+          .ranks_on_device = share.ranks_on_gpu};
 }
 
 void on_site(const Job& job, const Placement& placement,
              const std::function<void(const Site&)>& work) {
-  const Site site = open_site(job, placement);
+  log::set_rank(placement.rank, placement.world_size);
+  const std::chrono::seconds timeout(job.parallel.timeout_seconds);
+  const detail::Rendezvous rendezvous(
+      placement, timeout, job.device == "cpu" ? std::vector<std::string>() : detail::gpu_uuids());
+  const Site site = open_site(job, rendezvous);
   {
     const Watchdog watchdog(placement, std::chrono::seconds(job.parallel.timeout_seconds));
     work(site);

@@ -5,12 +5,12 @@ import shutil
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 import torch
 from ebb_binary import BINARY, ROOT, column, needs_gpu, run, tiny_job
+from rank_processes import finish, long_job, start
 from safetensors.torch import load_file
 
 JOB = ["rollout.prompts_per_step=5", "train.precision=fp32", "models.policy.optimizer.lr=1e-3"]
@@ -54,21 +54,6 @@ def assert_agrees(tmp_path_factory):
 @pytest.fixture(scope="module")
 def assert_agrees_on_gpu(tmp_path_factory):
     return agreement_on("cuda", tmp_path_factory.mktemp("cuda"))
-
-
-def start(*command, **variables):
-    return subprocess.Popen(
-        [str(each) for each in command],
-        env=os.environ | variables,
-        stderr=subprocess.PIPE,
-        text=True,
-    )
-
-
-def finish(processes):
-    logs = [process.communicate(timeout=300)[1] for process in processes]
-    assert [process.returncode for process in processes] == [0] * len(processes), logs
-    return logs
 
 
 def test_nproc(tmp_path, assert_agrees):
@@ -203,20 +188,6 @@ def test_two_hosts(tmp_path, assert_agrees, two_hosts):
     assert "step" not in logs[1]
     assert not (tmp_path / "1").exists()
     assert_agrees(tmp_path / "0")
-
-
-@contextmanager
-def long_job(folder, *overrides):
-    """The launcher of a job that has made a step, and its two ranks' process ids."""
-    with start(
-        BINARY, *tiny_job(folder, "train.steps=100000", *overrides), "--nproc", 2
-    ) as launcher:
-        try:
-            assert any("step 1/" in line for line in launcher.stderr)
-            children = Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text()
-            yield launcher, sorted(int(child) for child in children.split())
-        finally:
-            launcher.kill()
 
 
 def test_nproc_listens_on_loopback_only(tmp_path):

@@ -1,0 +1,53 @@
+"""How ranks divide a machine's memory, CPUs and GPUs, and what the plan counts for them."""
+
+import json
+import os
+import shutil
+
+import pytest
+from ebb_binary import BINARY, TINY_MODEL, column, needs_gpu, on_devices, run, tiny_job
+from rank_processes import finish, start, world_of
+
+MIB = 2**20
+BERT = {
+    "model_type": "bert",
+    "architectures": ["BertForSequenceClassification"],
+    "id2label": {"0": "score"},
+    "vocab_size": 320,
+    "hidden_size": 48,
+    "intermediate_size": 80,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+}
+
+
+def plan_of(job, *more):
+    return json.loads(run("plan", *job[1:], *more, "--json").stdout)
+
+
+def model_with(folder, **changes):
+    """A copy of the tiny Llama with another config."""
+    shutil.copytree(TINY_MODEL, folder)
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | changes))
+    return folder
+
+
+def test_ranks_divide_the_host_budget_without_local_world_size(tmp_path):
+    job = tiny_job(tmp_path, "memory.offload=all", "memory.device_budget=1GiB", name="sft")
+    of_one_rank = plan_of(job, "--nproc", 2)["host_bytes"]
+    budget, world = f"memory.host_budget={of_one_rank * 3 // 2}", world_of(2)
+    ranks = [start(BINARY, *job, budget, RANK=rank, **world) for rank in "01"]
+    logs = [each.communicate(timeout=120)[1] for each in ranks]
+    assert [each.returncode for each in ranks] == [2, 2]
+    assert "this machine's ranks need" in logs[0]
+
+
+@on_devices
+def test_ranks_report_what_they_share(tmp_path, device):
+    # Each rank sees one GPU, the same one, and the launcher says nothing about local ranks.
+    gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    world = world_of(2) | {"CUDA_VISIBLE_DEVICES": gpu, "EBB_LOG": "debug"}
+    job = tiny_job(tmp_path, f"device={device}", "train.steps=1", name="sft")
+    log = finish([start(BINARY, *job, RANK=rank, **world) for rank in "01"])[0]
+    assert f"ranks on this machine: 2; on this GPU: {2 if device == 'cuda' else 1}" in log

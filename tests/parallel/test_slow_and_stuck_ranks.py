@@ -1,0 +1,76 @@
+"""Only a real fault ends a job of several ranks, and the message names it."""
+
+import fcntl
+import os
+import signal
+import socket
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from ebb_binary import BINARY, column, on_devices, run, tiny_job
+from rank_processes import finish, long_job, running, world_of
+from torch.distributed import TCPStore
+
+SHORT_TIMEOUT = "parallel.timeout_seconds=1"
+PAUSE = 12  # Seconds: well past that timeout, and past the 5 s that a rank is always given.
+SLOW_REWARD = f"""
+import sys, time
+for number, line in enumerate(sys.stdin):
+    time.sleep({PAUSE} if number == 0 else 0)
+    print(0.25, flush=True)
+"""
+
+
+@contextmanager
+def leased(path):
+    """Makes another process's `open` of the file block, as a hung file server would."""
+    with path.open() as file:
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # The default, SIGIO, would end pytest.
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        yield
+
+
+def listens(port):
+    rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
+    return any(row[1] == f"0100007F:{int(port):04X}" and row[3] == "0A" for row in rows)
+
+
+def test_rank_0_frozen_at_the_start_is_named(tmp_path):
+    world = world_of(2)
+    with running(BINARY, *tiny_job(tmp_path), RANK="0", **world) as first:
+        while not listens(world["MASTER_PORT"]):
+            assert first.poll() is None
+            time.sleep(0.05)
+        first.send_signal(signal.SIGSTOP)
+        with running(BINARY, *tiny_job(tmp_path, SHORT_TIMEOUT), RANK="1", **world) as second:
+            assert "rank 0 has stopped answering" in second.communicate(timeout=120)[1]
+            assert second.returncode == 1
+
+
+def test_ranks_that_never_start_are_named(tmp_path):
+    variables = os.environ | world_of(3) | {"RANK": "0"}
+    result = run(*tiny_job(tmp_path, SHORT_TIMEOUT), env=variables, status=1)
+    assert "ranks 1, 2 have not joined" in result.stderr
+
+
+def test_a_job_resumes_when_torchruns_agents_count_its_restarts_differently(tmp_path):
+    # As under torchrun, the store belongs to the launcher and keeps the keys of the first attempt.
+    listener = socket.create_server(("127.0.0.1", 0))
+    port = listener.getsockname()[1]
+    store = TCPStore("127.0.0.1", port, is_master=True, master_listen_fd=listener.detach())
+    world = world_of(2) | {"MASTER_PORT": str(store.port), "TORCHELASTIC_USE_AGENT_STORE": "True"}
+
+    def rank(number, restarts, steps):
+        job = tiny_job(tmp_path, f"train.steps={steps}", "checkpoint.every=1", name="sft")
+        count = {"TORCHELASTIC_RESTART_COUNT": str(restarts)}
+        return running(BINARY, *job, RANK=str(number), **count, **world)
+
+    with rank(0, 0, 100000) as first, rank(1, 0, 100000):
+        assert any("saved the checkpoint" in line for line in first.stderr)
+    steps = len(column(tmp_path, "step")) + 1
+    # An agent whose rank failed counts a restart. One that only followed it does not.
+    with rank(1, 1, steps) as second, rank(0, 0, steps) as first:
+        assert "resuming after step" in finish([first, second])[0]
+    assert column(tmp_path, "step") == list(range(1, steps + 1))
