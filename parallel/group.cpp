@@ -18,6 +18,13 @@ Collective running(c10::intrusive_ptr<c10d::Work> work) {
   });
 }
 
+/// Starting a collective counts as waiting too, because NCCL connects to its peers on first use.
+template <typename Start>
+Collective started(const Start& start) {
+  const Waiting waiting;
+  return running(start());
+}
+
 }  // namespace
 
 struct Group::Family {
@@ -82,7 +89,7 @@ Tensor Group::shard(const Tensor& flat) const {
 Collective Group::all_reduce(const Tensor& tensor) const {
   if (size_ == 1 || tensor.numel() == 0) return {};
   std::vector<Tensor> tensors{tensor};
-  return running(backend().allreduce(tensors));
+  return started([&] { return backend().allreduce(tensors); });
 }
 
 Collective Group::reduce_scatter(const Tensor& flat) const {
@@ -96,7 +103,9 @@ Collective Group::all_gather(const Tensor& flat) const {
 Collective Group::reduce_scatter(const Tensor& part, const Tensor& whole) const {
   Tensor input = whole.view(-1);
   Tensor output = part.view(-1);
-  if (size_ > 1 && part.numel() > 0) return running(backend()._reduce_scatter_base(output, input));
+  if (size_ > 1 && part.numel() > 0) {
+    return started([&] { return backend()._reduce_scatter_base(output, input); });
+  }
   output.copy_(input);
   return {};
 }
@@ -104,7 +113,9 @@ Collective Group::reduce_scatter(const Tensor& part, const Tensor& whole) const 
 Collective Group::all_gather(const Tensor& whole, const Tensor& part) const {
   Tensor input = part.view(-1);
   Tensor output = whole.view(-1);
-  if (size_ > 1 && part.numel() > 0) return running(backend()._allgather_base(output, input));
+  if (size_ > 1 && part.numel() > 0) {
+    return started([&] { return backend()._allgather_base(output, input); });
+  }
   output.copy_(input);
   return {};
 }
@@ -120,7 +131,7 @@ Tensor Group::stack(const Tensor& tensor) const {
 Collective Group::broadcast(const Tensor& tensor, int root) const {
   if (size_ == 1 || tensor.numel() == 0) return {};
   std::vector<Tensor> tensors{tensor};
-  return running(backend().broadcast(tensors, {.rootRank = root}));
+  return started([&] { return backend().broadcast(tensors, {.rootRank = root}); });
 }
 
 Tensor Group::all_to_all(const Tensor& rows, std::vector<int64_t> sent,
@@ -129,11 +140,12 @@ Tensor Group::all_to_all(const Tensor& rows, std::vector<int64_t> sent,
   Tensor input = rows.contiguous();
   Tensor output =
       at::empty({std::reduce(received.begin(), received.end()), rows.size(1)}, rows.options());
-  running(backend().alltoall_base(output, input, received, sent)).wait();
+  started([&] { return backend().alltoall_base(output, input, received, sent); }).wait();
   return output;
 }
 
 void Group::exchange(int peer, const Tensor& outgoing, const Tensor& incoming) const {
+  const Waiting waiting;
   const bool batched = device_.is_cuda();
   std::vector<Tensor> sent{outgoing};
   std::vector<Tensor> received{incoming};

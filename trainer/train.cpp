@@ -66,12 +66,11 @@ void on_site(const Job& job, const Placement& placement,
   const std::chrono::seconds timeout(job.parallel.timeout_seconds);
   const detail::Rendezvous rendezvous(
       placement, timeout, job.device == "cpu" ? std::vector<std::string>() : detail::gpu_uuids());
+  Watchdog watchdog(placement, timeout, rendezvous.store());
   const Site site = open_site(job, rendezvous);
-  {
-    const Watchdog watchdog(placement, std::chrono::seconds(job.parallel.timeout_seconds));
-    work(site);
-  }
-  site.world.barrier();  // Rank 0 serves the store, which the others' watchdogs use until here.
+  watchdog.watch_device(site.device);
+  work(site);
+  watchdog.finish(site.world);
 }
 
 }  // namespace

@@ -222,12 +222,6 @@ def test_a_dead_or_stuck_rank_ends_the_job(tmp_path, rank, fault, message):
     assert not any(Path(f"/proc/{rank}").exists() for rank in ranks)
 
 
-def test_a_rank_that_lives_but_never_comes_is_named(tmp_path):
-    reward = "rewards=[{command: [sh, -c, 'read line; sleep 600'], timeout_seconds: 600}]"
-    job = tiny_job(tmp_path, reward, "parallel.timeout_seconds=6")
-    assert "rank 0 has kept the others waiting" in run(*job, "--nproc", 2, status=1).stderr
-
-
 def test_survivors_name_a_dead_rank_under_any_launcher(tmp_path):
     world = {
         "WORLD_SIZE": "3",

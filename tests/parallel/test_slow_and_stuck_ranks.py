@@ -23,6 +23,29 @@ for number, line in enumerate(sys.stdin):
 """
 
 
+@on_devices
+def test_a_slow_reward_does_not_end_the_job(tmp_path, device):
+    (tmp_path / "reward.py").write_text(SLOW_REWARD)
+    reward = f"rewards=[{{command: [{sys.executable}, {tmp_path / 'reward.py'}]}}]"
+    settings = (f"device={device}", reward, SHORT_TIMEOUT, "train.steps=1")
+    run(*tiny_job(tmp_path / "run", *settings, name="grpo"), "--nproc", 2)
+    assert column(tmp_path / "run", "reward/mean") == [0.25]
+
+
+@on_devices
+def test_a_suspended_job_goes_on(tmp_path, device):
+    with long_job(tmp_path, f"device={device}", SHORT_TIMEOUT) as (launcher, ranks):
+        # Rank 0 stops last, so it is suspended while it waits in a collective.
+        for process in (ranks[1], launcher.pid, ranks[0]):
+            os.kill(process, signal.SIGSTOP)
+            time.sleep(0.3)
+        time.sleep(PAUSE)
+        steps = len(column(tmp_path, "step"))
+        for process in (launcher.pid, *ranks):
+            os.kill(process, signal.SIGCONT)
+        assert any(f"step {steps + 5}/" in line for line in launcher.stderr)
+
+
 @contextmanager
 def leased(path):
     """Makes another process's `open` of the file block, as a hung file server would."""
@@ -30,6 +53,19 @@ def leased(path):
         fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # The default, SIGIO, would end pytest.
         fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
         yield
+
+
+def test_a_rank_whose_file_system_hangs_is_named(tmp_path):
+    data = tmp_path / "prompts.jsonl"
+    data.write_text('{"prompt": "The tide"}\n')
+    world, job = world_of(2), tiny_job(tmp_path / "run")
+    with (
+        leased(data),
+        running(BINARY, *job, f"data.train={data}", RANK="1", **world),
+        running(BINARY, *job, "parallel.timeout_seconds=8", RANK="0", **world) as first,
+    ):
+        assert "rank 1 has kept the others waiting" in first.communicate(timeout=120)[1]
+        assert first.returncode == 1
 
 
 def listens(port):
