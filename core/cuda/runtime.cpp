@@ -9,7 +9,9 @@
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 
+#include "core/cuda/allocator_settings.h"
 #include "core/error.h"
+#include "core/log.h"
 #include "core/text.h"
 
 namespace ebb::cuda {
@@ -86,10 +88,10 @@ std::string absence_reason() {
 }
 
 void select_device(int index) {
-  // Blocks that can grow keep the cache near what is in use, however microbatches differ in size.
-  if (!environment_variable("PYTORCH_ALLOC_CONF")) {
-    c10::CachingAllocator::setAllocatorSettings("expandable_segments:True");
-  }
+  c10::CachingAllocator::setAllocatorSettings(detail::allocator_settings());
+  log::debug(
+      "the CUDA allocator's expandable segments are ",
+      c10::CachingAllocator::AcceleratorAllocatorConfig::use_expandable_segments() ? "on" : "off");
   // Otherwise cuBLAS may round the partial sums of a product to 16 bits.
   at::globalContext().setAllowBF16ReductionCuBLAS(false);
   at::globalContext().setAllowFP16ReductionCuBLAS(false);

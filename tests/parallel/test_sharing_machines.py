@@ -51,3 +51,20 @@ def test_ranks_report_what_they_share(tmp_path, device):
     job = tiny_job(tmp_path, f"device={device}", "train.steps=1", name="sft")
     log = finish([start(BINARY, *job, RANK=rank, **world) for rank in "01"])[0]
     assert f"ranks on this machine: 2; on this GPU: {2 if device == 'cuda' else 1}" in log
+
+
+@needs_gpu
+@pytest.mark.parametrize(
+    ("variables", "segments"),
+    [
+        ({}, "on"),
+        ({"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:False"}, "off"),
+        ({"PYTORCH_ALLOC_CONF": "expandable_segments:False"}, "off"),
+        ({"PYTORCH_CUDA_ALLOC_CONF": "garbage_collection_threshold:0.9"}, "on"),
+    ],
+)
+def test_the_users_allocator_settings_are_honoured(tmp_path, variables, segments):
+    others = {name: value for name, value in os.environ.items() if "ALLOC_CONF" not in name}
+    job = tiny_job(tmp_path, "device=cuda", "train.steps=1", name="sft")
+    log = run(*job, env=others | variables | {"EBB_LOG": "debug"}).stderr
+    assert f"expandable segments are {segments}" in log
