@@ -9,6 +9,7 @@
 #include <fstream>
 #include <limits>
 #include <optional>
+#include <vector>
 
 #include "core/error.h"
 #include "core/text.h"
@@ -27,14 +28,21 @@ std::optional<int64_t> read_number(const fs::path& path, const std::string& labe
   return file >> number ? std::optional(number) : std::nullopt;
 }
 
-/// The least room in `group` and the groups above it. Page cache counts as room.
-int64_t room_in_group(const fs::path& mount, fs::path group, const std::string& limit_file,
-                      const std::string& used_label) {
+/// The least room in `group` and the groups above it. Page cache counts as room, except for shared
+/// memory and tmpfs files, which the kernel cannot drop.
+int64_t room_in_group(const fs::path& mount, fs::path group,
+                      const std::vector<std::string>& limit_files,
+                      const std::vector<std::string>& used_labels) {
   int64_t room = kUnlimited;
   for (;; group = group.parent_path()) {
-    if (const auto limit = read_number(mount / group / limit_file)) {
-      const int64_t used = read_number(mount / group / "memory.stat", used_label).value_or(0);
-      room = std::min(room, *limit - used);
+    int64_t used = 0;
+    for (const std::string& label : used_labels) {
+      used += read_number(mount / group / "memory.stat", label).value_or(0);
+    }
+    for (const std::string& file : limit_files) {
+      if (const auto limit = read_number(mount / group / file)) {
+        room = std::min(room, *limit - used);
+      }
     }
     if (group.empty()) return room;
   }
@@ -61,10 +69,12 @@ int64_t available_host_bytes(const fs::path& root) {
   for (std::string line; std::getline(groups, line);) {
     const fs::path group = fs::path(line.substr(line.rfind(':') + 1)).relative_path();
     if (line.starts_with("0::")) {
-      room = std::min(room, room_in_group(mount, group, "memory.max", "anon"));
+      // Above memory.high the kernel throttles the group, and pinned memory never leaves it again.
+      room = std::min(
+          room, room_in_group(mount, group, {"memory.max", "memory.high"}, {"anon", "shmem"}));
     } else if (line.find(":memory:") != std::string::npos) {
-      room = std::min(room,
-                      room_in_group(mount / "memory", group, "memory.limit_in_bytes", "total_rss"));
+      room = std::min(room, room_in_group(mount / "memory", group, {"memory.limit_in_bytes"},
+                                          {"total_rss", "total_shmem"}));
     }
   }
   return std::max<int64_t>(room, 0);
