@@ -68,3 +68,22 @@ def test_the_users_allocator_settings_are_honoured(tmp_path, variables, segments
     job = tiny_job(tmp_path, "device=cuda", "train.steps=1", name="sft")
     log = run(*job, env=others | variables | {"EBB_LOG": "debug"}).stderr
     assert f"expandable segments are {segments}" in log
+
+
+@pytest.mark.parametrize(
+    ("name", "layout", "tied", "communicators"),
+    [
+        ("sft", "data: 1", False, []),
+        ("sft", "data: 2, tensor: 2", False, ["world", "data", "tensor"]),
+        ("sft", "tensor: 4", False, ["world", "tensor", "the copies of a KV head"]),
+        ("sft", "pipeline: 2", False, ["world", "pipeline"]),
+        ("sft", "pipeline: 2", True, ["world", "pipeline", "the tied embeddings"]),
+        ("moe", "data: 4, expert: 2", False, ["world", "expert", "the replicas of an expert"]),
+    ],
+)
+def test_the_plan_counts_every_communicator(tmp_path, name, layout, tied, communicators):
+    job = tiny_job(tmp_path, "device=cuda", f"parallel={{{layout}}}", name=name)
+    if tied:
+        job.append(f"models.policy.path={model_with(tmp_path / 'tied', tie_word_embeddings=True)}")
+    runtime = plan_of(job)["phases"][0]["device"]["runtime"]
+    assert runtime == (800 + 1024 * len(communicators)) * MIB

@@ -4,6 +4,7 @@
 
 #include "kernels/paged_attention.h"
 #include "memory/backends.h"
+#include "parallel/fake_world.h"
 #include "rollout/engine.h"
 #include "rollout/inference_copy.h"
 #include "trainer/phases.h"
@@ -15,7 +16,7 @@ namespace {
 
 // The context, the kernels' code and the graphs, as measured on an H100.
 constexpr int64_t kCudaRuntimeBytes = mebibytes(800);
-constexpr int64_t kNcclBytes = mebibytes(1024);  // An allowance for each group of ranks.
+constexpr int64_t kNcclBytes = mebibytes(1024);  // An allowance for each communicator.
 
 /// From what one sequence needs to what a rank's part of a step may.
 std::vector<int64_t> cache_page_choices(const Job& job, const JobInputs& inputs, int ranks) {
@@ -46,13 +47,8 @@ std::vector<int64_t> cache_page_choices(const Job& job, const JobInputs& inputs,
   return choices;
 }
 
-int64_t runtime_bytes(const Machine& machine, const Layout& layout) {
-  if (machine.device.is_cpu()) return 0;
-  const GridShape shape = layout.shape;
-  const std::array groups = {machine.ranks > 1, shape.tensor > 1, shape.pipeline > 1,
-                             shape.expert > 1,
-                             layout.data_ranks() > 1 && layout.data_ranks() < machine.ranks};
-  return kCudaRuntimeBytes + std::ranges::count(groups, true) * kNcclBytes;
+int64_t runtime_bytes(const Machine& machine, int communicators) {
+  return machine.device.is_cpu() ? 0 : kCudaRuntimeBytes + communicators * kNcclBytes;
 }
 
 std::vector<MemoryPlan> plan_stages(PlanRequest request, const std::vector<StateSizes>& stages) {
@@ -83,9 +79,13 @@ JobPlan JobPlan::make(const Job& job, const JobInputs& inputs, const Machine& ma
   std::vector<StateSizes> states;
   std::vector<int64_t> cache_pages = {Scheduler::kScratchPages};
   std::vector<int64_t> cache_bytes = {0};
+  int communicators = 0;
   for (int first_rank = 0; first_rank < machine.ranks; first_rank += stage_ranks) {
-    passes.add_stage(RankGrid::over(Group::imagined(first_rank, machine.ranks), layout.shape),
+    // The grid and the models split the fake world as they will split the real one.
+    const detail::FakeWorld world(first_rank, machine.ranks);
+    passes.add_stage(RankGrid::over(world.group(), layout.shape),
                      states.emplace_back(job, machine));
+    communicators = std::max(communicators, world.communicators());
   }
   if (job.algorithm.is_rl()) {
     const RankGrid grid =
@@ -107,7 +107,7 @@ JobPlan JobPlan::make(const Job& job, const JobInputs& inputs, const Machine& ma
   PlanRequest request{.phases = JobPhases(job, layout.needs_inference_copy()).all(job),
                       .workspaces = {choices.begin(), choices.end()},
                       .kv_cache_bytes = cache_bytes,
-                      .runtime_bytes = runtime_bytes(machine, layout),
+                      .runtime_bytes = runtime_bytes(machine, communicators),
                       .overlap = job.memory.overlap,
                       .device_budget = machine.device_budget,
                       .host_budget = machine.host_budget};
