@@ -1,4 +1,4 @@
-target_sources(ebb_base PRIVATE plan_sizes.cpp planner.cpp state.cpp)
+target_sources(ebb_base PRIVATE plan_sizes.cpp planner.cpp state.cpp store_shards.cpp)
 target_sources(ebb PRIVATE
   backends.cpp base_trainer_memory_manager.cpp bucketized_flat_tensors.cpp flat_tensors.cpp
   inference_memory_manager.cpp memory_manager.cpp phase_runner.cpp state_window.cpp

@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "memory/store_shards.h"
 #include "memory/trainer_memory_manager_v2.h"
 #include "memory/trainer_memory_manager_v4.h"
 #include "optim/layouts.h"
@@ -20,6 +21,19 @@ std::map<std::string, MemoryBackend>& registry() {
       {"v4", MemoryBackend::of<BufferLayoutV4, TrainerMemoryManagerV4>()},
   };
   return backends;
+}
+
+/// A sharded store comes back by an all-gather, which would overwrite a weight with another rank's
+/// unless all ranks of the shard group hold the same one.
+void require_shards_within_replicas(const std::string& version,
+                                    const DistributedDataParallel& model) {
+  for (const Parameter& parameter : model.parameters()) {
+    const int shards = detail::store_shards(Region::of(parameter.weight));
+    const int replicas = model.groups().of(parameter.traits.expert).size();
+    require_input(shards <= replicas, "memory.backend: ", version, " would shard the offloaded ",
+                  parameter.traits.expert ? "expert " : "weight ", parameter.name, " over ", shards,
+                  " ranks, but its replicas are on only ", replicas, ". Use v4");
+  }
 }
 
 }  // namespace
@@ -57,7 +71,9 @@ std::unique_ptr<BaseTrainerMemoryManager> create_trainer_memory_manager(
   const BufferLayout& actual = inputs.model.layout();
   require(typeid(actual) == typeid(expected),
           "create_trainer_memory_manager: the DDP model does not have the layout of ", version);
-  return backend.make_manager(inputs);
+  std::unique_ptr<BaseTrainerMemoryManager> manager = backend.make_manager(inputs);
+  require_shards_within_replicas(version, inputs.model);
+  return manager;
 }
 
 }  // namespace ebb

@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "core/parameter.h"
+#include "memory/store_shards.h"
 
 namespace ebb {
 namespace {
@@ -70,7 +71,9 @@ FlatTensors::FlatTensors(const std::vector<Tensor>& tensors, CopyEngine& engine,
     : engine_(engine),
       options_(std::move(store)),
       views_(tensors),
-      buffer_(pack_into_region(tensors, engine.device(), options_.shard_group.size())) {}
+      buffer_(pack_into_region(tensors, engine.device(), options_.shard_group.size())) {
+  detail::note_store_shards(*buffer_, options_.shard_group.size());
+}
 
 FlatTensors::FlatTensors(std::shared_ptr<Region> buffer, std::vector<Tensor> views,
                          CopyEngine& engine, StoreOptions store)
@@ -83,11 +86,13 @@ FlatTensors::FlatTensors(std::shared_ptr<Region> buffer, std::vector<Tensor> vie
   for (const Tensor& view : views_) {
     require(Region::of(view) == buffer_.get(), "FlatTensors: a view lies outside the buffer");
   }
+  detail::note_store_shards(*buffer_, options_.shard_group.size());
 }
 
 FlatTensors::~FlatTensors() {
   last_move_.wait();
   buffer_->stored = nullptr;
+  detail::forget_store_shards(*buffer_);
 }
 
 Event FlatTensors::offload() {

@@ -275,6 +275,36 @@ TEST_P(ManagerContract, LoadedWeightsSurviveOffloadingAndAStepAtRateZero) {
   });
 }
 
+// Under expert parallelism, ranks hold different experts. A backend whose layout does not separate
+// them may refuse such a model, but no backend may give one rank the experts of another.
+TEST_P(ManagerContract, KeepsEachRanksOwnExpertsOrRefusesThem) {
+  on_each_rank([](TrainingSetup setup) {
+    setup.groups.expert = Group();
+    const Parameter expert("expert", {1}, setup.dtype, {.expert = true});
+    const bool separates_experts =
+        find_memory_backend(setup.backend).layout->buffer_for(expert, at::kFloat).expert;
+    for (const bool frozen : {false, true}) {
+      SCOPED_TRACE(frozen ? "experts frozen by LoRA" : "trained experts");
+      if (frozen) setup.config.lora = LoraConfig{2, 2, {"attention.query"}};
+      std::optional<TinyTraining> training;
+      try {
+        training.emplace(setup);
+      } catch (const Error& refusal) {
+        EXPECT_TRUE(setup.groups.dense.size() > 1 && !separates_experts) << refusal.what();
+        EXPECT_THAT(refusal.what(), ::testing::HasSubstr("expert"));
+        continue;
+      }
+      for (Parameter& parameter : training->model.parameters()) {
+        if (parameter.traits.expert) parameter.weight.mul_(1 + setup.groups.dense.rank());
+      }
+      const Tensor before = all_weights(training->model.parameters());
+      offload(*training, kAllStates);
+      onload(*training, kAllStates);
+      EXPECT_TRUE(same_bits(all_weights(training->model.parameters()), before));
+    }
+  });
+}
+
 TEST_P(ManagerContract, TrainsAsOneRankOfThePlainestBackendDoes) {
   on_each_rank([](TrainingSetup setup) {
     setup.dtype = at::kFloat;

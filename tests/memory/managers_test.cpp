@@ -2,6 +2,7 @@
 #include "memory/trainer_memory_manager_v1.h"
 #include "memory/trainer_memory_manager_v3.h"
 #include "model/files/weights.h"
+#include "optim/layouts.h"
 #include "optim/optimizers.h"
 #include "tests/memory/manager_contract.h"
 #include "tests/support/ranks.h"
@@ -111,6 +112,14 @@ TEST(TrainerMemoryManagerV4, ShardsExpertsOverTheRanksThatHoldThem) {
     EXPECT_TRUE(same_bits(all_weights(training.model.parameters()), before));
     EXPECT_TRUE(same_bits(groups.expert.sum(before), before * 2));
     EXPECT_FALSE(close(groups.dense.sum(before), before * 4, 0.1));
+  });
+}
+
+TEST(Backends, AManagerThatShardsFrozenExpertsOverAllRanksIsRefusedWhateverItsLayout) {
+  register_memory_backend("x", MemoryBackend::of<BufferLayoutV4, TrainerMemoryManagerV3>());
+  on_ranks(2, [](const Rank& rank) {
+    EXPECT_REFUSED(TinyTraining({.backend = "x", .groups = {rank.world, Group()}}), InputError,
+                   "x would shard the offloaded expert layers.1.mlp.down.weight over 2 ranks");
   });
 }
 

@@ -256,3 +256,11 @@ def test_an_outsiders_backend_is_chosen_by_its_job(tmp_path, assert_agrees):
     assert "unknown memory backend 'v5'" in run(*arguments, status=2).stderr
     run(*arguments, "--nproc", 2, program=[BINARY.with_name("ebb_custom_backend")])
     assert_agrees(tmp_path)
+
+
+def test_a_backend_that_cannot_hold_frozen_experts_apart_is_refused(tmp_path):
+    settings = ("memory={backend: v5, offload: all}", "parallel.expert=2")
+    lora = ("models.policy.lora.rank=2", "models.critic.lora.rank=2")
+    job = tiny_job(tmp_path, *settings, *lora, name="moe")
+    result = run(*job, "--nproc", 2, program=[BINARY.with_name("ebb_custom_backend")], status=2)
+    assert "memory.backend: v5 cannot hold experts apart" in result.stderr

@@ -110,11 +110,6 @@ Layout Layout::of(const Job& job, const JobInputs& inputs, int ranks) {
                       concat("the layout takes ", least_ranks(job), " ranks, but the job has ",
                              ranks, ". With those, data is ", layout.data_ranks()));
   }
-  const std::string& backend = job.memory.backend;
-  if (parallel.expert > 1 && (backend == "v1" || backend == "v2" || backend == "v3")) {
-    job.record.refuse("memory.backend",
-                      backend + " cannot hold experts apart; expert parallelism needs v4");
-  }
   layout.fully_sharded =
       parallel.sharding == ParallelJob::Sharding::kFull && layout.data_ranks() > 1;
   return layout;

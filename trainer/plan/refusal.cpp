@@ -43,9 +43,13 @@ std::vector<std::string> remedies(const Job& job, const JobInputs& inputs, const
     Job changed = job;
     Machine other = machine;
     change(changed, other);
-    const bool fits = JobPlan::make(changed, inputs, other).fits();
-    if (fits) found.push_back(remedy);
-    return fits;
+    try {
+      if (!JobPlan::make(changed, inputs, other).fits()) return false;
+    } catch (const InputError&) {
+      return false;  // The change conflicts with another of the job's settings.
+    }
+    found.push_back(remedy);
+    return true;
   };
   consider("memory.offload=auto, without the models' own switches", [](Job& to, Machine&) {
     to.memory.offload = MemoryJob::Offload::kAuto;

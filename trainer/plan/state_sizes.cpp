@@ -9,6 +9,13 @@ namespace {
 constexpr int64_t kFloatBytes = sizeof(float);
 constexpr int64_t kGpuPageBytes = 2 << 20;
 
+/// Frozen experts count too: they have no gradients, but the layout's manager offloads them.
+bool separates_experts(const BufferLayout& layout, const ParameterSet& parameters) {
+  return std::ranges::all_of(parameters, [&](const Parameter& parameter) {
+    return !parameter.traits.expert || layout.buffer_for(parameter, at::kFloat).expert;
+  });
+}
+
 }  // namespace
 
 int64_t StateSizes::paged(int64_t bytes) const {
@@ -59,7 +66,14 @@ void StateSizes::add_frozen(const std::string& role, const ParameterSet& paramet
 void StateSizes::add_trained(const std::string& role, ParameterSet& parameters,
                              const DataGroups& replicas, const ModelJob& settings) {
   const DataGroups sharing = job_.parallel.shards_optimizer() ? replicas : DataGroups();
-  const BufferLayout& layout = *find_memory_backend(backend_for(job_, parameters)).layout;
+  const std::string backend = backend_for(job_, parameters);
+  const BufferLayout& layout = *find_memory_backend(backend).layout;
+  if (replicas.expert.size() < replicas.dense.size() && !separates_experts(layout, parameters)) {
+    job_.record.refuse("memory.backend",
+                       backend +
+                           " cannot hold experts apart; expert parallelism needs v4, or another "
+                           "backend whose layout gives experts their own buffers");
+  }
   std::vector<StateSize::Bucket> grads;
   std::vector<StateSize::Bucket> main_weights;
   std::vector<StateSize::Bucket> moments;
