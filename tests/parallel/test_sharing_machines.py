@@ -70,6 +70,42 @@ def test_the_users_allocator_settings_are_honoured(tmp_path, variables, segments
     assert f"expandable segments are {segments}" in log
 
 
+def test_stages_may_place_an_encoder_differently(tmp_path):
+    policy = model_with(tmp_path / "policy", num_hidden_layers=3)
+    reward = model_with(tmp_path / "reward")
+    (reward / "config.json").write_text(json.dumps(BERT))
+
+    def job(name, *more):
+        return tiny_job(
+            tmp_path / name,
+            f"models.policy.path={policy}",
+            f"rewards=[{{model: {reward}, init: random}}]",
+            "rollout={prompts_per_step: 4, cache_tokens: 96}",
+            "train={steps: 2, microbatch_tokens: 64, recompute: none}",
+            "parallel={pipeline: 2, timeout_seconds: 60}",
+            *more,
+            name="grpo",
+        )
+
+    # The last stage has fewer layers. This budget holds all its state, but not the first stage's.
+    resident = job("resident", "memory={offload: none, device_budget: 1GiB}")
+    last_stage_bytes = plan_of(resident)["stages"][1]["device_peak_bytes"]
+    tight = job("tight", f"memory.device_budget={last_stage_bytes}")
+    first, last = plan_of(tight)["stages"]
+    weights = {phase["name"]: phase["device"]["weights"] for phase in first["phases"]}
+    assert weights["reward"] > weights["policy_update"]
+    assert last["host_bytes"] == 0
+
+    for each in (resident, tight):
+        run(*each, "--nproc", 2)
+    for name in ("policy/model.safetensors", "samples.jsonl"):
+        assert (tmp_path / "tight" / name).read_bytes() == (
+            tmp_path / "resident" / name
+        ).read_bytes()
+    host_bytes = column(tmp_path / "tight", "memory/host_bytes")[-1]
+    assert host_bytes == pytest.approx(first["host_bytes"], rel=0.05)
+
+
 @pytest.mark.parametrize(
     ("name", "layout", "tied", "communicators"),
     [

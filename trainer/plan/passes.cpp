@@ -5,6 +5,7 @@
 #include "model/language_model.h"
 #include "model/scalar_model.h"
 #include "optim/sharded_parameters.h"
+#include "trainer/roles/frozen_shard_group.h"
 #include "trainer/roles/role.h"
 
 namespace ebb {
@@ -79,7 +80,7 @@ void Passes::add(const std::string& role, const ModelSource& source, const Model
   }
   ParameterSet& parameters = sharded ? sharded->shards() : model.parameters();
   if (trained) return states.add_trained(role, parameters, replicas, settings);
-  states.add_frozen(role, parameters, {source.config.experts ? replicas.expert : replicas.dense},
+  states.add_frozen(role, parameters, {sharded ? Group() : detail::frozen_shard_group(model, grid)},
                     settings);
 }
 

@@ -2,6 +2,7 @@
 
 #include "model/files/weights.h"
 #include "parallel/pipeline.h"
+#include "trainer/roles/frozen_shard_group.h"
 
 namespace ebb {
 
@@ -24,9 +25,8 @@ Role::Role(std::string name, Model& model, const ModelSource& source,
     training_.emplace(name_, model, parameters, *settings, context);
     if (sharded_) sharded_->take_gradients();
   } else {
-    const Group& replicas = model.config().experts ? grid.expert_data : grid.data;
     frozen_.emplace(parameters, context.job.memory.bucket_size_mb, context.engine,
-                    sharded_ ? Group() : replicas);
+                    sharded_ ? Group() : detail::frozen_shard_group(model, context.grid));
   }
   source.random ? randomize_weights(model, source.key)
                 : load_weights(model, source.folder, source.key);
