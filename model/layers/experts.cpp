@@ -122,7 +122,17 @@ Tensor MixtureOfExperts::through_own_experts(const Tensor& rows, const Tensor& c
   const RowRuns runs(counts);
   const Tensor x = rows.detach();
   if (x.numel() == 0) {
-    return with_backward(x, rows, {up_, down_}, [](const Tensor& grad) { return grad; });
+    // Under full sharding, using a weight or its gradient can start collectives. A rank without
+    // rows uses them as the others do, so that all ranks start their collectives in one order.
+    up_->read();
+    down_->read();
+    return with_backward(x, rows, {up_, down_}, [this](const Tensor& grad) {
+      for (const Parameter* parameter : {down_, up_}) {
+        if (trains(parameter)) parameter->grad();
+        parameter->read();
+      }
+      return grad;
+    });
   }
   const Tensor gate_up = runs.linear(x, by_expert(up_->read()));
   return with_backward(runs.linear(swiglu(gate_up), by_expert(down_->read())), rows, {up_, down_},

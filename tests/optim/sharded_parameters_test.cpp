@@ -111,5 +111,42 @@ TEST(FullSharding, EveryShardCanLeaveInTheMiddleOfAStep) {
   });
 }
 
+// A use of a weight or of its gradient is what starts a unit's all-gathers and reduce-scatters.
+TEST(FullSharding, ARankWithoutRoutedRowsUsesItsWeightsInTheSameOrder) {
+  std::array<std::vector<std::string>, 2> uses;
+  on_ranks(2, [&](const Rank& rank) {
+    ModelConfig config = tiny_config();
+    config.experts = {.count = 4, .per_token = 1, .mlp_size = 16, .in_layer = {true, true}};
+    const RankGrid grid = RankGrid::over(rank.world, {.expert = 2});
+    LanguageModel model(config, at::kFloat, grid);
+    ShardedParameters sharded(model.parameters(), wrap(model, {.layer_class = "Mlp"}),
+                              {grid.data, grid.expert_data});
+    DistributedDataParallel ddp(sharded.shards(), find_memory_backend("v4").layout, {},
+                                {.all = rank.world});
+    sharded.take_gradients();
+    randomize_weights(model, {0});
+    std::vector<std::string>& own = uses.at(rank.world.rank());
+    for (Parameter& parameter : model.parameters()) {
+      if (!parameter.on_use) continue;
+      // With equal scores for all experts, every token goes to the same one.
+      if (parameter.name.ends_with("router.weight")) parameter.shard->weight.zero_();
+      parameter.on_use = [&, use = parameter.on_use](bool with_grad) {
+        own.push_back(parameter.name + (with_grad ? " gradient" : ""));
+        use(with_grad);
+      };
+    }
+    ddp.backward(sequence_logprobs(model, tiny_sequence(9, rank.world.rank())).sum(), false);
+    sharded.release_all();
+
+    int64_t has_rows = 0;
+    for (const Parameter& shard : sharded.shards()) {
+      if (shard.traits.expert && shard.main_grad.any().item<bool>()) has_rows = 1;
+    }
+    EXPECT_EQ(rank.world.min(has_rows), 0);
+    EXPECT_EQ(rank.world.max(has_rows), 1);
+  });
+  EXPECT_EQ(uses[0], uses[1]);
+}
+
 }  // namespace
 }  // namespace ebb::testing

@@ -90,10 +90,13 @@ def test_offloading_changes_no_bit_on_two_nccl_ranks(tmp_path, backend):
 
 
 @needs_gpu
-@pytest.mark.parametrize("layout", ["tensor=2", "pipeline=2", "sharding=full", "expert=2"])
+@pytest.mark.parametrize(
+    "layout", ["tensor=2", "pipeline=2", "sharding=full", "expert=2", "expert=2,sharding=full"]
+)
 def test_two_nccl_ranks_divide_the_model(tmp_path, layout):
-    name = "moe" if layout == "expert=2" else "ppo"
-    job = ("device=cuda", *JOB, f"parallel.{layout}", "train.microbatch_tokens=250")
+    name = "moe" if "expert" in layout else "ppo"
+    settings = [f"parallel.{each}" for each in layout.split(",")]
+    job = ("device=cuda", *JOB, *settings, "train.microbatch_tokens=250")
     run(*tiny_job(tmp_path / "fp32", *job, name=name), "--nproc", 2)
     agreement_on("cuda", tmp_path, name)(tmp_path / "fp32")
     for offload in ("none", "all"):
