@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/host_memory.h"
 #include "core/log.h"
+#include "core/stream_observer.h"
 #include "core/text.h"
 
 namespace ebb {
@@ -26,8 +27,12 @@ Tensor HostStore::allocate(int64_t bytes) {
     at::from_blob(memory.get(), {bytes}, at::kByte).fill_(0);
     cuda::pin(memory.get(), bytes);
   }
+  if (auto* observer = detail::stream_observer) {
+    observer->on_map(memory.get(), detail::StreamObserver::Memory::kHostStore);
+  }
   *used_bytes_ += bytes;
   const auto give_back = [memory, bytes, pinned = pinned_, used = used_bytes_](void* start) {
+    if (auto* observer = detail::stream_observer) observer->on_unmap(start);
     *used -= bytes;
     try {
       if (pinned) cuda::unpin(start);

@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "core/host_memory.h"
 #include "core/log.h"
+#include "core/stream_observer.h"
 #include "core/text.h"
 
 namespace ebb {
@@ -47,6 +48,10 @@ Region::Region(at::Device device, int64_t bytes) : device_(device), bytes_(bytes
 
 Region::~Region() {
   if (device_.is_cpu()) {
+    if (auto* observer = detail::stream_observer; observer != nullptr && has_pages_) {
+      observer->synchronize();
+      observer->on_unmap(start_);
+    }
     munmap(start_, reserved_bytes_);
     return;
   }
@@ -98,6 +103,9 @@ void Region::map() {
     map_device_pages(start_, reserved_bytes_);
   } else {
     protect_host_pages(start_, reserved_bytes_, PROT_READ | PROT_WRITE);
+    if (auto* observer = detail::stream_observer) {
+      observer->on_map(start_, detail::StreamObserver::Memory::kRegion);
+    }
   }
   resident_ = has_pages_ = true;
 }
@@ -115,6 +123,7 @@ void Region::finish_release() {
   if (device_.is_cuda()) {
     cuda::unmap_pages(start_, reserved_bytes_);
   } else {
+    if (auto* observer = detail::stream_observer) observer->on_unmap(start_);
     madvise(start_, reserved_bytes_, MADV_DONTNEED);
     protect_host_pages(start_, reserved_bytes_, PROT_NONE);
   }

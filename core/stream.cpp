@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "core/stream_observer.h"
+
 namespace ebb {
 
 Event Event::all(const std::vector<Event>& events) {
@@ -29,18 +31,19 @@ Stream Stream::current(c10::Device device) {
 }
 
 Stream Stream::create(c10::Device device) {
-  if (device.is_cpu()) return current(device);
-  return Stream(c10::impl::VirtualGuardImpl(device.type())
-                    .getStreamFromGlobalPool(device, /*isHighPriority=*/true));
+  const c10::impl::VirtualGuardImpl backend(device.type());
+  // On the CPU a new stream is the default stream, except under the tests' stream checker.
+  return Stream(device.is_cpu() ? backend.getNewStream(device)
+                                : backend.getStreamFromGlobalPool(device, /*isHighPriority=*/true));
 }
 
 Event Stream::record() const {
   Event event;
   event.issued_ = std::chrono::steady_clock::now();
-  if (stream_.device().is_cuda()) {
+  if (stream_.device().is_cuda() || detail::stream_observer != nullptr) {
     // BACKEND_DEFAULT, unlike LibTorch's default, keeps the time.
     event.on_device_.push_back(
-        std::make_shared<c10::Event>(c10::kCUDA, c10::EventFlag::BACKEND_DEFAULT));
+        std::make_shared<c10::Event>(stream_.device_type(), c10::EventFlag::BACKEND_DEFAULT));
     event.on_device_.back()->record(stream_);
   }
   return event;

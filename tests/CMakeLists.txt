@@ -1,5 +1,6 @@
 add_library(ebb_manager_contract STATIC
-  memory/manager_contract.cpp support/devices.cpp support/ranks.cpp support/tiny_model.cpp)
+  memory/manager_contract.cpp support/devices.cpp support/ranks.cpp support/stream_checker.cpp
+  support/stream_checker_hooks.cpp support/tiny_model.cpp)
 target_link_libraries(ebb_manager_contract PUBLIC ebb GTest::gmock)
 target_precompile_headers(ebb_manager_contract PRIVATE
   <ATen/ATen.h> <filesystem> <gmock/gmock.h> <nlohmann/json.hpp>)
@@ -32,7 +33,7 @@ target_sources(ebb_base_tests PRIVATE
 target_link_libraries(ebb_base_tests PRIVATE ebb_base GTest::gmock GTest::gtest_main)
 
 add_executable(ebb_tests
-  core/memory_test.cpp
+  core/memory_test.cpp core/stream_checker_test.cpp
   kernels/attention_test.cpp kernels/grouped_products_test.cpp kernels/huge_tensors_test.cpp
   kernels/layer_kernels_test.cpp kernels/logits_test.cpp
   memory/flat_tensors_test.cpp memory/managers_test.cpp memory/phases_test.cpp
