@@ -37,6 +37,7 @@ add_executable(ebb_tests
   kernels/attention_test.cpp kernels/grouped_products_test.cpp kernels/huge_tensors_test.cpp
   kernels/layer_kernels_test.cpp kernels/logits_test.cpp
   memory/flat_tensors_test.cpp memory/managers_test.cpp memory/phases_test.cpp
+  memory/stream_order_test.cpp trainer/stream_order_test.cpp
   model/model_test.cpp optim/layouts_test.cpp optim/optimizer_test.cpp
   optim/sharded_parameters_test.cpp rollout/engine_test.cpp
   trainer/algorithms_test.cpp trainer/checkpoint_test.cpp trainer/failures_test.cpp

@@ -1,6 +1,7 @@
 #include "memory/bucketized_flat_tensors.h"
 #include "tests/support/devices.h"
 #include "tests/support/ranks.h"
+#include "tests/support/stream_checker.h"
 
 namespace ebb::testing {
 namespace {
@@ -86,6 +87,7 @@ TEST_P(Flat, ReleaseDropsWhatWasNotStored) {
 }
 
 TEST_P(Flat, CopiesAfterTheLastUserAndHostReadersWaitForTheCopy) {
+  const auto checker = detail::StreamChecker::on(GetParam());
   CopyEngine engine(device);
   const Tensor tensor = at::zeros({1 << 20}, device);
   FlatTensors flat({tensor}, engine);

@@ -3,6 +3,7 @@
 #include "core/random.h"
 #include "model/files/weights.h"
 #include "tests/support/ranks.h"
+#include "tests/support/stream_checker.h"
 
 namespace ebb::testing {
 
@@ -106,6 +107,7 @@ TEST_P(ManagerContract, ReleasesTheExpectedBytes) {
 }
 
 TEST_P(ManagerContract, RandomCallsMatchATwinThatNeverOffloads) {
+  const auto checker = detail::StreamChecker::on(GetParam().device);
   on_each_rank([](const TrainingSetup& setup) {
     for (uint64_t seed = 0; seed < 3; ++seed) {
       TinyTraining twin(setup);
@@ -139,6 +141,7 @@ TEST_P(ManagerContract, RandomCallsMatchATwinThatNeverOffloads) {
 }
 
 TEST_P(ManagerContract, WaitsForSlowStreams) {
+  const auto checker = detail::StreamChecker::on(GetParam().device);
   on_each_rank([](const TrainingSetup& setup) {
     TinyTraining twin(setup);
     TinyTraining training(setup);
@@ -157,6 +160,7 @@ TEST_P(ManagerContract, WaitsForSlowStreams) {
 }
 
 TEST_P(ManagerContract, AStreamedStepChangesNoBitWhicheverStreamIsSlow) {
+  const auto checker = detail::StreamChecker::on(GetParam().device);
   on_each_rank([](TrainingSetup setup) {
     TinyTraining twin(setup);
     for (int step = 0; step < 4; ++step) twin.step(step);

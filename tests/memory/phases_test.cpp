@@ -1,6 +1,7 @@
 #include "memory/phase_runner.h"
 #include "tests/memory/two_roles.h"
 #include "tests/support/devices.h"
+#include "tests/support/stream_checker.h"
 #include "tests/support/tiny_model.h"
 
 namespace ebb::testing::two_roles {
@@ -75,6 +76,7 @@ INSTANTIATE_ON_DEVICES(Overlap);
 // The step runs in the background, the next phase starts on its finished buckets, and the weights
 // leave behind it.
 TEST_P(Overlap, ChangesNoBitWhicheverStreamIsSlow) {
+  const auto checker = detail::StreamChecker::on(GetParam());
   const auto scores_of = [&](const TinyTraining& training) {
     const at::NoGradGuard no_grad;
     return sequence_logprobs(training.model, tiny_sequence(9, 0));

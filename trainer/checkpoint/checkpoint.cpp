@@ -1,6 +1,7 @@
 #include "trainer/checkpoint/checkpoint.h"
 
 #include "core/cuda/runtime.h"
+#include "core/stream_observer.h"
 #include "model/files/config_file.h"
 #include "model/files/stored_head.h"
 #include "trainer/checkpoint/pruning.h"
@@ -109,6 +110,7 @@ void save_checkpoint(Loop& loop, const RunContext& context, int64_t step) {
   const Group& world = context.site.world;
   const fs::path partial = checkpoint_path(context.job.output_dir, step).string() + ".partial";
   if (context.site.device.is_cuda()) cuda::synchronize();  // Steps and copies may still be running.
+  if (auto* observer = detail::stream_observer) observer->synchronize();
   // Rank 0 cleared away what a crash had left when it opened the run.
   fs::create_directories(partial);
   TileWriter writer;
