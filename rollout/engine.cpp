@@ -47,7 +47,9 @@ RolloutEngine::RolloutEngine(const LanguageModel& model, const KvCache& cache,
       cache_(cache),
       options_(std::move(options)),
       runner_(model, cache, options_.sampling, options_.max_rows,
-              divide_up(options_.max_sequence_tokens, kPageTokens)) {}
+              divide_up(options_.max_sequence_tokens, kPageTokens)) {
+  require(options_.burst_steps.value_or(1) > 0, "RolloutEngine: burst_steps must be at least 1");
+}
 
 std::vector<std::vector<Response>> RolloutEngine::generate(const std::vector<Request>& requests) {
   return generate(requests, [] { return true; });
@@ -122,7 +124,8 @@ void RolloutEngine::decode_burst(const std::vector<Row>& rows, const std::vector
          .pages = row.pages});
     most_left = std::max(most_left, tokens_left(row, request, response));
   }
-  const int64_t steps = model_.device().is_cuda() ? std::min(most_left, kGpuBurstSteps) : 1;
+  const int64_t steps = std::min(
+      most_left, options_.burst_steps.value_or(model_.device().is_cuda() ? kGpuBurstSteps : 1));
   const Sampled drawn = runner_.run(inputs, steps);
   const auto tokens = drawn.tokens.accessor<int64_t, 2>();
   const auto logprobs = drawn.logprobs.accessor<float, 2>();

@@ -15,6 +15,9 @@ struct RolloutOptions {
   int64_t prefill_tokens = 4096;    ///< Of the prompts that are computed at once.
   /// If set, it is called with a response after each token, and says whether that token ends it.
   std::function<bool(TokenSpan response)> ends_response;
+  /// The most decode steps that run before the host reads their tokens. By default that is 16 on a
+  /// GPU and 1 on the CPU. It does not change the samples.
+  std::optional<int64_t> burst_steps;
 };
 
 struct Request {

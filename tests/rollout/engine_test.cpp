@@ -114,6 +114,40 @@ TEST_P(Rollout, AResponseEndsWithItsFirstStopToken) {
   EXPECT_EQ(tokens_of(Generator(device, 100, stopping).engine.generate(requests())), expected);
 }
 
+TEST_P(Rollout, BurstsOfAnyLengthGiveTheSameSamples) {
+  // Rows end in the middle of a burst by a stop token, by their own limit and by the request's.
+  RolloutOptions bursts = options(7);
+  bursts.stop_tokens = {3, 50};
+  bursts.burst_steps = 1;
+  std::vector<Request> limited = requests();
+  limited[1].limits = {2, 33, 18};
+  const auto stepwise = tokens_of(Generator(device, 100, bursts).engine.generate(limited));
+  for (const int64_t steps : {3, 16}) {
+    bursts.burst_steps = steps;
+    Generator generator(device, 12, bursts);
+    const Responses responses = generator.engine.generate(limited);
+    EXPECT_EQ(tokens_of(responses), stepwise) << steps;
+    EXPECT_LT(largest_gap(generator.model, responses), 1e-4) << steps;
+  }
+  bursts.burst_steps = 0;
+  EXPECT_REFUSED(Generator(device, 100, bursts), Error, "burst_steps");
+}
+
+TEST_P(Rollout, TheCpuDecodesInBurstsOnlyWhenAsked) {
+  const auto weight_reads = [&](std::optional<int64_t> steps) {
+    RolloutOptions bursts = options();
+    bursts.burst_steps = steps;
+    Generator generator(at::kCPU, 100, bursts);
+    int64_t reads = 0;
+    generator.model.parameters().begin()->on_use = [&](bool /*with_grad*/) { ++reads; };
+    generator.engine.generate({requests()[0]});
+    return reads;
+  };
+  // Each burst starts by waiting for all weights, so fewer bursts mean fewer reads.
+  EXPECT_EQ(weight_reads(std::nullopt), weight_reads(1));
+  EXPECT_LT(weight_reads(16), weight_reads(1));
+}
+
 TEST_P(Rollout, NeverDrawsAnIdWithoutAToken) {
   RolloutOptions narrow = options();
   narrow.sampling.softmax.vocab_size = 3;
