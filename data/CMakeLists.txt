@@ -1,5 +1,5 @@
-target_sources(ebb_base PRIVATE batching.cpp model_file.cpp order.cpp text_encoder.cpp)
-target_sources(ebb_base PRIVATE stop_strings.cpp)
+target_sources(ebb_base PRIVATE
+  batching.cpp model_file.cpp order.cpp stop_strings.cpp text_encoder.cpp)
 target_sources(ebb PRIVATE packing.cpp)
 
 add_subdirectory(chat)

@@ -4,9 +4,9 @@ target_sources(ebb_base PRIVATE
 target_sources(ebb PRIVATE
   autograd.cpp decoder.cpp encoder.cpp language_model.cpp model.cpp model_part.cpp
   scalar_model.cpp slice.cpp wrap_policy.cpp
-  files/export.cpp files/safetensors.cpp files/weight_names.cpp files/weights.cpp
+  files/export.cpp files/safetensors.cpp files/stored_head.cpp files/weight_names.cpp
+  files/weights.cpp
   layers/attention.cpp layers/block.cpp layers/embedding.cpp layers/experts.cpp layers/linear.cpp
   layers/low_rank.cpp layers/mlp.cpp layers/norm.cpp layers/token_split.cpp)
-target_sources(ebb PRIVATE files/stored_head.cpp)
 
 add_subdirectory(hub)

@@ -14,22 +14,19 @@ set(EBB_SHARED_DIR ${PROJECT_SOURCE_DIR}/../shared CACHE PATH
 
 # Few executables, because each link of LibTorch is slow.
 add_executable(ebb_base_tests
-  core/allocator_settings_test.cpp core/host_memory_test.cpp
-  parallel/health_test.cpp parallel/resources_test.cpp
+  core/allocator_settings_test.cpp core/host_memory_test.cpp core/log_test.cpp
   data/chat/chat_template_test.cpp data/chat/jinja_test.cpp data/order_test.cpp
-  data/datasets/assistant_turns_test.cpp data/datasets/examples_test.cpp
-  data/datasets/conversations_test.cpp
-  data/records/parquet_test.cpp data/records/records_test.cpp
-  data/tokenizer/tokenizer_files_test.cpp data/tokenizer/tokenizer_test.cpp
-  memory/planner_test.cpp model/config_file_test.cpp model/untrusted_files_test.cpp
+  data/datasets/assistant_turns_test.cpp data/datasets/conversations_test.cpp
+  data/datasets/examples_test.cpp data/records/parquet_test.cpp data/records/records_test.cpp
+  data/stop_strings_test.cpp data/tokenizer/tokenizer_files_test.cpp
+  data/tokenizer/tokenizer_test.cpp memory/planner_test.cpp
+  model/config_file_test.cpp model/fingerprint_test.cpp model/untrusted_files_test.cpp
   model/hub/download_test.cpp model/hub/hub_test.cpp model/hub/mock_server.cpp
-  parallel/placement_test.cpp rollout/scheduler_test.cpp trainer/job_test.cpp
+  model/hub/shared_hub_test.cpp
+  parallel/health_test.cpp parallel/placement_test.cpp parallel/resources_test.cpp
+  rollout/scheduler_test.cpp trainer/job_test.cpp trainer/same_job_test.cpp
   trainer/rewards/program_test.cpp trainer/rewards/rules_test.cpp trainer/rewards/server_test.cpp
   trainer/watch/watch_test.cpp)
-target_sources(ebb_base_tests PRIVATE data/stop_strings_test.cpp)
-target_sources(ebb_base_tests PRIVATE
-  core/log_test.cpp model/fingerprint_test.cpp model/hub/shared_hub_test.cpp
-  trainer/same_job_test.cpp)
 target_link_libraries(ebb_base_tests PRIVATE ebb_base GTest::gmock GTest::gtest_main)
 
 add_executable(ebb_tests
