@@ -15,10 +15,10 @@ std::chrono::seconds silence_limit(std::chrono::seconds timeout) {
   return std::clamp(timeout, std::chrono::seconds(5), std::chrono::seconds(60));
 }
 
-bool sleep_one_tick(const std::stop_token& stop) {
+bool sleep_unless_stopped(const std::stop_token& stop, std::chrono::milliseconds duration) {
   std::mutex mutex;
   std::unique_lock lock(mutex);
-  return !std::condition_variable_any().wait_for(lock, stop, kTick,
+  return !std::condition_variable_any().wait_for(lock, stop, duration,
                                                  [&] { return stop.stop_requested(); });
 }
 
@@ -52,7 +52,7 @@ void Deadline::set_fault(std::string fault) {
 
 void Deadline::count_down(const std::stop_token& stop) {
   pthread_setname_np(pthread_self(), "ebb-deadline");
-  while (sleep_one_tick(stop)) {
+  while (sleep_unless_stopped(stop, kTick)) {
     const std::scoped_lock lock(mutex_);
     left_ -= kTick;
     if (left_.count() <= 0) end_job(fault_);

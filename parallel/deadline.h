@@ -19,8 +19,8 @@ inline constexpr std::chrono::seconds kBackendTimeout = std::chrono::days(20);
 /// How long a rank may send no heartbeat: `parallel.timeout_seconds`, within 5 to 60 seconds.
 std::chrono::seconds silence_limit(std::chrono::seconds timeout);
 
-/// Sleeps for one tick. Returns false, without delay, once a stop is requested.
-bool sleep_one_tick(const std::stop_token& stop);
+/// Returns false, without delay, once a stop is requested.
+bool sleep_unless_stopped(const std::stop_token& stop, std::chrono::milliseconds duration);
 
 /// "rank 1 has `fault`", or "ranks 1, 2 have `fault`". Empty if there are no ranks.
 std::string blame_ranks(const std::vector<int>& ranks, const std::string& fault);

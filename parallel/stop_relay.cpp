@@ -1,16 +1,16 @@
 #include "parallel/stop_relay.h"
 
+#include <pthread.h>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include <algorithm>
 #include <atomic>
-#include <condition_variable>
 #include <mutex>
 #include <thread>
 
 #include "core/log.h"
 #include "core/stop_signal.h"
-#include "parallel/rendezvous.h"
+#include "parallel/deadline.h"
 
 namespace ebb::detail {
 namespace {
@@ -37,10 +37,10 @@ std::istringstream reader_of(const std::vector<uint8_t>& bytes) {
 
 class StopRelay::State {
  public:
-  State(const Placement& placement, std::chrono::seconds timeout)
+  State(const Placement& placement, const c10::intrusive_ptr<c10d::Store>& store)
       : rank_(placement.rank),
         ranks_(placement.world_size),
-        store_(ranks_ > 1 ? open_store(placement, timeout, /*serve=*/false) : nullptr),
+        store_(ranks_ > 1 ? store->clone() : nullptr),
         thread_([this](const std::stop_token& ending) { relay(ending); }) {
     active = this;
   }
@@ -68,17 +68,14 @@ class StopRelay::State {
   /// Returns false if the relay ends before `done` holds.
   template <typename Condition>
   static bool poll_until(const std::stop_token& ending, const Condition& done) {
-    std::mutex mutex;
-    std::unique_lock lock(mutex);
-    std::condition_variable_any timer;
     while (!done()) {
-      timer.wait_for(lock, ending, kPollInterval, [] { return false; });
-      if (ending.stop_requested()) return false;
+      if (!sleep_unless_stopped(ending, kPollInterval)) return false;
     }
     return true;
   }
 
   void relay(const std::stop_token& ending) {
+    pthread_setname_np(pthread_self(), "ebb-stop-relay");
     try {
       if (!poll_until(ending, [&] { return share_signal(); })) return;
       StopSignal::acknowledge();
@@ -126,8 +123,8 @@ class StopRelay::State {
   std::jthread thread_;
 };
 
-StopRelay::StopRelay(const Placement& placement, std::chrono::seconds timeout)
-    : state_(std::make_unique<State>(placement, timeout)) {}
+StopRelay::StopRelay(const Placement& placement, const c10::intrusive_ptr<c10d::Store>& store)
+    : state_(std::make_unique<State>(placement, store)) {}
 
 StopRelay::~StopRelay() = default;
 

@@ -1,9 +1,14 @@
 #pragma once
 
-#include <chrono>
+#include <c10/util/intrusive_ptr.h>
+
 #include <memory>
 
 #include "parallel/placement.h"
+
+namespace c10d {
+class Store;
+}
 
 namespace ebb::detail {
 
@@ -17,8 +22,9 @@ namespace ebb::detail {
 class StopRelay {
  public:
   /// Every rank makes one, after the ranks have met and before their first pass. A process has at
-  /// most one at a time. Without one, passes always run to their end.
-  StopRelay(const Placement& placement, std::chrono::seconds timeout);
+  /// most one at a time. Without one, passes always run to their end. `store` must hold no keys of
+  /// an earlier attempt, and may be null in a job of one rank.
+  StopRelay(const Placement& placement, const c10::intrusive_ptr<c10d::Store>& store);
   ~StopRelay();
   StopRelay(const StopRelay&) = delete;
   StopRelay& operator=(const StopRelay&) = delete;

@@ -137,7 +137,7 @@ class Watchdog::Watch {
   void sample(const std::stop_token& stop) {
     int64_t finished = Waiting::finished();
     Event gpu_marker;
-    while (detail::sleep_one_tick(stop)) {
+    while (detail::sleep_unless_stopped(stop, kTick)) {
       // A thread that waits for a GPU spins, so it looks busy. It also waits for NCCL in that way,
       // outside any `Waiting` scope. A marker that stays in the GPU's queue reveals both.
       const bool gpu_advanced = gpu_marker.done();
@@ -171,7 +171,7 @@ class Watchdog::Watch {
       if (writer) writer->write();
       const Status heard = decode_status(store_->get(kStatusKey));
       if (std::exchange(last_count, heard.count) != heard.count) accept(heard);
-    } while (detail::sleep_one_tick(stop));
+    } while (detail::sleep_unless_stopped(stop, kTick));
   }
 
   void accept(const Status& heard) {

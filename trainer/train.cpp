@@ -69,7 +69,11 @@ void on_site(const Job& job, const Placement& placement,
   Watchdog watchdog(placement, timeout, rendezvous.store());
   const Site site = open_site(job, rendezvous);
   watchdog.watch_device(site.device);
-  work(site);
+  {
+    std::optional<detail::StopRelay> relay;
+    if (!job.evaluates) relay.emplace(placement, rendezvous.store());
+    work(site);
+  }
   watchdog.finish(site.world);
 }
 
@@ -97,7 +101,6 @@ bool train(const Job& job, const Placement& placement) {
   bool finished = false;
   std::exception_ptr failure;
   on_site(job, placement, [&](const Site& site) {
-    const detail::StopRelay relay(placement, std::chrono::seconds(job.parallel.timeout_seconds));
     try {
       finished = train(job, site);
     } catch (const detail::Stopped&) {
