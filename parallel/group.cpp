@@ -172,4 +172,13 @@ int64_t Group::min(int64_t value) const {
   return sum(values).min().item<int64_t>();
 }
 
+std::string Group::first_text(const std::optional<std::string>& offered) const {
+  const bool sends = min(offered ? rank_ : size_) == rank_;
+  const Tensor bytes = at::zeros({max(sends ? std::ssize(*offered) : 0)}, at::kByte);
+  if (bytes.numel() == 0) return "";
+  if (sends) std::ranges::copy(*offered, bytes.data_ptr<uint8_t>());
+  const Tensor all = sum(bytes);
+  return {all.const_data_ptr<uint8_t>(), all.const_data_ptr<uint8_t>() + all.numel()};
+}
+
 }  // namespace ebb

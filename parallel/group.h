@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -95,6 +96,9 @@ class Group {
   int64_t min(int64_t value) const;
 
   int64_t max(int64_t value) const { return -min(-value); }
+
+  /// The text of the first rank that offers one. It is empty if none does. Blocks.
+  std::string first_text(const std::optional<std::string>& offered) const;
 
   /// Blocks until every rank has arrived.
   void barrier() const { min(0); }

@@ -4,18 +4,6 @@
 #include "parallel/stop_relay.h"
 
 namespace ebb::detail {
-namespace {
-
-/// Returns, on every rank, the text of the first rank that offers one.
-std::string first_text(const Group& world, const std::optional<std::string>& offered) {
-  const bool sends = world.min(offered ? world.rank() : world.size()) == world.rank();
-  const Tensor bytes = at::zeros({world.max(sends ? std::ssize(*offered) : 0)}, at::kByte);
-  if (sends) std::ranges::copy(*offered, bytes.data_ptr<uint8_t>());
-  const Tensor all = world.sum(bytes);
-  return {all.const_data_ptr<uint8_t>(), all.const_data_ptr<uint8_t>() + all.numel()};
-}
-
-}  // namespace
 
 void JobStop::fail(Stopped::Cause cause, const Error& error) {
   if (!allowed_) throw;
@@ -39,7 +27,7 @@ void JobStop::check() const {
   const auto cause = static_cast<Stopped::Cause>(agreed);
   std::optional<std::string> message;
   if (own && own->cause() == cause) message = own->what();
-  throw Stopped(cause, first_text(world_, message));
+  throw Stopped(cause, world_.first_text(message));
 }
 
 }  // namespace ebb::detail

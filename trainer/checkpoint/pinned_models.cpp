@@ -19,14 +19,6 @@ std::vector<ModelJob*> used_models(Job& job) {
   return models;
 }
 
-std::string text_of_rank_0(const std::string& own, const Group& world) {
-  const Tensor letters = at::zeros({world.max(std::ssize(own))}, at::kLong);
-  std::ranges::copy(own, letters.data_ptr<int64_t>());
-  if (letters.numel() == 0) return "";
-  const std::vector<int64_t> all = to_vector<int64_t>(world.sum(letters));
-  return {all.begin(), all.end()};
-}
-
 /// Leaves the revision of a local folder as it is.
 void resolve_on_rank_0(ModelJob& model, const std::string& origin, const Group& world) {
   std::string commit;
@@ -37,7 +29,7 @@ void resolve_on_rank_0(ModelJob& model, const std::string& origin, const Group& 
       return locate_model(model.path, wanted, model.revision).filename().string();
     });
   }
-  commit = text_of_rank_0(commit, world);
+  commit = world.first_text(commit);
   if (!commit.empty()) model.revision = commit;
 }
 
