@@ -57,7 +57,8 @@ Json Resumption::notes(const RunContext& context) {
 JobInputs Resumption::open_inputs(const Job& job, const Group& world) const {
   if (job.algorithm.is_rl()) job.record.require_secrets();
   const Json recorded = step() > 0 ? manifest_.state.value("fingerprints", Json()) : Json();
-  JobInputs inputs = JobInputs::open(detail::pin_hub_models(job, recorded, world));
+  JobInputs inputs = JobInputs::open(detail::pin_hub_models(job, recorded, world),
+                                     /*for_planning=*/false, ExampleStorage::kMapped);
   if (world.rank() != 0 || job.evaluates) return inputs;
   inputs.fingerprints = detail::fingerprint_inputs(job, inputs);
   if (!recorded.is_null()) {
