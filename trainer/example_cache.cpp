@@ -34,13 +34,33 @@ Json or_null(const std::optional<std::string>& text) { return text ? Json(*text)
 /// The bindings stop compiling when a field is added, so that none can be left out of the key.
 Json describe(const DataRule& rule) {
   const auto& [files, keys, format, max_tokens, overlong, needs_label, keeps_columns, check_label,
-               drops_bad_labels, report] = rule;
-  const auto& [prompt, label, completion, chosen, rejected] = keys;
-  const auto& [prompt_template, as_chat, system_prompt, template_variables] = format;
-  return Json::array({files, max_tokens, overlong, needs_label, keeps_columns, drops_bad_labels,
-                      or_null(prompt), or_null(label), or_null(completion), or_null(chosen),
-                      or_null(rejected), or_null(prompt_template), as_chat, or_null(system_prompt),
-                      template_variables});
+               drops_bad_labels, report, passes_label] = rule;
+  const auto& [prompt, label, completion, chosen, rejected, system, history, context, reasoning,
+               ignored] = keys;
+  const auto& [prompt_template, as_chat, system_prompt, template_variables, keep_reasoning] =
+      format;
+  return Json::array({files,
+                      max_tokens,
+                      overlong,
+                      needs_label,
+                      keeps_columns,
+                      drops_bad_labels,
+                      passes_label,
+                      or_null(prompt),
+                      or_null(label),
+                      or_null(completion),
+                      or_null(chosen),
+                      or_null(rejected),
+                      or_null(system),
+                      or_null(history),
+                      or_null(context),
+                      or_null(reasoning),
+                      ignored,
+                      or_null(prompt_template),
+                      as_chat,
+                      or_null(system_prompt),
+                      template_variables,
+                      keep_reasoning});
 }
 
 std::string digest(const Json& value) {

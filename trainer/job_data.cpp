@@ -58,6 +58,13 @@ Json ask_for_labels(const Job& job, DataRule& rule) {
   return label_settings;
 }
 
+/// The job's settings that decide how text becomes tokens, beside the files in the model's folder.
+Json encoder_settings(const Job& job) {
+  const fs::path& chat_template = job.data.chat_template;
+  return Json::array({job.policy.generated_tokenizer, job.policy.tokenizer_pipeline,
+                      chat_template.empty() ? "" : read_chat_template(chat_template).text});
+}
+
 Examples read_examples(const Job& job, const std::string& key, const std::vector<fs::path>& files,
                        int64_t limit, TextEncoder& encoder, ExampleStorage storage) {
   DataRule rule{with_context(job.record.locate(key), [&] { return find_data_files(files); }),
@@ -71,8 +78,7 @@ Examples read_examples(const Job& job, const std::string& key, const std::vector
       list = read(rule, encoder);
       return;
     }
-    const detail::ExampleCache cache(rule, encoder,
-                                     Json::array({settings, job.policy.generated_tokenizer}));
+    const detail::ExampleCache cache(rule, encoder, Json::array({settings, encoder_settings(job)}));
     const auto file = cache.load<Example>(
         [&](const DataRule& recording) { return read(recording, encoder); }, list);
     // Samples point to their prompts, so prompts are always copied.
