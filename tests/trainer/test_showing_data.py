@@ -17,7 +17,7 @@ def test_trained_tokens_are_marked_and_control_characters_are_text(tmp_path):
     lines = show(tmp_path, "sft", records, "-n", 1).stdout.splitlines()
     assert lines[:2] == [
         "--- example 1: 10 tokens, 2 trained",
-        "a\\u001b[2J\\u27e6⟦b<|endoftext|>⟧",
+        "a\\x1b[2J\\u27e6⟦b<|endoftext|>⟧",
     ]
     assert lines[3].startswith("data.train has 10 examples")
     assert [line.split() for line in lines[4:]] == [

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <ostream>
 
+#include "core/terminal_text.h"
 #include "core/text.h"
 #include "data/datasets/json_values.h"
 #include "data/records/records.h"
@@ -67,22 +68,11 @@ std::vector<std::string> decode_pieces(const Sequence& sequence, const Tokenizer
 }
 
 /// Spells out what a terminal would act on, and the marks of trained tokens.
-std::string printable(std::string text) {
-  const auto spell = [&](char32_t first, char32_t last) {
-    for (char32_t code = first; code <= last; ++code) {
-      std::string character;
-      append_utf8(character, code);
-      replace_all(text, character,
-                  concat("\\u", std::hex, std::setw(4), std::setfill('0'), uint32_t{code}));
-    }
-  };
-  spell(0x00, 0x08);
-  spell(0x0B, 0x1F);
-  spell(0x7F, 0x9F);
-  spell(0x202A, 0x202E);  // These and the next reverse the direction of text.
-  spell(0x2066, 0x2069);
-  spell(U'⟦', U'⟧');
-  return text;
+std::string printable(std::string_view text) {
+  std::string shown = escape_control_characters(text);
+  replace_all(shown, kOpenMark, "\\u27e6");
+  replace_all(shown, kCloseMark, "\\u27e7");
+  return shown;
 }
 
 Json spread_of(std::vector<int64_t> lengths) {
