@@ -6,6 +6,7 @@
 #include "data/records/records.h"
 #include "model/files/fingerprint.h"
 #include "trainer/checkpoint/manifest.h"
+#include "trainer/checkpoint/run_files.h"
 #include "trainer/checkpoint/same_command.h"
 
 namespace ebb {
@@ -31,7 +32,8 @@ bool may_differ(const std::string& key) {
 /// The state of the checkpoint that `job` will go on from. It is null if the run has none, or is
 /// finished and gets no further steps.
 Json state_to_resume(const Job& job, const Job& earlier) {
-  if (job.train.steps <= earlier.train.steps && fs::exists(job.output_dir / ".finished")) return {};
+  if (job.train.steps <= earlier.train.steps && fs::exists(job.output_dir / detail::kFinishedFile))
+    return {};
   for (const int64_t step : checkpoint_steps(job.output_dir)) {
     try {
       return Manifest::read(checkpoint_path(job.output_dir, step)).state;
