@@ -160,7 +160,7 @@ void OptionalColumns::add_reasoning(Json& content) const {
   const auto column = find(rule_.keys.reasoning, kReasoningColumns);
   if (!column || !content.is_array() || !has_role(content.back(), kAssistant)) return;
   const Json& text = *row_.optional_field(*column);
-  if (!trimmed(text_of(text)).empty()) content.back().emplace(kReasoningField, text);
+  if (!trimmed(text_of(text)).empty()) content.back().emplace(kReasoningField, Json(text));
 }
 
 void OptionalColumns::note_unused(const Json& content, Purpose purpose, Findings& findings) const {

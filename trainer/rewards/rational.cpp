@@ -59,7 +59,7 @@ Integer product(const Integer& left, const Integer& right) {
 /// `exponent` is not negative.
 Integer raised(const Integer& base, const Integer& exponent) {
   const BN_ULONG times = BN_get_word(exponent.get());  // The largest word if it does not fit one.
-  if (times > kMaxBits || times * BN_num_bits(base.get()) > BN_ULONG{2} * kMaxBits) {
+  if (times > kMaxBits || times * BN_num_bits(base.get()) > uint64_t{2} * kMaxBits) {
     throw NotANumber();
   }
   Integer result = owned(BN_new());
