@@ -182,7 +182,7 @@ JobInputs JobInputs::open(const Job& job, bool for_planning, ExampleStorage stor
   };
   const bool replaced = !job.evaluated_model.empty();
   const ModelJob evaluated{.path = job.evaluated_model,
-.revision = job.evaluated_revision,
+                           .revision = job.evaluated_revision,
                            .tokenizer_pipeline = job.policy.tokenizer_pipeline};
   JobInputs inputs{
       .policy = replaced ? open_policy(job, evaluated, "--model", for_planning, seed.at("policy"))

@@ -125,7 +125,7 @@ struct TrainJob {
   bool timeline = false;
   bool tensorboard = true;
   std::optional<int64_t> export_shard_size;  ///< In bytes. Unset for the default of `save_model`.
-  int64_t max_skipped_updates = 10;  ///< So many in a row end the job as diverged.
+  int64_t max_skipped_updates = 10;          ///< So many in a row end the job as diverged.
 };
 
 struct MemoryJob {

@@ -107,7 +107,8 @@ Tensor RewardSet::score_text(size_t index, const Samples& samples, const std::st
     std::vector<RewardQuery> queries;
     queries.reserve(samples.size());
     for (const Sample& sample : samples)
-      queries.push_back(query_for(*reward, sample, context_.inputs.policy.tokenizer, *judges_[index].decoder));
+      queries.push_back(
+          query_for(*reward, sample, context_.inputs.policy.tokenizer, *judges_[index].decoder));
     note_failure<Error>(*context_.stop, [&] {
       scores = settings.on_error ? reward->score_what_it_can(queries) : reward->score(queries);
     });
