@@ -32,7 +32,7 @@ bool holds_text(const Json& value, std::string_view text) {
 }
 
 bool starts_with_system(const Json& content) {
-  return content.is_array() && has_role(content.front(), kSystem);
+  return content.is_array() && !content.empty() && has_role(content.front(), kSystem);
 }
 
 bool is_message(const Json& value) { return value.contains("role") || value.contains("from"); }
