@@ -88,6 +88,17 @@ class Session {
   detail::Findings findings_;
 };
 
+/// `tokenize` promises the ids of `transformers`, which adds a BOS even to a text that spells one.
+void show_added_tokens(EncodedText& encoded, const Tokenizer& tokenizer,
+                       detail::Findings& findings) {
+  Tokens ids = tokenizer.encode(encoded.text, /*add_special_tokens=*/true);
+  if (ids == encoded.ids) return;
+  findings.note(
+      "the text spells a special token that the tokenizer adds too, so the ids hold it twice", "",
+      "Training, score and generate keep only one");
+  encoded.ids = std::move(ids);
+}
+
 std::vector<std::vector<TokenSpan>> cut_batches(const std::vector<Tokens>& sequences,
                                                 int64_t batch_tokens) {
   std::vector<int64_t> lengths(sequences.size());
@@ -146,9 +157,10 @@ void tokenize_lines(const InferenceOptions& options, std::istream& in, std::ostr
   detail::Findings findings;
   for_each_json_line(in, kInputName, [&](const Json& record, const std::string& origin) {
     findings.start_record(origin);
-    const EncodedText encoded = with_context(origin, [&] {
+    EncodedText encoded = with_context(origin, [&] {
       return detail::convert_request(record, /*continues=*/true, encoder, findings);
     });
+    if (record.contains("text")) show_added_tokens(encoded, encoder.tokenizer(), findings);
     out << Json{{"text", encoded.text}, {"ids", encoded.ids}} << '\n';
   });
   report(findings);

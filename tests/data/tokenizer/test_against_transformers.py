@@ -175,6 +175,14 @@ def test_byte_level_stages(stages: str, tmp_path: Path) -> None:
     assert_agrees(write_files(tmp_path, tokenizer=definition, tokenizer_config=GENERIC))
 
 
+def test_a_spelled_bos_is_doubled_with_a_warning(tmp_path: Path) -> None:
+    write_files(tmp_path, tokenizer=byte_level_bpe(), tokenizer_config=GENERIC)
+    command = [BINARY, "tokenize", "--model", str(tmp_path)]
+    result = subprocess.run(command, input=b'{"text": "<s>one"}', capture_output=True, check=True)
+    assert json.loads(result.stdout)["ids"][:2] == [1, 1]
+    assert b"1 of 1 records: the text spells a special token" in result.stderr
+
+
 def test_llama3(tmp_path: Path) -> None:
     definition = byte_level_bpe() | before_byte_level(split(LLAMA3_REGEX))
     model = definition["model"]
