@@ -1,9 +1,12 @@
 #include "parallel/rendezvous.h"
 
 #include <ATen/Parallel.h>
+#include <pthread.h>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
+
+#include <future>
 
 #include "core/error.h"
 #include "core/text.h"
@@ -25,10 +28,15 @@ c10::intrusive_ptr<c10d::Backend> make_gloo_backend(const c10::intrusive_ptr<c10
   const auto options = Gloo::Options::create(timeout);
   const auto interface = environment_variable("GLOO_SOCKET_IFNAME");
   const bool one_machine = placement.local_size == placement.world_size;
-  options->devices.push_back(
-      interface ? Gloo::createDeviceForInterface(*interface)
-                : Gloo::createDeviceForHostname(
-                      one_machine ? "127.0.0.1" : address_towards(placement.store_host)));
+  // The device starts a thread that polls. It inherits this name, so that ThreadProbe does not take
+  // it for a worker of the job.
+  const auto create_device = [&] {
+    pthread_setname_np(pthread_self(), "ebb-gloo");
+    return interface ? Gloo::createDeviceForInterface(*interface)
+                     : Gloo::createDeviceForHostname(
+                           one_machine ? "127.0.0.1" : address_towards(placement.store_host));
+  };
+  options->devices.push_back(std::async(std::launch::async, create_device).get());
   return c10::make_intrusive<Gloo>(store, rank, size, options);
 }
 

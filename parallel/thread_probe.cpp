@@ -35,12 +35,15 @@ std::string first_line(const fs::path& path) {
 ThreadProbe::ThreadProbe() : thread_("/proc/self/task/" + std::to_string(gettid())) {}
 
 ThreadProbe::State ThreadProbe::state_of(const fs::path& thread) {
-  const std::string run_time = first_line(thread / "schedstat");
-  if (std::exchange(run_times_[thread], run_time) != run_time || run_time.empty()) {
-    return State::kActive;
-  }
   // The file holds "running", or the number of a system call and its arguments.
-  std::istringstream call(first_line(thread / "syscall"));
+  const Sample now{first_line(thread / "schedstat"), first_line(thread / "syscall")};
+  const Sample before = std::exchange(samples_[thread], now);
+  // The kernel may retry a blocked `open`, which uses CPU time and is no progress.
+  if (now.call == before.call && now.call.starts_with(std::to_string(SYS_openat) + " ")) {
+    return State::kBlocked;
+  }
+  if (now.run_time != before.run_time || now.run_time.empty()) return State::kActive;
+  std::istringstream call(now.call);
   int number = 0;
   if (!(call >> number) || std::ranges::count(kExpectedWaits, number) > 0) return State::kActive;
   if (number != SYS_futex) return State::kBlocked;
@@ -52,7 +55,7 @@ ThreadProbe::State ThreadProbe::state_of(const fs::path& thread) {
 bool ThreadProbe::is_active() {
   const State state = state_of(thread_);
   if (state != State::kWaitsForThreads) return state == State::kActive;
-  std::erase_if(run_times_, [](const auto& entry) { return !fs::exists(entry.first); });
+  std::erase_if(samples_, [](const auto& entry) { return !fs::exists(entry.first); });
   // Workers inherit the thread's name. The background threads of LibTorch, NCCL and the watchdog,
   // which wake up whatever the job does, have names of their own.
   const std::string name = first_line(thread_ / "comm");

@@ -23,10 +23,15 @@ class ThreadProbe {
  private:
   enum class State { kActive, kWaitsForThreads, kBlocked };
 
+  struct Sample {
+    std::string run_time;
+    std::string call;
+  };
+
   State state_of(const fs::path& thread);
 
   fs::path thread_;
-  std::map<fs::path, std::string> run_times_;
+  std::map<fs::path, Sample> samples_;
 };
 
 }  // namespace ebb::detail
