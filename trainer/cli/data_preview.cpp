@@ -106,10 +106,10 @@ Json example_as_json(const Examples& examples, int64_t index, const Tokenizer& t
     std::vector<int> mask(sequence.tokens.size());
     for (const Range span : sequence.trained)
       std::fill_n(mask.begin() + span.begin, span.size(), 1);
-    (sequence.side.empty() ? example : example[sequence.side]) = {
-        {"text", tokenizer.decode(sequence.tokens, /*skip_special_tokens=*/false)},
-        {"ids", sequence.tokens},
-        {"loss_mask", mask}};
+    Json& shown = sequence.side.empty() ? example : example[sequence.side];
+    shown["text"] = tokenizer.decode(sequence.tokens, /*skip_special_tokens=*/false);
+    shown["ids"] = sequence.tokens;
+    shown["loss_mask"] = mask;
   }
   if (!examples.prompts.empty()) example["label"] = examples.prompts[index].label;
   return example;
