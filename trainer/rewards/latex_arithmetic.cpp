@@ -173,7 +173,7 @@ class Evaluator {
     };
     if (take_part(".")) form = kDecimal;
     for (const std::string_view mark : {"e-", "e+", "e", "E-", "E+", "E"}) {
-      if (take_part(mark)) form = kExact;
+      if (take_part(mark)) form = kDecimal;
     }
     const std::optional<Decimal> number = Decimal::parse(text);
     if (!number) throw NotANumber();

@@ -8,7 +8,7 @@ namespace ebb::detail {
 struct Value {
   enum class Form {
     kInteger,      ///< An integer as it is written, such as -12.
-    kDecimal,      ///< A number with a decimal point, which its writer may have rounded.
+    kDecimal,      ///< It has a decimal point or an exponent, so its writer may have rounded it.
     kExact,        ///< The result of exact arithmetic.
     kApproximate,  ///< The result of arithmetic with a root or pi, which have 18 digits.
   };

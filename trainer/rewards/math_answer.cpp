@@ -48,7 +48,7 @@ Regex trailing_units() {
       R"((?:[kcm]m|[km]g|m[lL]|ft|lb|oz|hr|sq|in|st|nd|rd|th|(?<=[ /])[mgshL])\b)";
   const std::string unit =
       "(?>" + in_text + "|" + word + "|" + symbol + R"()(?:\^(?:\d|\{-?\d\})|[²³])?)";
-  return Regex(R"((?<=[\d})]|\\pi) ?)" + unit + "(?: ?+[/*]? ?" + unit + ")*+$");
+  return Regex(R"((?<=[\d})%]|\\pi) ?)" + unit + "(?: ?+[/*]? ?" + unit + ")*+$");
 }
 
 /// Leaves of a numeric answer what `evaluate_latex` reads, and a final "%".
@@ -78,6 +78,7 @@ struct Number {
   Rational value;
   bool is_percent = false;
   std::string left_side;  ///< What precedes the first "=", without spaces.
+  bool has_point = false;
 };
 
 std::optional<Number> read_number(std::string answer) {
@@ -90,7 +91,8 @@ std::optional<Number> read_number(std::string answer) {
   if (is_percent) answer.pop_back();
   try {
     const Value written = evaluate_latex(answer);
-    return Number{written, written.number / Rational(is_percent ? 100 : 1), is_percent, left_side};
+    return Number{written, written.number / Rational(is_percent ? 100 : 1), is_percent, left_side,
+                  answer.find('.') != std::string::npos};
   } catch (const NotANumber&) {
     return std::nullopt;
   }
@@ -111,11 +113,12 @@ bool same_when_rounded(const Number& left, const Number& right) {
 
 /// A question that asks for a percentage is answered by 9 as well as by 9%.
 bool same_but_for_percent(const Number& left, const Number& right) {
-  const auto is_count = [](const Value& value) {
-    return value.form != kDecimal && !value.number.is_negative() && value.number.is_integer();
+  const auto is_count = [](const Number& number) {
+    const Value& value = number.written;
+    return !number.has_point && value.form != kDecimal && !value.number.is_negative() &&
+           value.number.is_integer();
   };
-  return is_count(left.written) && is_count(right.written) &&
-         left.written.number == right.written.number;
+  return is_count(left) && is_count(right) && left.written.number == right.written.number;
 }
 
 bool same_approximately(const Number& left, const Number& right) {

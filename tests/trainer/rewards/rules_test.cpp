@@ -188,6 +188,9 @@ TEST(RewardRules, MathComparesValues) {
                              {"x <= 2", 2, 0},
                              {"y = 2", "x = 2", 0},
                              {"2", "x + y = 2", 0},
+                             {R"(12.5\% \text{ of all})", "1/8", 1},
+                             {"3.33333E-1", "1/3", 1},
+                             {R"(2.0 \times 10^{1})", "20%", 0},
                              {"2/0", "1/0", 0}};
   for (Case& one : cases) one.response = "\\boxed{" + one.response + "}";
   expect_scores(Kind::kMath, cases);
