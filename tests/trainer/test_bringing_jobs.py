@@ -74,7 +74,8 @@ def test_a_slow_or_miscounting_server_is_asked_again(tmp_path):
         return [len(each) for each in request["query"]][number == 2 :]
 
     with reward_server(rewards_for) as (url, requests):
-        assert train_against(url, tmp_path, retries=2, status=0).count("warning") == 2
+        log = train_against(url, tmp_path, retries=2, status=0)
+    assert sum("warning" in line and "rewards.0" in line for line in log.splitlines()) == 2
     assert requests[0]["prompts"] == column(tmp_path, "prompt", "samples.jsonl")
     assert column(tmp_path, "reward", "samples.jsonl") == list(map(len, requests[2]["query"]))
 
