@@ -29,9 +29,11 @@ struct RandomKey {
     return key;
   }
 
-  /// In (0, 1], with the finest steps near 0.
+  /// A number in (0, 1), with the finest steps near 0. Values that would round to 1 become the
+  /// largest float below it.
   constexpr float uniform() const {
-    return (static_cast<float>(static_cast<uint32_t>(bits >> 32)) + 0.5F) * 0x1p-32F;
+    const float value = (static_cast<float>(static_cast<uint32_t>(bits >> 32)) + 0.5F) * 0x1p-32F;
+    return value < 1 ? value : 1 - 0x1p-24F;
   }
 
   constexpr int64_t below(int64_t limit) const {
