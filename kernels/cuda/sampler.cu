@@ -1,51 +1,30 @@
 // Sampling as a race: each runner gets an exponential time from a hash of its index, divided by its
 // probability, and the earliest wins. That needs no sort and no prefix sum. Heats of neighbouring
 // tokens race first, and then the winning heat's tokens, so a row is read once and few are hashed.
-// Top-k and top-p become a least logit, found by bisection on the bits of a float.
+//
+// Top-k and top-p become a least logit, found by radix select. The first pass notes each heat's
+// largest logit, and the later passes read only the heats that can hold a token that is kept.
+#include <cub/block/block_scan.cuh>
+
 #include "kernels/cuda/logit_row.cuh"
 
 namespace ebb::cuda {
 namespace {
 
 constexpr int kThreads = 512;
+constexpr int kDigitBits = 11;
+constexpr int kBins = 1 << kDigitBits;
+constexpr int kHeatSlots = 12 * kThreads;
+constexpr int kFewHeats = 8;
+
+/// Top-p adds probabilities in fixed point, where the order does not matter. This is the weight of
+/// the likeliest token.
+constexpr float kPeakWeight = 0x1p31F;
 
 /// Maps floats to integers of the same order.
 __device__ uint32_t rank_of(float value) {
   const uint32_t bits = __float_as_uint(value + 0.0F);  // Adding 0 turns -0 into 0.
   return bits >> 31 ? ~bits : bits | 0x80000000;
-}
-
-/// The highest rank such that the `weight` of the tokens at or above it is `wanted` or more.
-template <typename P, typename Weight>
-__device__ uint32_t least_rank(const LogitRow<P>& row, float wanted, Weight weight) {
-  // A 16-bit float differs from its neighbours only in a float's high bits.
-  constexpr uint32_t kLowestBit = sizeof(typename P::Element) == 2 ? 1 << 13 : 1;
-  uint32_t rank = 0;
-  for (uint32_t bit = 1U << 31; bit >= kLowestBit; bit >>= 1) {
-    float total = 0;
-    row.for_each(
-        [&](int, float logit) { total += rank_of(logit) >= (rank | bit) ? weight(logit) : 0; });
-    if (block_reduce(total, Sum{}) >= wanted) rank |= bit;
-  }
-  return rank;
-}
-
-template <typename P>
-__device__ uint32_t cutoff(const LogitRow<P>& row, const SampleArgs& args, float peak,
-                           float scale) {
-  uint32_t least = 0;
-  if (args.top_k > 0 && args.top_k < row.vocab_size) {
-    least = least_rank(row, args.top_k, [](float) { return 1.0F; });
-  }
-  if (args.top_p < 1) {
-    const auto share = [=](float logit) {
-      return rank_of(logit) >= least ? __expf((logit - peak) * scale) : 0;
-    };
-    float mass = 0;
-    row.for_each([&](int, float logit) { mass += share(logit); });
-    least = max(least, least_rank(row, args.top_p * block_reduce(mass, Sum{}), share));
-  }
-  return least;
 }
 
 /// The logarithm of an exponential waiting time.
@@ -72,44 +51,228 @@ __device__ void load_heat(const LogitRow<P>& row, int heat, float (&logits)[kHea
   }
 }
 
+/// A row, with the largest logit of each heat in shared memory. Where a vocabulary has more heats
+/// than slots, a slot holds the largest of several. A thread touches only its own heats' slots.
 template <typename P>
+struct IndexedRow {
+  LogitRow<P> row;
+  float* slots;
+
+  __device__ void note(int heat, float highest) const {
+    float& slot = slots[heat % kHeatSlots];
+    slot = heat < kHeatSlots ? highest : fmaxf(slot, highest);
+  }
+
+  __device__ bool may_reach(int heat, uint32_t least) const {
+    return heat * kHeatSize < row.vocab_size && rank_of(slots[heat % kHeatSlots]) >= least;
+  }
+
+  /// Calls `visit(largest_logit)` for each of this thread's slots.
+  template <typename Visit>
+  __device__ void for_each_slot(Visit visit) const {
+    for (int slot = threadIdx.x; slot < kHeatSlots && slot * kHeatSize < row.vocab_size;
+         slot += kThreads) {
+      visit(slots[slot]);
+    }
+  }
+
+  /// Calls `visit(heat, logits)` for each of this thread's heats that may reach the rank `least`.
+  template <typename Visit>
+  __device__ void for_each_heat(uint32_t least, Visit visit) const {
+    for (int heat = threadIdx.x; heat * kHeatSize < row.vocab_size; heat += kThreads) {
+      if (!may_reach(heat, least)) continue;
+      float logits[kHeatSize];
+      load_heat(row, heat, logits);
+      visit(heat, logits);
+    }
+  }
+
+  /// Calls `visit(logit)` in some thread for each token of the heats that may reach the rank
+  /// `least`. A warp that has few such heats takes them in turn, with a lane for each token.
+  template <typename Visit>
+  __device__ void for_each_token(uint32_t least, Visit visit) const {
+    static_assert(kHeatSize == kWarp);
+    const int lane = threadIdx.x % kWarp;
+    for (int first = threadIdx.x - lane; first * kHeatSize < row.vocab_size; first += kThreads) {
+      const bool needed = may_reach(first + lane, least);
+      unsigned heats = __ballot_sync(kWholeWarp, needed);
+      if (__popc(heats) <= kFewHeats) {
+        for (; heats != 0; heats &= heats - 1) {
+          const int token = (first + __ffs(heats) - 1) * kHeatSize + lane;
+          if (token < row.vocab_size) visit(row.at(token));
+        }
+      } else if (needed) {
+        float logits[kHeatSize];
+        load_heat(row, first + lane, logits);
+#pragma unroll
+        for (int i = 0; i < kHeatSize; ++i) visit(logits[i]);
+      }
+    }
+  }
+};
+
+/// A block's histogram of 64-bit sums. Shared memory has fast atomics only for 32 bits.
+struct Histogram {
+  struct Crossing {
+    int bin;
+    uint64_t weight_above;
+  };
+
+  __device__ void clear() {
+    for (int bin = threadIdx.x; bin < kBins; bin += kThreads) low[bin] = high[bin] = 0;
+    if (threadIdx.x == 0) crossing = {-1, 0};
+    __syncthreads();
+  }
+
+  __device__ void add(int bin, uint32_t weight) {
+    if (atomicAdd(&low[bin], weight) > ~weight) atomicAdd(&high[bin], 1);
+  }
+
+  /// The bin at which the sum from the top reaches `wanted`, or -1 if it never does.
+  __device__ Crossing find(uint64_t wanted) {
+    constexpr int kBinsEach = kBins / kThreads;
+    __syncthreads();
+    const int top = kBins - 1 - threadIdx.x * kBinsEach;
+    uint64_t weights[kBinsEach];
+    uint64_t above[kBinsEach];
+    for (int i = 0; i < kBinsEach; ++i) weights[i] = uint64_t{high[top - i]} << 32 | low[top - i];
+    Scan(scan).ExclusiveSum(weights, above);
+    for (int i = 0; i < kBinsEach; ++i) {
+      if (above[i] < wanted && wanted <= above[i] + weights[i]) crossing = {top - i, above[i]};
+    }
+    __syncthreads();
+    const Crossing found = crossing;
+    __syncthreads();
+    return found;
+  }
+
+  using Scan = cub::BlockScan<uint64_t, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
+  uint32_t low[kBins];
+  uint32_t high[kBins];
+  Scan::TempStorage scan;
+  Crossing crossing;
+};
+
+/// The highest rank from `least` to `most` such that the `weight` of the logits at or above it is
+/// `wanted` or more, or `least` if there is none. `for_each(least, visit)` must visit at least this
+/// thread's logits from that rank on. Each round narrows the range to one bin of a histogram.
+template <typename T, typename ForEach, typename Weight>
+__device__ uint32_t radix_select(Histogram& histogram, uint32_t least, uint32_t most,
+                                 uint64_t wanted, ForEach for_each, Weight weight) {
+  // A 16-bit float differs from its neighbours only in a float's high bits.
+  constexpr int kLowestBit = sizeof(T) == 4 ? 0 : std::is_same_v<T, __half> ? 13 : 16;
+  least = min(least, most) >> kLowestBit << kLowestBit;
+  uint32_t range = most - least;
+  while (range >> kLowestBit > 0) {
+    const int shift = max(kLowestBit, 32 - __clz(range) - kDigitBits);
+    histogram.clear();
+    for_each(least, [&](float logit) {
+      const uint32_t offset = rank_of(logit) - least;  // It wraps for lower ranks.
+      if (offset <= range) histogram.add(offset >> shift, weight(logit));
+    });
+    const auto [bin, weight_above] = histogram.find(wanted);
+    if (bin < 0) break;
+    const uint32_t skipped = static_cast<uint32_t>(bin) << shift;
+    least += skipped;
+    range = min(range - skipped, (1U << shift) - 1);
+    wanted -= weight_above;
+  }
+  return least;
+}
+
+/// The least rank that top-k and then top-p keep. `mass` is the row's, relative to its `peak`.
+template <typename P>
+__device__ uint32_t cutoff(const IndexedRow<P>& indexed, const SampleArgs& args, float peak,
+                           float mass, float scale) {
+  using T = typename P::Element;
+  __shared__ Histogram histogram;
+  const int vocab_size = indexed.row.vocab_size;
+  const uint32_t most = rank_of(peak);
+  const auto slots = [&](uint32_t, auto visit) { indexed.for_each_slot(visit); };
+  const auto tokens = [&](uint32_t from, auto visit) { indexed.for_each_token(from, visit); };
+  const auto share = [=](float logit) { return __expf((logit - peak) * scale); };
+  uint32_t least = 0;
+  if (args.top_k > 0 && args.top_k < vocab_size) {
+    const auto one = [](float) { return 1U; };
+    // Each slot's logit is another token's, so the k-th largest token is at least the k-th of them.
+    least = radix_select<T>(histogram, least, most, args.top_k, slots, one);
+    least = radix_select<T>(histogram, least, most, args.top_k, tokens, one);
+    if (args.top_p >= 1) return least;
+    mass = 0;
+    tokens(least, [&](float logit) { mass += rank_of(logit) >= least ? share(logit) : 0; });
+    mass = block_reduce(mass, Sum{});
+  }
+  if (args.top_p >= 1) return least;
+  // Tokens that each have less than (1 - p) / vocab_size of the mass have less than 1 - p together.
+  least = max(least, rank_of(peak + logf((1 - args.top_p) * mass / vocab_size) / scale));
+  return radix_select<T>(histogram, least, most,
+                         __float2ull_ru(fmaxf(args.top_p * mass * kPeakWeight, 1)), tokens,
+                         [&](float logit) { return __float2uint_rn(share(logit) * kPeakWeight); });
+}
+
+__device__ float highest_of(const float (&logits)[kHeatSize]) {
+  float highest = kNoLogit;
+  for (const float logit : logits) highest = fmaxf(highest, logit);
+  return highest;
+}
+
+/// The sum of exp((logit - highest) * scale) over a heat's logits from the rank `least` on.
+__device__ float kept_mass(const float (&logits)[kHeatSize], uint32_t least, float highest,
+                           float scale) {
+  float mass = 0;
+#pragma unroll
+  for (int i = 0; i < kHeatSize; ++i) {
+    mass += rank_of(logits[i]) >= least ? __expf((logits[i] - highest) * scale) : 0;
+  }
+  return mass;
+}
+
+template <typename P, bool kTruncates>
 __global__ void __launch_bounds__(kThreads, 2) sample_kernel(LogitShape shape, SampleArgs args) {
+  __shared__ float slots[kTruncates ? kHeatSlots : 1];
   const LogitRow<P> row(args.logits, shape);
+  const IndexedRow<P> indexed{row, slots};
   const float scale = shape.inverse_temperature;
-  const bool truncates = !args.greedy && (args.top_k > 0 || args.top_p < 1);
-  const uint32_t least = truncates ? cutoff(row, args, softmax_of(row, scale).peak, scale) : 0;
   const RandomKey key =
       RandomKey{static_cast<uint64_t>(args.keys[blockIdx.x])}.at(args.positions[blockIdx.x]);
   const RandomKey heat_key = key.skip(2 * (args.first_token / kHeatSize));
   const RandomKey token_key = key.skip(2 * args.first_token + 1);
 
-  float peak = kNoLogit;
-  float mass = 0;  // Of all tokens, relative to the peak.
   float best = -INFINITY;
   int best_heat = 0;
-  for (int heat = threadIdx.x; heat * kHeatSize < row.vocab_size; heat += kThreads) {
-    float logits[kHeatSize];
-    load_heat(row, heat, logits);
-    float highest = kNoLogit;
-    for (const float logit : logits) highest = fmaxf(highest, logit);
-    float all = 0;
-    for (const float logit : logits) all += __expf((logit - highest) * scale);
-    float kept = all;
-    if (truncates) {
-      kept = 0;
-      for (const float logit : logits) {
-        kept += rank_of(logit) >= least ? __expf((logit - highest) * scale) : 0;
-      }
-    }
-    const float fall = __expf(-fabsf(peak - highest) * scale);
-    mass = highest > peak ? mass * fall + all : mass + all * fall;
-    peak = fmaxf(peak, highest);
+  const auto race = [&](int heat, float highest, float kept) {
     const float score =
         args.greedy ? highest : highest * scale + logf(kept) - log_time(heat_key.at(2 * heat));
     if (score > best) best = score, best_heat = heat;
+  };
+
+  float peak = kNoLogit;
+  float mass = 0;  // Of all tokens, relative to the peak.
+  for (int heat = threadIdx.x; heat * kHeatSize < row.vocab_size; heat += kThreads) {
+    float logits[kHeatSize];
+    load_heat(row, heat, logits);
+    const float highest = highest_of(logits);
+    const float all = kept_mass(logits, 0, highest, scale);
+    const float fall = __expf(-fabsf(peak - highest) * scale);
+    mass = highest > peak ? mass * fall + all : mass + all * fall;
+    peak = fmaxf(peak, highest);
+    if constexpr (kTruncates) {
+      indexed.note(heat, highest);
+    } else {
+      race(heat, highest, all);
+    }
   }
   const float row_peak = block_reduce(peak, Max{});
   const float row_mass = block_reduce(mass * __expf((peak - row_peak) * scale), Sum{});
+
+  uint32_t least = 0;
+  if constexpr (kTruncates) {
+    least = cutoff(indexed, args, row_peak, row_mass, scale);
+    indexed.for_each_heat(least, [&](int heat, const float (&logits)[kHeatSize]) {
+      const float highest = highest_of(logits);
+      race(heat, highest, kept_mass(logits, least, highest, scale));
+    });
+  }
 
   const int winning_heat = best_of(best, best_heat);
   if (threadIdx.x == winning_heat % kThreads) args.leads[blockIdx.x] = best;
@@ -129,7 +292,10 @@ __global__ void __launch_bounds__(kThreads, 2) sample_kernel(LogitShape shape, S
 
 void sample(Launch launch, LogitShape shape, const SampleArgs& args) {
   with_pack(launch, "sample", shape.width, {args.logits}, [&](auto pack) {
-    sample_kernel<decltype(pack)><<<shape.rows, kThreads, 0, stream_of(launch)>>>(shape, args);
+    using P = decltype(pack);
+    const bool truncates = !args.greedy && (args.top_k > 0 || args.top_p < 1);
+    const auto kernel = truncates ? sample_kernel<P, true> : sample_kernel<P, false>;
+    kernel<<<shape.rows, kThreads, 0, stream_of(launch)>>>(shape, args);
   });
 }
 

@@ -6,7 +6,7 @@
 /// still runs, and wait on the chip. Code built for earlier cards launches in the ordinary way.
 namespace ebb::cuda {
 
-/// The first statement of every kernel that `start_early` launches.
+/// Every kernel that `start_early` launches calls this before it touches memory.
 __device__ inline void wait_for_inputs() {
 #if __CUDA_ARCH__ >= 900
   cudaTriggerProgrammaticLaunchCompletion();
@@ -14,8 +14,25 @@ __device__ inline void wait_for_inputs() {
 #endif
 }
 
+/// The same, but the next kernel is scheduled only once this one's inputs are ready. That kernel
+/// may therefore read them before its own wait.
+__device__ inline void wait_for_inputs_shared_with_next() {
+#if __CUDA_ARCH__ >= 900
+  cudaGridDependencySynchronize();
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
+}
+
+/// The threads of a block, and its dynamic shared memory.
+struct BlockShape {
+  BlockShape(int threads, size_t shared_bytes = 0) : threads(threads), shared_bytes(shared_bytes) {}
+
+  int threads;
+  size_t shared_bytes;
+};
+
 template <typename... Parameters, typename... Arguments>
-void start_early(void (*kernel)(Parameters...), dim3 blocks, int threads, Launch launch,
+void start_early(void (*kernel)(Parameters...), dim3 blocks, BlockShape block, Launch launch,
                  Arguments... arguments) {
   // It is the code that has to wait, so a Hopper that runs older code must not start it early.
   static const bool waits = [&] {
@@ -25,8 +42,8 @@ void start_early(void (*kernel)(Parameters...), dim3 blocks, int threads, Launch
   cudaLaunchAttribute early{};
   early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   early.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{blocks, dim3(threads),  0, stream_of(launch),
-                                  &early, waits ? 1U : 0U};
+  const cudaLaunchConfig_t config{
+      blocks, dim3(block.threads), block.shared_bytes, stream_of(launch), &early, waits ? 1U : 0U};
   cudaLaunchKernelEx(&config, kernel, static_cast<Parameters>(arguments)...);
 }
 
