@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "kernels/cuda/attention_splits.h"
 #include "kernels/launch.h"
 #include "kernels/rotary.h"
 
@@ -46,19 +47,27 @@ Tensor attend_paged(const Tensor& qkv, const Tensor& cos_sin, const Tensor& cach
   }
   if (!runs_on_gpu(qkv)) return attend_paged_reference(qkv, cache, page_table, positions, rule);
   const Tensor out = at::empty({qkv.size(0), rule.heads, qkv.size(2)}, qkv.options());
-  cuda::paged_attention(launch_for("attend_paged", {qkv, cache}),
-                        {.rows = static_cast<int>(qkv.size(0)),
-                         .heads = static_cast<int>(rule.heads),
-                         .kv_heads = static_cast<int>(rule.kv_heads),
-                         .head_size = static_cast<int>(qkv.size(2)),
-                         .window = static_cast<int>(rule.window),
-                         .qkv = address_of(qkv),
-                         .cos_sin = static_cast<const float*>(address_of(cos_sin)),
-                         .cache = cache.data_ptr(),
-                         .page_table = page_table.const_data_ptr<int64_t>(),
-                         .table_stride = page_table.stride(0),
-                         .positions = positions.const_data_ptr<int64_t>(),
-                         .out = out.data_ptr()});
+  const cuda::Launch launch = launch_for("attend_paged", {qkv, cache});
+  const int max_splits = cuda::paged_attention_is_fused(launch.dtype, qkv.size(2))
+                             ? detail::max_attention_splits(page_table.size(1))
+                             : 0;
+  const Tensor workspace = at::empty(
+      {qkv.size(0), detail::attention_workspace_floats(rule.heads, qkv.size(2), max_splits)},
+      qkv.options().dtype(at::kFloat));
+  cuda::paged_attention(launch, {.rows = static_cast<int>(qkv.size(0)),
+                                 .heads = static_cast<int>(rule.heads),
+                                 .kv_heads = static_cast<int>(rule.kv_heads),
+                                 .head_size = static_cast<int>(qkv.size(2)),
+                                 .window = static_cast<int>(rule.window),
+                                 .qkv = address_of(qkv),
+                                 .cos_sin = static_cast<const float*>(address_of(cos_sin)),
+                                 .cache = cache.data_ptr(),
+                                 .page_table = page_table.const_data_ptr<int64_t>(),
+                                 .table_stride = page_table.stride(0),
+                                 .positions = positions.const_data_ptr<int64_t>(),
+                                 .out = out.data_ptr(),
+                                 .workspace = workspace.data_ptr<float>(),
+                                 .max_splits = max_splits});
   return out;
 }
 

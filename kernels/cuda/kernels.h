@@ -113,6 +113,10 @@ struct PagedAttentionArgs {
   int64_t table_stride;
   const int64_t* positions;
   void* out;
+  /// Room for the partial results of `max_splits` splits of each row; attention_splits.h gives both
+  /// sizes. Without a workspace no row is split, and long rows are slow.
+  float* workspace = nullptr;
+  int max_splits = 1;
 };
 /// Whether `paged_attention` also rotates, and appends to the cache. Otherwise its caller has to.
 constexpr bool paged_attention_is_fused(Dtype dtype, int64_t head_size) {

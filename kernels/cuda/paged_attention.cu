@@ -1,88 +1,94 @@
-// Attention of one new token per row over a paged cache. The cost is reading the cache, so a block
-// reads one KV head once for all the query heads that share it. Its warps take pages in turn, and
-// keep running softmax sums that they merge at the end.
+// Attention of one new token per row over a paged KV cache, in the manner of Flash-Decoding. A
+// row's pages are cut into splits, one warp attends over each, and a second kernel merges their
+// results in order. The splits depend only on the row's own length, so its bits do not depend on
+// the batch.
 //
-// The query heads are one side of a tensor-core product. Keys and values go from memory straight
-// into its operands in 16-byte loads: the order of a dot product's terms, and of the output's
-// columns, is free, so it is chosen to suit the loads.
+// The cost is reading the cache, so a page is copied to shared memory once for all who need it. The
+// query heads of a KV head are one side of a tensor-core matmul. The warps of a block take the same
+// split of neighbouring rows, and those whose pages are the same, as in a shared prompt, form a
+// team: each copies a part of the pages, and all read them all.
 //
 // The same kernel rotates the new token, and appends its key and value to the cache.
+#include "kernels/cuda/attention_splits.h"
 #include "kernels/cuda/start.cuh"
+#include "kernels/cuda/warp_matrix.cuh"
 
 namespace ebb::cuda {
 namespace {
 
-constexpr int kManyWarps = 8;
+using namespace detail;
+
+constexpr int kBlockRows = 4;
 constexpr int kHeadTile = 8;
+constexpr int kStages = 2;  ///< The pages that a warp has room for in shared memory.
+constexpr int kEnoughBlocks = 2048;
+constexpr int kMergeThreads = 128;
+constexpr int kMergeBatch = 8;
 constexpr float kNoScore = -1e30F;
 
-/// The cached tokens that one row's query sees, for one KV head.
-template <typename T>
-struct Context {
-  T* keys;
-  const int64_t* pages;
-  int token_stride;
+/// The running maximum of the softmax may lag the true one by this much, which saves rescaling the
+/// output at most pages. Two to this power must fit fp16.
+constexpr float kPeakSlack = 8;
+
+/// Scores are in base 2, for which the GPU has one instruction.
+__device__ float power_of_two(float exponent) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+  return power;
+}
+
+/// A run of positions in a row.
+struct Span {
   int first;
   int end;
 
-  __device__ Context(const PagedAttentionArgs& args, int row, int kv_head)
-      : keys(static_cast<T*>(args.cache) + kv_head * args.head_size),
-        pages(args.page_table + row * args.table_stride),
-        token_stride(2 * args.kv_heads * args.head_size),
-        end(static_cast<int>(args.positions[row]) + 1) {
-    first = args.window > 0 ? max(0, end - args.window) : 0;
-  }
-
-  __device__ bool sees(int token) const { return token >= first && token < end; }
-  __device__ T* page_keys(int page) const {
-    return keys + pages[page] * kPageTokens * token_stride;
-  }
-  __device__ int value_offset() const { return token_stride / 2; }
+  __device__ bool operator==(Span other) const { return first == other.first && end == other.end; }
+  __device__ bool empty() const { return first >= end; }
+  __device__ bool has(int token) const { return token >= first && token < end; }
+  __device__ int first_page() const { return static_cast<unsigned>(first) / kPageTokens; }
+  __device__ int end_page() const { return (end + kPageTokens - 1U) / kPageTokens; }
 };
 
-/// Slots that a row does not see may hold anything, NaN too, so they are never read.
-template <typename T>
-__device__ uint4 load_if(bool wanted, const T* address) {
-  return wanted ? __ldcg(reinterpret_cast<const uint4*>(address)) : uint4{};
-}
+/// The tokens that a row's query sees, and their splits. A row outside the batch sees none.
+struct RowSplits {
+  Span seen;
+  int pages_each;
 
-/// sum += a * b, for a 16 x 16 by 16 x 8 product.
-template <typename T>
-__device__ void multiply(float4& sum, uint4 a, uint32_t b_low, uint32_t b_high) {
-  if constexpr (std::is_same_v<T, __half>) {
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
-        "{%0,%1,%2,%3};"
-        : "+f"(sum.x), "+f"(sum.y), "+f"(sum.z), "+f"(sum.w)
-        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b_low), "r"(b_high));
-  } else {
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, "
-        "{%8,%9}, {%0,%1,%2,%3};"
-        : "+f"(sum.x), "+f"(sum.y), "+f"(sum.z), "+f"(sum.w)
-        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b_low), "r"(b_high));
+  __device__ RowSplits(const PagedAttentionArgs& args, int row) {
+    seen.end = row >= 0 && row < args.rows ? static_cast<int>(args.positions[row]) + 1 : 0;
+    seen.first = args.window > 0 ? max(0, seen.end - args.window) : 0;
+    pages_each = args.workspace == nullptr ? pages() : ebb::detail::attention_split_pages(pages());
   }
-}
 
+  __device__ int pages() const { return seen.end_page() - seen.first_page(); }
+  __device__ bool several() const { return pages() > pages_each; }
+
+  /// Splits past the last are empty.
+  __device__ Span operator[](int split) const {
+    const int first = (seen.first_page() + split * pages_each) * kPageTokens;
+    return {max(first, seen.first), min(first + pages_each * kPageTokens, seen.end)};
+  }
+};
+
+/// One row's view of one KV head in the cache.
 template <typename T>
-__device__ uint32_t pack_pair(float2 pair) {
-  Pack<T, 2> pack;
-  pack.set(0, pair.x);
-  pack.set(1, pair.y);
-  return *reinterpret_cast<const uint32_t*>(&pack);
-}
+struct CachedHead {
+  T* keys;
+  const int64_t* pages;
+  unsigned value_offset;  ///< From a token's key to its value, and from there to the next key.
 
-/// Element `i` of two 8-element loads, side by side.
-__device__ uint32_t pair_of(const uint4& first, const uint4& second, int i) {
-  const auto word = [&](const uint4& load) {
-    return reinterpret_cast<const uint32_t*>(&load)[i / 2];
-  };
-  return __byte_perm(word(first), word(second), i % 2 == 0 ? 0x5410 : 0x7632);
-}
+  __device__ CachedHead(const PagedAttentionArgs& args, int row, int kv_head)
+      : keys(static_cast<T*>(args.cache) + kv_head * args.head_size),
+        pages(args.page_table + row * args.table_stride),
+        value_offset(args.kv_heads * args.head_size) {}
 
-template <typename Op>
-__device__ float quad_reduce(float value, Op op) {
-  value = op(value, __shfl_xor_sync(kWholeWarp, value, 1));
-  return op(value, __shfl_xor_sync(kWholeWarp, value, 2));
-}
+  __device__ T* key_in(unsigned cache_page, unsigned slot) const {
+    return keys + uint64_t{cache_page * kPageTokens + slot} * (2 * value_offset);
+  }
+  __device__ T* key(unsigned token) const {
+    return key_in(pages[token / kPageTokens], token % kPageTokens);
+  }
+};
 
 /// One of the heads of the row's new token.
 template <typename T>
@@ -91,185 +97,381 @@ __device__ const T* new_head(const PagedAttentionArgs& args, int row, int head) 
          (int64_t{row} * (args.heads + 2 * args.kv_heads) + head) * args.head_size;
 }
 
-/// Rotates eight columns of a head's first half, from `column` on, with their twins in the second.
-template <typename T>
-__device__ void rotate_pair(const PagedAttentionArgs& args, int row, int column, uint4& first,
-                            uint4& second) {
-  if (args.cos_sin == nullptr) return;
-  using Angles = Pack<float, 8>;
-  const Angles* angles =
-      reinterpret_cast<const Angles*>(args.cos_sin + row * args.head_size + column);
-  const Angles cos = angles[0], sin = angles[args.head_size / 16];
-  auto& low = reinterpret_cast<Pack<T, 8>&>(first);
-  auto& high = reinterpret_cast<Pack<T, 8>&>(second);
-#pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    const float x = low[i];
-    low.set(i, x * cos[i] - high[i] * sin[i]);
-    high.set(i, high[i] * cos[i] + x * sin[i]);
-  }
-}
-
-/// Has a warp's next page, if there is one, brought into the L2 cache, and returns its keys.
+/// Two neighbouring columns of a head's first half in x, and their twins in its second half in y.
+/// They are rotated, unless `cos_sin` is null.
 template <typename T, int kHeadSize>
-__device__ const T* prefetch_page(const Context<T>& context, int page) {
-  if (page * kPageTokens >= context.end) return nullptr;
-  const T* keys = context.page_keys(page);
-  const int lane = threadIdx.x % kWarp;
-  const T* head = keys + lane / 2 * context.token_stride + lane % 2 * context.value_offset();
-#pragma unroll
-  for (int column = 0; column < kHeadSize; column += 64) {
-    asm volatile("prefetch.global.L2 [%0];" : : "l"(head + column));
+__device__ uint2 load_rotated(const T* head, const float* cos_sin, int column) {
+  const auto low = *reinterpret_cast<const Pack<T, 2>*>(head + column);
+  const auto high = *reinterpret_cast<const Pack<T, 2>*>(head + column + kHeadSize / 2);
+  float2 cos{1, 1};
+  float2 sin{0, 0};
+  if (cos_sin != nullptr) {
+    cos = *reinterpret_cast<const float2*>(cos_sin + column);
+    sin = *reinterpret_cast<const float2*>(cos_sin + column + kHeadSize / 2);
   }
-  return keys;
+  return {pack_pair<T>(low[0] * cos.x - high[0] * sin.x, low[1] * cos.y - high[1] * sin.y),
+          pack_pair<T>(high[0] * cos.x + low[0] * sin.x, high[1] * cos.y + low[1] * sin.y)};
 }
 
-/// For the warp that will read the last page. Some lanes take the key, and others the value.
+/// The warps of a block that attend over the same pages.
+struct Team {
+  int first_warp;
+  int size;
+
+  /// All warps of the block must call this together, and it is a barrier for them.
+  __device__ static Team form(bool joins_previous_warp) {
+    // Warp w votes with 2^w of its lanes, so the count of the votes has a bit for each warp.
+    const int warp = threadIdx.x / kWarp;
+    const unsigned leaders =
+        ~__syncthreads_count(joins_previous_warp && threadIdx.x % kWarp < 1U << warp);
+    const int first = 31 - __clz(leaders & ((2 << warp) - 1));
+    return {first, __ffs(leaders >> (first + 1))};
+  }
+
+  __device__ void sync() const {
+    static_assert(kBlockRows == 4, "Only then do two barriers serve all teams of several warps");
+    if (size == 1) {
+      __syncwarp();
+    } else if (first_warp < 2) {
+      asm volatile("bar.sync 1, %0;" : : "r"(size * kWarp) : "memory");
+    } else {
+      asm volatile("bar.sync 2, %0;" : : "r"(size * kWarp) : "memory");
+    }
+  }
+};
+
+/// A page's keys and then its values in shared memory. The 16-byte chunks of each token are
+/// permuted, so that the same chunk of eight tokens lies in different banks.
 template <typename T, int kHeadSize>
-__device__ void append_new_token(const PagedAttentionArgs& args, const Context<T>& context, int row,
-                                 int kv_head) {
-  constexpr int kLanesEach = kHeadSize / 16;
-  const int lane = threadIdx.x % kWarp;
-  const bool is_value = lane >= kLanesEach;
-  const int column = lane % kLanesEach * 8;
-  if (lane < 2 * kLanesEach) {
-    const T* source =
-        new_head<T>(args, row, args.heads + is_value * args.kv_heads + kv_head) + column;
-    uint4 low = load_if(true, source), high = load_if(true, source + kHeadSize / 2);
-    if (!is_value) rotate_pair<T>(args, row, column, low, high);
-    const int token = context.end - 1;
-    T* slot = context.page_keys(token / kPageTokens) + token % kPageTokens * context.token_stride +
-              is_value * context.value_offset() + column;
-    *reinterpret_cast<uint4*>(slot) = low;
-    *reinterpret_cast<uint4*>(slot + kHeadSize / 2) = high;
+struct SharedPage {
+  static constexpr int kChunks = kHeadSize / 8;
+  static constexpr int kValuesOffset = kPageTokens * kHeadSize * sizeof(T);
+  static constexpr int kBytes = 2 * kValuesOffset;
+
+  uint32_t address;
+
+  __device__ uint32_t key(unsigned slot, unsigned chunk) const {
+    return address + (slot * kChunks + (chunk ^ slot % 8)) * 16;
   }
-  __syncwarp();
+  __device__ uint32_t value(unsigned slot, unsigned chunk) const {
+    return key(slot, chunk) + kValuesOffset;
+  }
+
+  /// Copies the row's page `page`, which is the cache's `cache_page`. Slots outside `span` may hold
+  /// anything, NaN too, so zeros stand in for them.
+  __device__ void start_copy(const CachedHead<T>& cache, unsigned cache_page, int page,
+                             Span span) const {
+    const unsigned lane = threadIdx.x % kWarp;
+#pragma unroll
+    for (int first = 0; first < kPageTokens; first += kWarp / 8) {
+      const unsigned slot = first + lane / 8;
+      const bool wanted = span.has(page * kPageTokens + slot);
+      const T* keys = cache.key_in(cache_page, slot) + lane % 8 * 8;
+#pragma unroll
+      for (int chunk = 0; chunk < kChunks; chunk += 8) {
+        copy_async(key(slot, lane % 8) + chunk * 16, keys + chunk * 8, wanted);
+        copy_async(value(slot, lane % 8) + chunk * 16, keys + cache.value_offset + chunk * 8,
+                   wanted);
+      }
+    }
+  }
+};
+
+/// Reduces over the lanes that hold the same columns of a matmul's result.
+template <typename Op>
+__device__ float column_reduce(float value, Op op) {
+#pragma unroll
+  for (int distance = 4; distance < kWarp; distance *= 2) {
+    value = op(value, __shfl_xor_sync(kWholeWarp, value, distance));
+  }
+  return value;
 }
 
-template <typename T, int kHeadSize, int kWarps>
-__global__ void __launch_bounds__(kWarps* kWarp, kWarps == kManyWarps ? 1 : 4)
-    tensor_core_kernel(PagedAttentionArgs args) {
-  wait_for_inputs();
-  const int row = blockIdx.x;
-  const int group = args.heads / args.kv_heads;
-  const int first_head = blockIdx.y * group + blockIdx.z * kHeadTile;
-  const int heads = min(kHeadTile, group - static_cast<int>(blockIdx.z) * kHeadTile);
+/// One warp's online softmax for a tile of query heads. Heads are the columns of both matmuls, so a
+/// lane holds the sums of heads 2 * (lane % 4) and the next.
+template <typename T, int kHeadSize>
+struct OnlineSoftmax {
+  static constexpr int kTiles = kHeadSize / 16;
+
+  float peak[2] = {kNoScore, kNoScore};
+  float mass[2] = {};
+  float4 output[kTiles] = {};
+
+  __device__ void add_page(const uint2 (&query)[kTiles], SharedPage<T, kHeadSize> shared, int page,
+                           Span span) {
+    const unsigned lane = threadIdx.x % kWarp;
+    float4 dots[2] = {};  // Two sums halve the chain of dependent instructions.
+#pragma unroll
+    for (int i = 0; i < kTiles; ++i) {
+      multiply<T>(dots[i % 2], load_matrices<false>(shared.key(lane % 16, 2 * i + lane / 16)),
+                  query[i]);
+    }
+    uint4 values[kTiles];
+#pragma unroll
+    for (int i = 0; i < kTiles; ++i) {
+      values[i] = load_matrices<true>(shared.value(lane / 16 * 8 + lane % 8, 2 * i + lane / 8 % 2));
+    }
+    const float scale = rsqrtf(kHeadSize) * static_cast<float>(M_LOG2E);
+    const auto score = [&](int slot, float dot) {
+      return span.has(page * kPageTokens + slot + lane / 4) ? dot * scale : kNoScore;
+    };
+    const float4 scores{score(0, dots[0].x + dots[1].x), score(0, dots[0].y + dots[1].y),
+                        score(8, dots[0].z + dots[1].z), score(8, dots[0].w + dots[1].w)};
+    raise_peaks({fmaxf(scores.x, scores.z), fmaxf(scores.y, scores.w)});
+
+    const float4 shares{power_of_two(scores.x - peak[0]), power_of_two(scores.y - peak[1]),
+                        power_of_two(scores.z - peak[0]), power_of_two(scores.w - peak[1])};
+    mass[0] += shares.x + shares.z;
+    mass[1] += shares.y + shares.w;
+    const uint2 weights{transpose_matrix(pack_pair<T>(shares.x, shares.y)),
+                        transpose_matrix(pack_pair<T>(shares.z, shares.w))};
+#pragma unroll
+    for (int i = 0; i < kTiles; ++i) multiply<T>(output[i], values[i], weights);
+  }
+
+  __device__ void raise_peaks(const float (&highest)[2]) {
+    if (!__any_sync(kWholeWarp, fmaxf(highest[0] - peak[0], highest[1] - peak[1]) > kPeakSlack)) {
+      return;
+    }
+    float factor[2];
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const float higher = fmaxf(peak[i], column_reduce(highest[i], Max{}));
+      factor[i] = power_of_two(peak[i] - higher);
+      peak[i] = higher;
+      mass[i] *= factor[i];
+    }
+#pragma unroll
+    for (float4& sum : output) {
+      sum = {sum.x * factor[0], sum.y * factor[1], sum.z * factor[0], sum.w * factor[1]};
+    }
+  }
+
+  /// This lane's four columns, of the 32 from 32 * `part` on, for the first or second of its heads.
+  __device__ float4 columns(int head, int part) const {
+    const float4 &low = output[2 * part], &high = output[2 * part + 1];
+    return head == 0 ? float4{low.x, low.z, high.x, high.z} : float4{low.y, low.w, high.y, high.w};
+  }
+};
+
+/// The results of one query head, where `head` counts through all rows. Its columns go in fours, as
+/// a lane holds them: four number i has every eighth column from i / 8 * 32 + i % 8 on.
+template <typename T, int kHeadSize>
+struct HeadResults {
+  static constexpr int kFours = kHeadSize / 4;
+
+  T* out;
+  float4* split_outputs;     ///< [splits, kFours], not yet divided by the mass.
+  float2* peaks_and_masses;  ///< [splits]
+
+  __device__ HeadResults(const PagedAttentionArgs& args, int64_t head)
+      : out(static_cast<T*>(args.out) + head * kHeadSize) {
+    auto* outputs = reinterpret_cast<float4*>(args.workspace);
+    const int64_t all_splits = int64_t{args.rows} * args.heads * args.max_splits;
+    split_outputs = outputs + head * args.max_splits * kFours;
+    peaks_and_masses =
+        reinterpret_cast<float2*>(outputs + all_splits * kFours) + head * args.max_splits;
+  }
+
+  __device__ void finish(int four, float4 sum, float mass) const {
+    T* first = out + four / 8 * 32 + four % 8;
+    const float scale = __fdividef(1, mass);
+    first[0] = static_cast<T>(sum.x * scale);
+    first[8] = static_cast<T>(sum.y * scale);
+    first[16] = static_cast<T>(sum.z * scale);
+    first[24] = static_cast<T>(sum.w * scale);
+  }
+};
+
+/// What one warp does for its row and its tile of query heads.
+template <typename T, int kHeadSize>
+class RowAttention {
+ public:
+  using Page = SharedPage<T, kHeadSize>;
+  using Softmax = OnlineSoftmax<T, kHeadSize>;
+
+  __device__ RowAttention(const PagedAttentionArgs& args, int row, int kv_head, int tile, int group)
+      : args_(args),
+        row_(row),
+        kv_head_(kv_head),
+        first_head_(kv_head * group + tile * kHeadTile),
+        heads_(min(kHeadTile, group - tile * kHeadTile)),
+        cache_(args, row, kv_head),
+        cos_sin_(args.cos_sin == nullptr ? nullptr : args.cos_sin + row * kHeadSize) {}
+
+  /// Whether the row before this one has the same pages for `span`.
+  __device__ bool shares_pages(Span span) const {
+    bool same = true;
+#pragma unroll 1
+    for (int page = span.first_page() + lane_; page < span.end_page(); page += kWarp) {
+      same &= cache_.pages[page] == cache_.pages[page - args_.table_stride];
+    }
+    return __all_sync(kWholeWarp, same);
+  }
+
+  __device__ void append_new_token(int position) const {
+    if (lane_ < kHeadSize / 4) {
+      const T* key = new_head<T>(args_, row_, args_.heads + kv_head_);
+      const uint2 rotated = load_rotated<T, kHeadSize>(key, cos_sin_, 2 * lane_);
+      const uint2 value = reinterpret_cast<const uint2*>(key + cache_.value_offset)[lane_];
+      T* slot = cache_.key(position);
+      reinterpret_cast<uint32_t*>(slot)[lane_] = rotated.x;
+      reinterpret_cast<uint32_t*>(slot + kHeadSize / 2)[lane_] = rotated.y;
+      reinterpret_cast<uint2*>(slot + cache_.value_offset)[lane_] = value;
+    }
+    __syncwarp();
+  }
+
+  /// Goes through `span` in rounds, in which each warp of the team brings one page.
+  __device__ Softmax attend(Span span, Team team) const {
+    extern __shared__ __align__(128) char stages[];
+    const uint32_t first_stage = __cvta_generic_to_shared(stages);
+    const auto stage_of = [&](int warp, unsigned round) {
+      return Page{first_stage + (warp * kStages + round % kStages) * Page::kBytes};
+    };
+    const auto page_of = [&](int warp, int round) {
+      return span.first_page() + round * team.size + warp - team.first_warp;
+    };
+    const int own_warp = threadIdx.x / kWarp;
+    const auto look_up = [&](int round) -> unsigned {
+      return cache_.pages[min(page_of(own_warp, round), span.end_page() - 1)];
+    };
+    const auto start_round = [&](int round, unsigned cache_page) {
+      const int page = page_of(own_warp, round);
+      if (page < span.end_page())
+        stage_of(own_warp, round).start_copy(cache_, cache_page, page, span);
+      commit_copies();
+    };
+
+    unsigned first_pages[kStages];
+    for (int round = 0; round < kStages; ++round) first_pages[round] = look_up(round);
+    for (int round = 0; round < kStages; ++round) start_round(round, first_pages[round]);
+    uint2 query[Softmax::kTiles];
+    load_query(query);
+    Softmax softmax;
+    for (int round = 0; page_of(team.first_warp, round) < span.end_page(); ++round) {
+      const unsigned next_page = look_up(round + kStages);
+      wait_for_copies<kStages - 1>();
+      team.sync();
+#pragma unroll 1
+      for (int warp = team.first_warp;
+           warp < team.first_warp + team.size && page_of(warp, round) < span.end_page(); ++warp) {
+        softmax.add_page(query, stage_of(warp, round), page_of(warp, round), span);
+      }
+      team.sync();
+      start_round(round + kStages, next_page);
+    }
+    return softmax;
+  }
+
+  /// A row's only split gives its output, and one of several goes to the workspace.
+  __device__ void store(const Softmax& softmax, int split, bool one_of_several) const {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const float mass = column_reduce(softmax.mass[i], Sum{});
+      const int head = lane_ % 4 * 2 + i;
+      if (head >= heads_) continue;
+      const HeadResults<T, kHeadSize> results(args_,
+                                              int64_t{row_} * args_.heads + first_head_ + head);
+      if (one_of_several) {
+        if (lane_ < 4) results.peaks_and_masses[split] = {softmax.peak[i], mass};
+        float4* outputs = results.split_outputs + split * results.kFours + lane_ / 4;
+#pragma unroll
+        for (int part = 0; part < kHeadSize / 32; ++part)
+          outputs[part * 8] = softmax.columns(i, part);
+      } else {
+#pragma unroll
+        for (int part = 0; part < kHeadSize / 32; ++part) {
+          results.finish(part * 8 + lane_ / 4, softmax.columns(i, part), mass);
+        }
+      }
+    }
+  }
+
+ private:
+  /// The last head is repeated to fill the tile.
+  __device__ void load_query(uint2 (&query)[Softmax::kTiles]) const {
+    const T* head = new_head<T>(args_, row_, first_head_ + min(lane_ / 4, heads_ - 1));
+#pragma unroll
+    for (int i = 0; i < Softmax::kTiles / 2; ++i) {
+      const uint2 left = load_rotated<T, kHeadSize>(head, cos_sin_, 16 * i + lane_ % 4 * 2);
+      const uint2 right = load_rotated<T, kHeadSize>(head, cos_sin_, 16 * i + lane_ % 4 * 2 + 8);
+      query[i] = {left.x, right.x};
+      query[i + Softmax::kTiles / 2] = {left.y, right.y};
+    }
+  }
+
+  const PagedAttentionArgs& args_;
+  const int lane_ = threadIdx.x % kWarp;
+  int row_;
+  int kv_head_;
+  int first_head_;
+  int heads_;
+  CachedHead<T> cache_;
+  const float* cos_sin_;
+};
+
+/// The grid is [tiles of query heads, blocks of rows, splits]. `group` query heads share a KV head.
+template <typename T, int kHeadSize>
+__global__ void __launch_bounds__(kBlockRows* kWarp, kHeadSize == 64 ? 5 : 3)
+    split_kernel(PagedAttentionArgs args, int group) {
   const int warp = threadIdx.x / kWarp;
-  const int quad = threadIdx.x % kWarp / 4;  // A head of the query, or a token of the keys.
-  const int member = threadIdx.x % 4;
-  const Context<T> context(args, row, blockIdx.y);
-  const float scale = rsqrtf(kHeadSize);
+  const int row = blockIdx.y * kBlockRows + warp;
+  const int tiles = (group + kHeadTile - 1) / kHeadTile;
+  const RowAttention<T, kHeadSize> attention(args, row, blockIdx.x / tiles, blockIdx.x % tiles,
+                                             group);
+  wait_for_inputs_shared_with_next();
+  const RowSplits own(args, row);
+  const RowSplits previous(args, warp > 0 ? row - 1 : -1);
+  int split = blockIdx.z;
+  do {
+    const Span span = own[split];
+    if (span.has(own.seen.end - 1)) attention.append_new_token(span.end - 1);
+    const Team team =
+        Team::form(!span.empty() && span == previous[split] && attention.shares_pages(span));
+    if (!span.empty()) attention.store(attention.attend(span, team), split, own.several());
+    split += gridDim.z;
+  } while (__syncthreads_or(!own[split].empty()));
+}
 
-  const int first_page = context.first / kPageTokens;
-  const T* next_keys = prefetch_page<T, kHeadSize>(context, first_page + warp);
-
-  uint4 query[kHeadSize / 32];
-#pragma unroll
-  for (int part = 0; part < kHeadSize / 32; ++part) {
-    query[part] =
-        load_if(quad < heads, new_head<T>(args, row, first_head + quad) + part * 32 + member * 8);
-  }
-  if (((context.end - 1) / kPageTokens - first_page) % kWarps == warp) {
-    append_new_token<T, kHeadSize>(args, context, row, blockIdx.y);
-  }
-#pragma unroll
-  for (int part = 0; part < kHeadSize / 64; ++part) {
-    rotate_pair<T>(args, row, part * 32 + member * 8, query[part], query[part + kHeadSize / 64]);
-  }
-
+/// A thread merges four columns of one head. It loads several splits before it needs the first.
+template <typename T, int kHeadSize>
+__global__ void __launch_bounds__(kMergeThreads) merge_kernel(PagedAttentionArgs args) {
+  using Results = HeadResults<T, kHeadSize>;
+  const int head = static_cast<int>(global_thread() / Results::kFours);
+  const int four = threadIdx.x % Results::kFours;
+  const Results results(args, head);
+  const RowSplits row(args, head / args.heads);
+  const int splits = row.several() ? (row.pages() + row.pages_each - 1) / row.pages_each : 0;
+  wait_for_inputs();
   float peak = kNoScore;
   float mass = 0;
-  float4 output[kHeadSize / 16] = {};  // Transposed: two columns of heads 2 * member and the next.
-  for (int page = first_page + warp; page * kPageTokens < context.end; page += kWarps) {
-    const T* page_keys = next_keys;
-    const auto load = [&](int slot, int offset) {
-      return load_if(context.sees(page * kPageTokens + slot),
-                     page_keys + slot * context.token_stride + offset);
-    };
-    uint4 keys[2][kHeadSize / 32];
+  float4 sum{};
+  for (int first = 0; first < splits; first += kMergeBatch) {
+    const float2* next_stats = results.peaks_and_masses + first;
+    const float4* next_outputs = results.split_outputs + first * Results::kFours + four;
+    float2 stats[kMergeBatch];
+    float4 outputs[kMergeBatch];
+    float higher = peak;
 #pragma unroll
-    for (int i = 0; i < kHeadSize / 16; ++i) {
-      keys[i % 2][i / 2] = load(i % 2 * 8 + quad, i / 2 * 32 + member * 8);
+    for (int i = 0; i < kMergeBatch; ++i) {
+      stats[i] = i < splits - first ? next_stats[i] : float2{kNoScore, 0};
+      outputs[i] = i < splits - first ? next_outputs[i * Results::kFours] : float4{};
+      higher = fmaxf(higher, stats[i].x);
     }
-    next_keys = prefetch_page<T, kHeadSize>(context, page + kWarps);
-
-    float4 scores[2] = {};  // The queries fill only the first 8 rows, so only x and y count.
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-#pragma unroll
-      for (int part = 0; part < kHeadSize / 32; ++part) {
-        const uint4 &q = query[part], &k = keys[half][part];
-        multiply<T>(scores[half], {q.x, 0, q.y, 0}, k.x, k.y);
-        multiply<T>(scores[half], {q.z, 0, q.w, 0}, k.z, k.w);
-      }
-      const int token = page * kPageTokens + half * 8 + member * 2;
-      scores[half].x = context.sees(token) ? scores[half].x * scale : kNoScore;
-      scores[half].y = context.sees(token + 1) ? scores[half].y * scale : kNoScore;
-    }
-
-    // Only now, so that they can have the keys' registers.
-    uint4 values[4][kHeadSize / 64];
-#pragma unroll
-    for (int i = 0; i < kHeadSize / 16; ++i) {
-      values[i % 4][i / 4] =
-          load(i % 4 / 2 * 8 + member * 2 + i % 2, context.value_offset() + i / 4 * 64 + quad * 8);
-    }
-
-    const float higher = fmaxf(
-        peak, quad_reduce(fmaxf(fmaxf(scores[0].x, scores[0].y), fmaxf(scores[1].x, scores[1].y)),
-                          Max{}));
-    const float factor = __expf(peak - higher);
+    const float fall = power_of_two(peak - higher);
     peak = higher;
-    mass *= factor;
-    uint32_t shares[2];
+    mass *= fall;
+    sum = {sum.x * fall, sum.y * fall, sum.z * fall, sum.w * fall};
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const float2 share{__expf(scores[half].x - peak), __expf(scores[half].y - peak)};
-      mass += share.x + share.y;
-      shares[half] = pack_pair<T>(share);
-    }
-    const float even = __shfl_sync(kWholeWarp, factor, 8 * member);
-    const float odd = __shfl_sync(kWholeWarp, factor, 8 * member + 4);
-#pragma unroll
-    for (int i = 0; i < kHeadSize / 16; ++i) {
-      const auto tokens = [&](int first, int column) {
-        return pair_of(values[first][i / 4], values[first + 1][i / 4], i % 4 * 2 + column);
-      };
-      output[i] = {output[i].x * even, output[i].y * odd, output[i].z * even, output[i].w * odd};
-      multiply<T>(output[i], {tokens(0, 0), tokens(0, 1), tokens(2, 0), tokens(2, 1)}, shares[0],
-                  shares[1]);
+    for (int i = 0; i < kMergeBatch; ++i) {
+      const float factor = power_of_two(stats[i].x - peak);
+      mass += factor * stats[i].y;
+      sum = {sum.x + factor * outputs[i].x, sum.y + factor * outputs[i].y,
+             sum.z + factor * outputs[i].z, sum.w + factor * outputs[i].w};
     }
   }
-
-  __shared__ float peaks[kWarps][kHeadTile];
-  __shared__ float masses[kWarps][kHeadTile];
-  __shared__ float outputs[kWarps][kHeadTile][kHeadSize + 1];
-  mass = quad_reduce(mass, Sum{});
-  if (member == 0) peaks[warp][quad] = peak, masses[warp][quad] = mass;
-#pragma unroll
-  for (int i = 0; i < kHeadSize / 16; ++i) {
-    const int column = i / 4 * 64 + quad * 8 + i % 4 * 2;
-    outputs[warp][2 * member][column] = output[i].x;
-    outputs[warp][2 * member + 1][column] = output[i].y;
-    outputs[warp][2 * member][column + 1] = output[i].z;
-    outputs[warp][2 * member + 1][column + 1] = output[i].w;
-  }
-  __syncthreads();
-
-  T* out = static_cast<T*>(args.out) + (int64_t{row} * args.heads + first_head) * kHeadSize;
-  for (int at = threadIdx.x; at < heads * kHeadSize; at += blockDim.x) {
-    const int head = at / kHeadSize;
-    float highest = kNoScore;
-    for (int w = 0; w < kWarps; ++w) highest = fmaxf(highest, peaks[w][head]);
-    float total = 0;
-    float total_mass = 0;
-    for (int w = 0; w < kWarps; ++w) {
-      const float factor = __expf(peaks[w][head] - highest);
-      total += factor * outputs[w][head][at % kHeadSize];
-      total_mass += factor * masses[w][head];
-    }
-    out[at] = static_cast<T>(total / total_mass);
-  }
+  if (splits > 0) results.finish(four, sum, mass);
 }
 
 /// For fp32 and for other head sizes: a block to a query head, a thread to a column.
@@ -277,7 +479,8 @@ template <typename T>
 __global__ void general_kernel(PagedAttentionArgs args) {
   const int row = blockIdx.x;
   const int head = blockIdx.y;
-  const Context<T> context(args, row, head / (args.heads / args.kv_heads));
+  const CachedHead<T> cache(args, row, head / (args.heads / args.kv_heads));
+  const Span seen = RowSplits(args, row).seen;
   const bool has_column = threadIdx.x < args.head_size;
   const auto column = [&](const T* vector) {
     return has_column ? static_cast<float>(vector[threadIdx.x]) : 0;
@@ -286,10 +489,9 @@ __global__ void general_kernel(PagedAttentionArgs args) {
   float peak = kNoScore;
   float mass = 0;
   float output = 0;
-  for (int token = context.first; token < context.end; ++token) {
-    const T* key =
-        context.page_keys(token / kPageTokens) + token % kPageTokens * context.token_stride;
-    const float value = column(key + context.value_offset());
+  for (int token = seen.first; token < seen.end; ++token) {
+    const T* key = cache.key(token);
+    const float value = column(key + cache.value_offset);
     const float score = block_reduce(query * column(key), Sum{});
     const float higher = fmaxf(peak, score);
     const float factor = expf(peak - higher);
@@ -303,17 +505,21 @@ __global__ void general_kernel(PagedAttentionArgs args) {
 }
 
 template <typename T, int kHeadSize>
-void start_tensor_core_kernel(Launch launch, const PagedAttentionArgs& args) {
-  const dim3 blocks(args.rows, args.kv_heads, divide_up(args.heads / args.kv_heads, kHeadTile));
-  // Four blocks must fit a multiprocessor's registers, or 256 rows take a second, half-empty wave.
-  constexpr int kWarps = kHeadSize == 128 ? 3 : 4;
-  // Few blocks need more warps each, to keep enough loads in flight.
-  if (blocks.x * blocks.y * blocks.z <= 128) {
-    start_early(tensor_core_kernel<T, kHeadSize, kManyWarps>, blocks, kManyWarps * kWarp, launch,
-                args);
-  } else {
-    start_early(tensor_core_kernel<T, kHeadSize, kWarps>, blocks, kWarps * kWarp, launch, args);
-  }
+void start_tensor_core_kernels(Launch launch, const PagedAttentionArgs& args) {
+  constexpr int kSharedBytes = kBlockRows * kStages * SharedPage<T, kHeadSize>::kBytes;
+  cudaFuncSetAttribute(split_kernel<T, kHeadSize>, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                       kSharedBytes);
+  const int group = args.heads / args.kv_heads;
+  dim3 blocks(args.kv_heads * divide_up(group, kHeadTile), divide_up(args.rows, kBlockRows));
+  // Only the device knows the lengths, and a block that finds no split still takes time. So once
+  // there are enough blocks to balance the load, each takes several splits.
+  blocks.z = std::min<int64_t>(args.max_splits, divide_up(kEnoughBlocks, blocks.x * blocks.y));
+  start_early(split_kernel<T, kHeadSize>, blocks, {kBlockRows * kWarp, kSharedBytes}, launch, args,
+              group);
+  if (args.max_splits == 1) return;
+  const int64_t fours = int64_t{args.rows} * args.heads * HeadResults<T, kHeadSize>::kFours;
+  start_early(merge_kernel<T, kHeadSize>, divide_up(fours, kMergeThreads), kMergeThreads, launch,
+              args);
 }
 
 }  // namespace
@@ -323,8 +529,8 @@ void paged_attention(Launch launch, const PagedAttentionArgs& args) {
     using T = decltype(element);
     if constexpr (sizeof(T) == 2) {
       if (paged_attention_is_fused(launch.dtype, args.head_size)) {
-        return args.head_size == 64 ? start_tensor_core_kernel<T, 64>(launch, args)
-                                    : start_tensor_core_kernel<T, 128>(launch, args);
+        return args.head_size == 64 ? start_tensor_core_kernels<T, 64>(launch, args)
+                                    : start_tensor_core_kernels<T, 128>(launch, args);
       }
     }
     general_kernel<T>

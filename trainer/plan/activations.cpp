@@ -1,5 +1,6 @@
 #include "trainer/plan/activations.h"
 
+#include "kernels/cuda/attention_splits.h"
 #include "model/language_model.h"
 
 namespace ebb {
@@ -110,8 +111,13 @@ int64_t ActivationSizes::decoding_bytes(const Model& model, int64_t rows, bool t
   // Across tensor ranks, top-k and top-p work on several 64-bit copies of the logits.
   const int64_t logit =
       dtype_bytes(model.dtype()) + (truncates && model.grid().tensor.size() > 1 ? 56 : 0);
+  const ModelConfig config = model.part().own_shape();
+  const int64_t attention_workspace =
+      kFloatBytes * detail::attention_workspace_floats(config.heads, config.head_size,
+                                                       detail::max_attention_splits(divide_up(
+                                                           longest_sequence, cuda::kPageTokens)));
   return 2 * rows *
-         (model.part().own_shape().vocab_size * logit + token.kept(Recompute::kNone) +
+         (config.vocab_size * logit + attention_workspace + token.kept(Recompute::kNone) +
           token.passing());
 }
 
