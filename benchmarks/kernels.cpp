@@ -1,0 +1,237 @@
+// Times decode attention and the sampler on the GPU, in bf16, as a decode step runs them: inside a
+// CUDA graph, and on inputs that are not in the L2 cache.
+#include "kernels/cuda/kernels.h"
+
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <functional>
+#include <vector>
+
+#include "core/error.h"
+#include "kernels/cuda/attention_splits.h"
+
+namespace ebb {
+namespace {
+
+using cuda::kPageTokens;
+
+constexpr int64_t kElementBytes = 2;
+
+/// Calls take turns on copies of their input that have at least this size in all.
+constexpr int64_t kInputBytes = int64_t{1} << 30;
+
+void check(cudaError_t status) { require(status == cudaSuccess, cudaGetErrorString(status)); }
+
+/// Device memory, and the stream that works on it.
+class Gpu {
+ public:
+  Gpu() { check(cudaStreamCreate(&stream_)); }
+  Gpu(const Gpu&) = delete;
+  Gpu& operator=(const Gpu&) = delete;
+  ~Gpu() {
+    for (void* array : arrays_) cudaFree(array);
+    cudaStreamDestroy(stream_);
+  }
+
+  cuda::Launch launch(cuda::Dtype dtype = cuda::Dtype::kBFloat16) const { return {dtype, stream_}; }
+
+  template <typename T>
+  T* empty(int64_t count) {
+    check(cudaMalloc(&arrays_.emplace_back(), count * sizeof(T)));
+    return static_cast<T*>(arrays_.back());
+  }
+
+  /// Normally distributed bf16 values if `T` has 16 bits, and otherwise fp32.
+  template <typename T>
+  T* random(int64_t count, float deviation = 1) {
+    T* array = empty<T>(count);
+    cuda::fill_normal(sizeof(T) == kElementBytes ? launch() : launch(cuda::Dtype::kFloat32), array,
+                      count, RandomKey{}.at(arrays_.size()), deviation);
+    return array;
+  }
+
+  int64_t* upload(const std::vector<int64_t>& values) {
+    auto* array = empty<int64_t>(std::ssize(values));
+    check(cudaMemcpy(array, values.data(), values.size() * sizeof(int64_t), cudaMemcpyDefault));
+    return array;
+  }
+
+  /// The microseconds that `call(index)` adds to a graph of small kernels, which stand for the
+  /// matmuls before and after it.
+  double microseconds(const std::function<void(int)>& call) {
+    auto* scratch = empty<uint16_t>(1);
+    const auto separate = [&](int) { cuda::fill_normal(launch(), scratch, 1, {}, 1); };
+    return time_graph([&](int index) {
+             call(index);
+             separate(index);
+           }) -
+           time_graph(separate);
+  }
+
+ private:
+  /// The median over several replays, in microseconds for each call.
+  double time_graph(const std::function<void(int)>& call) const {
+    constexpr int kCalls = 32;
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t replay = nullptr;
+    check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeGlobal));
+    for (int index = 0; index < kCalls; ++index) call(index);
+    check(cudaStreamEndCapture(stream_, &graph));
+    check(cudaGraphInstantiate(&replay, graph));
+    std::vector<cudaEvent_t> marks(8);
+    for (cudaEvent_t& mark : marks) {
+      check(cudaEventCreate(&mark));
+      check(cudaGraphLaunch(replay, stream_));
+      check(cudaEventRecord(mark, stream_));
+    }
+    check(cudaStreamSynchronize(stream_));
+    std::vector<float> milliseconds(marks.size() - 1);
+    for (size_t i = 0; i < milliseconds.size(); ++i) {
+      check(cudaEventElapsedTime(&milliseconds[i], marks[i], marks[i + 1]));
+    }
+    for (cudaEvent_t mark : marks) check(cudaEventDestroy(mark));
+    check(cudaGraphExecDestroy(replay));
+    check(cudaGraphDestroy(graph));
+    std::ranges::sort(milliseconds);
+    return milliseconds[milliseconds.size() / 2] * 1e3 / kCalls;
+  }
+
+  cudaStream_t stream_ = nullptr;
+  std::vector<void*> arrays_;
+};
+
+struct Heads {
+  int queries, kv, size;
+};
+
+/// A batch in the middle of a rollout. Responses' lengths are spread evenly over their range.
+struct Batch {
+  Heads heads;
+  int prompts, samples, prompt_tokens, shortest_response, longest_response, max_new_tokens;
+};
+
+/// The pages of a batch, in which the samples of a prompt share its full pages.
+struct PageTable {
+  explicit PageTable(const Batch& batch)
+      : width(divide_up(batch.prompt_tokens + batch.max_new_tokens, kPageTokens)) {
+    const int rows = batch.prompts * batch.samples;
+    const int shared = (batch.prompt_tokens - 1) / kPageTokens;
+    entries.resize(rows * width);
+    for (const int64_t rank : permutation(rows, {})) {
+      const int64_t row = std::ssize(positions);
+      const int64_t tokens = batch.prompt_tokens + batch.shortest_response +
+                             (batch.longest_response - batch.shortest_response) * rank / rows;
+      positions.push_back(tokens - 1);
+      for (int64_t page = 0; page < divide_up(tokens, kPageTokens); ++page) {
+        const bool reused = row % batch.samples > 0 && page < shared;
+        entries[row * width + page] = reused ? entries[(row - 1) * width + page] : pages++;
+      }
+    }
+  }
+
+  int64_t width;
+  int64_t pages = 0;
+  std::vector<int64_t> entries;
+  std::vector<int64_t> positions;
+};
+
+void time_attention(const Batch& batch) {
+  Gpu gpu;
+  const auto [heads, kv_heads, head_size] = batch.heads;
+  const int rows = batch.prompts * batch.samples;
+  const PageTable table(batch);
+  const int64_t elements = table.pages * kPageTokens * 2 * kv_heads * head_size;
+  const int64_t layers = divide_up(kInputBytes, elements * kElementBytes);
+  auto* caches = gpu.random<uint16_t>(layers * elements);
+  const int max_splits = detail::max_attention_splits(table.width);
+  cuda::PagedAttentionArgs args{
+      .rows = rows,
+      .heads = heads,
+      .kv_heads = kv_heads,
+      .head_size = head_size,
+      .qkv = gpu.random<uint16_t>(rows * (heads + 2 * kv_heads) * head_size),
+      .cos_sin = gpu.random<float>(rows * head_size, 0.7F),
+      .page_table = gpu.upload(table.entries),
+      .table_stride = table.width,
+      .positions = gpu.upload(table.positions),
+      .out = gpu.empty<uint16_t>(rows * heads * head_size),
+      .workspace =
+          gpu.empty<float>(rows * detail::attention_workspace_floats(heads, head_size, max_splits)),
+      .max_splits = max_splits};
+  const double time = gpu.microseconds([&](int index) {
+    args.cache = caches + index % layers * elements;
+    cuda::paged_attention(gpu.launch(), args);
+  });
+  std::printf(
+      "attention %2d/%d x %3d, %3d x %2d rows, %4d + %4d to %5d tokens: %7.1f us %5.0f GB/s\n",
+      heads, kv_heads, head_size, batch.prompts, batch.samples, batch.prompt_tokens,
+      batch.shortest_response, batch.longest_response, time,
+      static_cast<double>(elements * kElementBytes) / time / 1e3);
+}
+
+/// Logits with a standard deviation of 1 are as flat as a random model's. With 4, a few hundred
+/// tokens have most of the probability.
+void time_sampler(int rows, float deviation, int top_k, float top_p) {
+  constexpr int kVocabSize = 151936;
+  Gpu gpu;
+  const int64_t elements = int64_t{rows} * kVocabSize;
+  const int64_t copies = divide_up(kInputBytes, elements * kElementBytes);
+  const auto* logits = gpu.random<uint16_t>(copies * elements, deviation);
+  const int64_t* keys = gpu.upload(permutation(rows, {}));
+  cuda::SampleArgs args{.top_k = top_k,
+                        .top_p = top_p,
+                        .keys = keys,
+                        .positions = keys,
+                        .tokens = gpu.empty<int64_t>(rows),
+                        .logprobs = gpu.empty<float>(rows),
+                        .leads = gpu.empty<float>(rows)};
+  const double time = gpu.microseconds([&](int index) {
+    args.logits = logits + index % copies * elements;
+    cuda::sample(gpu.launch(), {rows, kVocabSize, kVocabSize, 1}, args);
+  });
+  std::printf("sampler %3d rows, std %.0f, top-k %4d, top-p %.2f: %7.1f us\n", rows, deviation,
+              top_k, top_p, time);
+}
+
+void time_all() {
+  cudaDeviceProp card{};
+  check(cudaGetDeviceProperties(&card, 0));
+  std::printf("%s. GB/s counts a shared page once.\n", card.name);
+  constexpr Heads kSmall{14, 2, 64};    // Qwen2.5-0.5B
+  constexpr Heads kMedium{12, 2, 128};  // Qwen2.5-1.5B
+  constexpr Heads kLarge{32, 8, 128};   // Qwen3-8B
+  for (const Batch& batch : std::vector<Batch>{
+           {kSmall, 32, 8, 128, 32, 32, 512},       {kSmall, 32, 8, 128, 250, 250, 512},
+           {kSmall, 32, 8, 128, 500, 500, 512},     {kMedium, 32, 8, 128, 32, 32, 512},
+           {kMedium, 32, 8, 128, 250, 250, 512},    {kMedium, 32, 8, 128, 500, 500, 512},
+           {kMedium, 128, 1, 256, 60, 60, 128},     {kMedium, 1, 8, 128, 200, 200, 8192},
+           {kMedium, 1, 8, 128, 1000, 1000, 8192},  {kMedium, 1, 8, 128, 3000, 3000, 8192},
+           {kMedium, 1, 8, 128, 5000, 5000, 8192},  {kMedium, 1, 8, 128, 8000, 8000, 8192},
+           {kMedium, 1, 1, 128, 8000, 8000, 8192},  {kMedium, 16, 8, 128, 500, 500, 8192},
+           {kMedium, 16, 6, 128, 2000, 2000, 8192}, {kMedium, 16, 3, 128, 5000, 5000, 8192},
+           {kMedium, 16, 8, 128, 256, 8192, 8192},  {kMedium, 8, 8, 8192, 120, 120, 256},
+           {kMedium, 8, 6, 8192, 120, 120, 256},    {kSmall, 8, 8, 8192, 120, 120, 256},
+           {kLarge, 32, 8, 128, 250, 250, 16384},   {kLarge, 1, 8, 1024, 16000, 16000, 16384}}) {
+    time_attention(batch);
+  }
+  for (const auto& [rows, deviation] : {std::pair{256, 1.0F}, {256, 4.0F}, {8, 4.0F}}) {
+    for (const auto& [top_k, top_p] :
+         {std::pair{0, 1.0F}, {20, 1.0F}, {20, 0.95F}, {1000, 0.95F}, {0, 0.95F}}) {
+      time_sampler(rows, deviation, top_k, top_p);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace ebb
+
+int main() {
+  try {
+    ebb::time_all();
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    return 1;
+  }
+}
