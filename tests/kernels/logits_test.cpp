@@ -71,5 +71,103 @@ TEST_P(LogitKernels, DrawsAreTheCpusAndGreedyTakesTheFirstLargest) {
   EXPECT_TRUE(sample(logits, keys, keys, {rule.softmax, true}).tokens.eq(123).all().item<bool>());
 }
 
+/// The key whose `at(index)` is `result`. Each step of SplitMix64 can be undone.
+RandomKey key_that_gives(RandomKey result, uint64_t index) {
+  uint64_t bits = result.bits;
+  bits = (bits ^ bits >> 31 ^ bits >> 62) * 0x319642B2D24D8EC3;
+  bits = (bits ^ bits >> 27 ^ bits >> 54) * 0x96DE1B173F119089;
+  const RandomKey key = RandomKey{bits ^ bits >> 30 ^ bits >> 60}.skip(-index - 1);
+  EXPECT_EQ(key.at(index).bits, result.bits);
+  return key;
+}
+
+/// Samples `row` once for each of `indices`, with a key whose random number at that index is
+/// `draw`.
+Tensor sample_with_draw(const Tensor& row, const SamplingRule& rule, RandomKey draw,
+                        const std::vector<int64_t>& indices) {
+  std::vector<int64_t> bits;
+  for (const int64_t index : indices) {
+    bits.push_back(static_cast<int64_t>(key_that_gives(key_that_gives(draw, index), 0).bits));
+  }
+  const Tensor keys = upload(bits, row.device());
+  return sample(row.repeat({keys.numel(), 1}), keys, at::zeros_like(keys), rule).tokens.cpu();
+}
+
+constexpr RandomKey kLeastDraw{0};
+constexpr RandomKey kGreatestDraw{~uint64_t{0}};
+
+TEST_P(LogitKernels, NoRandomNumberLetsAnExcludedTokenThrough) {
+  const SoftmaxRule softmax{75, 1};
+  const Tensor row = random({80});
+  row[41] = 9;
+  const std::vector<int64_t> indices = to_vector<int64_t>(at::arange(2 * row.numel()));
+  for (const SamplingRule& rule :
+       {SamplingRule{softmax, false, 1}, {softmax, false, 0, 0.5}, {softmax, false, 5, 0.5}}) {
+    for (const RandomKey draw : {kLeastDraw, kGreatestDraw}) {
+      EXPECT_EQ(sample_with_draw(row, rule, draw, indices).ne(41).sum().item<int64_t>(), 0)
+          << "top-k " << rule.top_k << ", top-p " << rule.top_p << ", u " << draw.uniform();
+    }
+  }
+}
+
+// The last token that is kept leads heat 0, the first that is excluded leads heat 1, and the least
+// likely tokens fill both up. The least random number makes a heat win if it has a token left.
+TEST_P(LogitKernels, TopKAndTopPCutAtExactlyTheRightToken) {
+  constexpr int64_t kFillers = cuda::kHeatSize - 1;
+  constexpr double kTemperature = 1.5;
+  for (const auto& [width, vocab_size] :
+       {std::pair{200, 200}, {5001, 4999}, {151936, 151665}, {262208, 262145}}) {
+    const Tensor sorted = std::get<0>(random({vocab_size}).cpu().sort(0, /*descending=*/true));
+    const Tensor mass = (sorted.to(at::kDouble) / kTemperature).exp().cumsum(0);
+    const auto with_ties = [&](int64_t count) {
+      return sorted.ge(sorted[count - 1]).sum().item<int64_t>();
+    };
+    for (const int64_t count : {2, 20, vocab_size / 7, vocab_size * 3 / 5}) {
+      const int64_t kept = with_ties(count);
+      const Tensor others =
+          at::cat({sorted.slice(0, 0, kept - 1), sorted.slice(0, kept + 1, -2 * kFillers)});
+      const Tensor row =
+          at::cat({sorted.slice(0, kept - 1, kept), sorted.slice(0, -kFillers),
+                   sorted.slice(0, kept, kept + 1), sorted.slice(0, -2 * kFillers, -kFillers),
+                   others.index_select(0, at::randperm(others.numel())),
+                   at::full({width - vocab_size}, 100, dtype)});
+      const auto top_p_within = [&](int64_t top_k) {
+        return (mass.slice(0, count - 2, count).mean() / mass[with_ties(top_k) - 1]).item<double>();
+      };
+      const SoftmaxRule softmax{vocab_size, kTemperature};
+      for (const SamplingRule& rule : {SamplingRule{softmax, false, count},
+                                       {softmax, false, 0, top_p_within(vocab_size)},
+                                       {softmax, false, count + 9, top_p_within(count + 9)}}) {
+        SCOPED_TRACE(concat(vocab_size, " tokens, top-k ", rule.top_k, ", top-p ", rule.top_p));
+        const Tensor tokens = sample_with_draw(row.to(device), rule, kLeastDraw, {0, 2});
+        EXPECT_EQ(tokens[0].item<int64_t>(), 0);
+        EXPECT_GE(row[tokens[1]].item<float>(), row[0].item<float>());
+      }
+    }
+  }
+}
+
+TEST_P(LogitKernels, TruncatedDrawsAreTheCpusWhateverTheOtherRowsAre) {
+  const SoftmaxRule softmax{50257, 0.7};
+  const Tensor logits = random({9, softmax.vocab_size}, 2);
+  logits[1].zero_();
+  logits[2].sub_(50);
+  logits[3].slice(0, 7).fill_(-INFINITY);
+  const Tensor keys = at::arange(9, device) * 77;
+  for (const SamplingRule& rule : {SamplingRule{softmax, false, 20},
+                                   {softmax, false, 0, 0.9},
+                                   {softmax, false, 3000, 0.95},
+                                   {softmax, false, 60000, 1e-9}}) {
+    SCOPED_TRACE(concat("top-k ", rule.top_k, ", top-p ", rule.top_p));
+    const Sampled drawn = sample(logits, keys, keys, rule);
+    const Sampled truth = sample(logits.cpu(), keys.cpu(), keys.cpu(), rule);
+    EXPECT_TRUE(same_bits(drawn.tokens, truth.tokens));
+    EXPECT_TRUE(close(drawn.logprobs, truth.logprobs, 1e-5));
+    const Sampled few = sample(logits.slice(0, 4), keys.slice(0, 4), keys.slice(0, 4), rule);
+    EXPECT_TRUE(same_bits(few.tokens, drawn.tokens.slice(0, 4)));
+    EXPECT_TRUE(same_bits(few.logprobs, drawn.logprobs.slice(0, 4)));
+  }
+}
+
 }  // namespace
 }  // namespace ebb::testing
