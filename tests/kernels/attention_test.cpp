@@ -1,4 +1,6 @@
 #include "core/arithmetic.h"
+#include "kernels/cuda/attention_splits.h"
+#include "kernels/launch.h"
 #include "kernels/paged_attention.h"
 #include "kernels/rotary.h"
 #include "tests/kernels/kernel_test.h"
@@ -82,9 +84,7 @@ TEST_P(AttentionKernels, PagedRotatesAppendsAndReadsOnlyTheRowsOwnTokens) {
   const std::vector<int64_t> lengths = {1, 16, 17, 63, 300};
   const int64_t rows = std::ssize(lengths);
   const int64_t pages = divide_up(lengths.back(), kPageTokens);
-  auto rules = kRulesAndHeadSizes;
-  rules.push_back({{32, 32}, 64});  // Enough blocks for the kernel with fewer warps.
-  for (const auto& [rule, head_size] : rules) {
+  for (const auto& [rule, head_size] : kRulesAndHeadSizes) {
     const Tensor table = at::randperm(rows * pages).view({rows, pages}).to(device);
     const Tensor cache =
         random({rows * pages * kPageTokens, 2 * rule.kv_heads, head_size}).fill_(NAN);
@@ -112,6 +112,156 @@ TEST_P(AttentionKernels, PagedRotatesAppendsAndReadsOnlyTheRowsOwnTokens) {
       EXPECT_TRUE(close(out[row], truths[row], tolerance))
           << rule.heads << " heads of " << head_size << ", row " << row;
     }
+  }
+}
+
+/// A row of a decode step. Its first `shared_pages` pages are those of the row before it.
+struct PagedRow {
+  int64_t tokens;
+  int64_t shared_pages = 0;
+};
+
+/// Rows share prefixes in runs of two to five, which start at every place in a block of four rows.
+/// Lengths lie on both sides of the ends of pages and of splits.
+const std::vector<PagedRow> kRaggedRows = {
+    {2101}, {2090, 128}, {2113, 128}, {2200, 128}, {300, 17}, {400},    {390, 16}, {1},
+    {129},  {130, 8},    {1025},      {1200, 60},  {128},     {700},    {650, 40}, {641, 40},
+    {1024}, {257, 16},   {256, 15},   {17},        {2305},    {145, 9}, {2304}};
+
+/// A cache whose pages are in a random order, and whose unused slots hold NaN.
+struct PagedBatch {
+  PagedBatch(const std::vector<PagedRow>& rows, AttentionRule rule, int64_t head_size,
+             at::TensorOptions options)
+      : rule(rule) {
+    std::vector<int64_t> lengths;
+    int64_t pages = 0;
+    for (const PagedRow& row : rows) {
+      lengths.push_back(row.tokens);
+      pages += divide_up(row.tokens, kPageTokens) - row.shared_pages;
+    }
+    const Tensor order = at::randperm(pages) + 1;
+    table =
+        at::zeros({std::ssize(rows), divide_up(std::ranges::max(lengths), kPageTokens)}, at::kLong);
+    cache = at::randn({(pages + 1) * kPageTokens, 2 * rule.kv_heads, head_size}, options);
+    const Tensor unused = at::ones({cache.size(0)}, at::kBool);
+    for (int64_t row = 0; row < table.size(0); ++row) {
+      const int64_t shared = rows[row].shared_pages;
+      const int64_t own = divide_up(lengths[row], kPageTokens) - shared;
+      if (shared > 0) table[row].slice(0, 0, shared) = table[row - 1].slice(0, 0, shared);
+      pages -= own;
+      table[row].narrow(0, shared, own) = order.narrow(0, pages, own);
+      slots.push_back((table[row].unsqueeze(1) * kPageTokens + at::arange(kPageTokens))
+                          .flatten()
+                          .slice(0, 0, lengths[row]));
+      unused.index_fill_(0, slots.back().slice(0, 0, -1), false);
+    }
+    cache.masked_fill_(unused.to(cache.device()).view({-1, 1, 1}), NAN);
+    table = table.to(cache.device());
+    positions = upload(lengths, cache.device()) - 1;
+    qkv = at::randn({table.size(0), rule.heads + 2 * rule.kv_heads, head_size}, options);
+    // Every other row has scores so far apart that the softmax has to rescale its sums often.
+    rule.queries(qkv).slice(0, 1, std::nullopt, 2).mul_(12);
+  }
+
+  Tensor attend() const { return attend_paged(qkv, {}, cache, table, positions, rule); }
+
+  /// Compares each row of `out` with LibTorch's attention in fp64.
+  void check(const Tensor& out, double tolerance) const {
+    const auto batched = [](const Tensor& heads) {
+      return heads.to(at::kCPU, at::kDouble).transpose(0, 1).unsqueeze(0);
+    };
+    for (int64_t row = 0; row < out.size(0); ++row) {
+      const Tensor fed = qkv.narrow(0, row, 1);
+      const Tensor earlier = slots[row].slice(0, rule.window > 0 ? -rule.window : 0, -1);
+      const auto seen = batched(at::cat({cache.index_select(0, earlier.to(cache.device())),
+                                         rule.keys_and_values(fed)}))
+                            .chunk(2, 1);
+      const Tensor queries = batched(rule.queries(fed)).view({1, rule.kv_heads, -1, out.size(2)});
+      EXPECT_TRUE(close(out[row],
+                        at::scaled_dot_product_attention(queries, seen[0], seen[1]).flatten(0, 2),
+                        tolerance))
+          << rule.heads << " heads of " << out.size(2) << ", row " << row;
+    }
+  }
+
+  AttentionRule rule;
+  Tensor qkv, cache, table, positions;
+  std::vector<Tensor> slots;  ///< Those of each row's tokens.
+};
+
+const std::vector<std::pair<AttentionRule, int64_t>> kTensorCoreShapes = {{{12, 2}, 128},
+                                                                          {{7, 1}, 64},
+                                                                          {{19, 1}, 64},
+                                                                          {{1, 1, true, 1003}, 128},
+                                                                          {{3, 1, true, 130}, 64}};
+
+TEST_P(AttentionKernels, PagedHandlesLongRaggedRowsThatSharePages) {
+  for (const auto& [rule, head_size] : kTensorCoreShapes) {
+    const PagedBatch batch(kRaggedRows, rule, head_size, at::device(device).dtype(dtype));
+    batch.check(batch.attend(), tolerance);
+  }
+}
+
+/// For what only the GPU's 16-bit kernel does.
+class SplitAttentionKernels : public ::testing::TestWithParam<at::ScalarType> {
+ protected:
+  void SetUp() override {
+    SKIP_WITHOUT_DEVICE("cuda");
+    options = at::device(open_device("cuda")).dtype(GetParam());
+    at::manual_seed(0);
+  }
+
+  at::TensorOptions options;
+};
+INSTANTIATE_TEST_SUITE_P(On, SplitAttentionKernels, ::testing::Values(at::kBFloat16, at::kHalf),
+                         [](const auto& test) { return "cuda_" + precision_name(test.param); });
+
+TEST_P(SplitAttentionKernels, ARowHasTheSameBitsInAnyBatch) {
+  for (const auto& [rule, head_size] : kTensorCoreShapes) {
+    const PagedBatch batch(kRaggedRows, rule, head_size, options);
+    const Tensor out = batch.attend();
+    const auto expect_same = [&](const Tensor& chosen, int64_t table_width) {
+      const Tensor rows = chosen.to(out.device());
+      const Tensor table = at::constant_pad_nd(batch.table.index_select(0, rows),
+                                               {0, table_width - batch.table.size(1)});
+      EXPECT_TRUE(same_bits(attend_paged(batch.qkv.index_select(0, rows), {}, batch.cache, table,
+                                         batch.positions.index_select(0, rows), batch.rule),
+                            out.index_select(0, rows)))
+          << batch.rule.heads << " heads, " << rows.numel() << " rows";
+    };
+    const Tensor all = at::arange(out.size(0));
+    expect_same(all, batch.table.size(1));
+    expect_same(at::randperm(out.size(0)), 1000);
+    // With this many rows, a block takes several splits in turn.
+    expect_same(all.repeat(200), batch.table.size(1));
+    for (int64_t row = 0; row < out.size(0); ++row) {
+      expect_same(all.narrow(0, row, 1), divide_up(kRaggedRows[row].tokens, kPageTokens));
+    }
+  }
+}
+
+TEST_P(SplitAttentionKernels, TheKernelAlsoRunsWithoutAWorkspace) {
+  const PagedBatch batch(kRaggedRows, {12, 2}, 128, options);
+  const Tensor out = at::full_like(batch.rule.queries(batch.qkv), NAN).contiguous();
+  cuda::paged_attention(launch_for("test", {out}),
+                        {.rows = static_cast<int>(out.size(0)),
+                         .heads = 12,
+                         .kv_heads = 2,
+                         .head_size = 128,
+                         .qkv = batch.qkv.data_ptr(),
+                         .cache = batch.cache.data_ptr(),
+                         .page_table = batch.table.data_ptr<int64_t>(),
+                         .table_stride = batch.table.stride(0),
+                         .positions = batch.positions.data_ptr<int64_t>(),
+                         .out = out.data_ptr()});
+  batch.check(out, 1e-2);
+}
+
+TEST(AttentionSplits, TheWorkspaceHoldsTheSplitsOfEveryShorterRow) {
+  int64_t most = 0;
+  for (int64_t pages = 1; pages < 20'000; ++pages) {
+    most = std::max(most, divide_up(pages, detail::attention_split_pages(pages)));
+    ASSERT_LE(most, detail::max_attention_splits(pages)) << pages;
   }
 }
 
