@@ -11,7 +11,7 @@ namespace ebb::detail {
 /// the GPU, and long ones leave fewer partial results to merge, so the size grows as the square
 /// root. It depends on nothing but the row, which keeps attention batch-invariant.
 constexpr int attention_split_pages(int64_t pages) {
-  int size = 8;
+  int size = 4;
   while (size * size < pages) size += 4;
   return size;
 }
