@@ -413,7 +413,7 @@ class RowAttention {
 
 /// The grid is [tiles of query heads, blocks of rows, splits]. `group` query heads share a KV head.
 template <typename T, int kHeadSize>
-__global__ void __launch_bounds__(kBlockRows* kWarp, kHeadSize == 64 ? 5 : 3)
+__global__ void __launch_bounds__(kBlockRows* kWarp, kHeadSize == 64 ? 4 : 3)
     split_kernel(PagedAttentionArgs args, int group) {
   const int warp = threadIdx.x / kWarp;
   const int row = blockIdx.y * kBlockRows + warp;
