@@ -202,19 +202,14 @@ void time_all() {
   constexpr Heads kSmall{14, 2, 64};    // Qwen2.5-0.5B
   constexpr Heads kMedium{12, 2, 128};  // Qwen2.5-1.5B
   constexpr Heads kLarge{32, 8, 128};   // Qwen3-8B
-  for (const Batch& batch : std::vector<Batch>{
-           {kSmall, 32, 8, 128, 32, 32, 512},       {kSmall, 32, 8, 128, 250, 250, 512},
-           {kSmall, 32, 8, 128, 500, 500, 512},     {kMedium, 32, 8, 128, 32, 32, 512},
-           {kMedium, 32, 8, 128, 250, 250, 512},    {kMedium, 32, 8, 128, 500, 500, 512},
-           {kMedium, 128, 1, 256, 60, 60, 128},     {kMedium, 1, 8, 128, 200, 200, 8192},
-           {kMedium, 1, 8, 128, 1000, 1000, 8192},  {kMedium, 1, 8, 128, 3000, 3000, 8192},
-           {kMedium, 1, 8, 128, 5000, 5000, 8192},  {kMedium, 1, 8, 128, 8000, 8000, 8192},
-           {kMedium, 1, 1, 128, 8000, 8000, 8192},  {kMedium, 16, 8, 128, 500, 500, 8192},
-           {kMedium, 16, 6, 128, 2000, 2000, 8192}, {kMedium, 16, 3, 128, 5000, 5000, 8192},
-           {kMedium, 16, 8, 128, 256, 8192, 8192},  {kMedium, 8, 8, 8192, 120, 120, 256},
-           {kMedium, 8, 6, 8192, 120, 120, 256},    {kSmall, 8, 8, 8192, 120, 120, 256},
-           {kLarge, 32, 8, 128, 250, 250, 16384},   {kLarge, 1, 8, 1024, 16000, 16000, 16384}}) {
-    time_attention(batch);
+  for (const Heads heads : {kSmall, kMedium, kLarge}) {
+    for (const int tokens : {32, 250, 500})
+      time_attention({heads, 32, 8, 128, tokens, tokens, 512});
+    for (const int tokens : {32, 200, 1000, 8000}) {
+      time_attention({heads, 1, 8, 128, tokens, tokens, 8192});
+    }
+    time_attention({heads, 16, 8, 128, 256, 8192, 8192});
+    time_attention({heads, 8, 8, 8192, 120, 120, 256});
   }
   for (const auto& [rows, deviation] : {std::pair{256, 1.0F}, {256, 4.0F}, {8, 4.0F}}) {
     for (const auto& [top_k, top_p] :
