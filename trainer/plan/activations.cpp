@@ -1,6 +1,7 @@
 #include "trainer/plan/activations.h"
 
 #include "kernels/cuda/attention_splits.h"
+#include "kernels/cuda/kernels.h"
 #include "model/language_model.h"
 
 namespace ebb {
@@ -107,15 +108,14 @@ int64_t ActivationSizes::training_bytes(const Model& model, int64_t tokens,
 
 int64_t ActivationSizes::decoding_bytes(const Model& model, int64_t rows, bool truncates) const {
   const TokenBytes token(model);
-  // Once in the graphs' pool, and once from the run before their capture.
   // Across tensor ranks, top-k and top-p work on several 64-bit copies of the logits.
   const int64_t logit =
       dtype_bytes(model.dtype()) + (truncates && model.grid().tensor.size() > 1 ? 56 : 0);
   const ModelConfig config = model.part().own_shape();
+  const int splits = detail::max_attention_splits(divide_up(longest_sequence, cuda::kPageTokens));
   const int64_t attention_workspace =
-      kFloatBytes * detail::attention_workspace_floats(config.heads, config.head_size,
-                                                       detail::max_attention_splits(divide_up(
-                                                           longest_sequence, cuda::kPageTokens)));
+      kFloatBytes * detail::attention_workspace_floats(config.heads, config.head_size, splits);
+  // All of this exists once in the graphs' pool, and once from the run before their capture.
   return 2 * rows *
          (config.vocab_size * logit + attention_workspace + token.kept(Recompute::kNone) +
           token.passing());
