@@ -62,7 +62,7 @@ def checkpoints(folder):
 
 def results(folder):
     """All that a run computes, without times and sizes."""
-    costs = ("time/", "memory/", "tokens_per_second", "tflops", "val/seconds")
+    costs = ("time/", "memory/", "tokens_per_second", "tflops", "peak_share", "val/seconds")
     metrics = [
         [(name, value) for name, value in line.items() if not name.startswith(costs)]
         for line in json_lines((folder / "metrics.jsonl").read_text())

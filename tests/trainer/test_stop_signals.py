@@ -8,7 +8,7 @@ import subprocess
 import time
 
 import pytest
-from ebb_binary import BINARY, TINY_MODEL, column, run, tiny_job
+from ebb_binary import BINARY, TINY_MODEL, column, on_devices, run, tiny_job
 from running_jobs import (
     checkpoints,
     children,
@@ -35,13 +35,15 @@ def stop(process, number=signal.SIGTERM, target=None):
     return log
 
 
+@on_devices
 @pytest.mark.parametrize(
     ("ranks", "workers", "pipe"), [(1, 0, False), (1, 2, True), (2, 0, True), (2, 2, False)]
 )
-def test_stops_at_random_moments_change_no_byte(tmp_path, ranks, workers, pipe):
+def test_stops_at_random_moments_change_no_byte(tmp_path, ranks, workers, pipe, device):
     def job(name, *overrides):
         settings = [
             *SMALL,
+            f"device={device}",
             "train={precision: bf16, epochs: 2}",
             "memory.offload=all",
             f"data.validation={prompts_file(tmp_path / 'held_out.jsonl', 'Sea', 'Salt')}",
