@@ -130,7 +130,7 @@ template <typename Element>
 std::vector<Element> ExampleFile::field(int64_t index, int64_t field) const {
   const Range place = fields_[index * kFieldsPerExample + field];
   const auto* first = reinterpret_cast<const Element*>(bytes_.get() + place.begin);
-  return {first, first + place.size() / sizeof(Element)};
+  return {first, reinterpret_cast<const Element*>(bytes_.get() + place.end)};
 }
 
 template <typename Example>

@@ -86,6 +86,7 @@ RandomKey key_that_gives(RandomKey result, uint64_t index) {
 Tensor sample_with_draw(const Tensor& row, const SamplingRule& rule, RandomKey draw,
                         const std::vector<int64_t>& indices) {
   std::vector<int64_t> bits;
+  bits.reserve(indices.size());
   for (const int64_t index : indices) {
     bits.push_back(static_cast<int64_t>(key_that_gives(key_that_gives(draw, index), 0).bits));
   }

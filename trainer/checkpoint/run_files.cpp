@@ -17,7 +17,7 @@ std::optional<fs::path> saved_job_file(const fs::path& run) {
   std::vector<fs::path> folders = {run};
   for (const int64_t step : checkpoint_steps(run)) folders.push_back(checkpoint_path(run, step));
   for (const fs::path& folder : folders) {
-    const fs::path file = folder / "job.yaml";
+    fs::path file = folder / "job.yaml";
     if (fs::is_regular_file(file) && !fs::is_empty(file)) return file;
   }
   return std::nullopt;
