@@ -58,6 +58,17 @@ bool tunes_optimizer(const std::string& key) {
          key.starts_with("models.critic.optimizer.") || key.starts_with("train.loss_scale.");
 }
 
+/// The step of the run's exported weights, or 0 if it has none. A copy of a run may lack the hidden
+/// file that says so, and the export is then taken to be of the last step of the job `earlier`.
+int64_t exported_step(const fs::path& run, const Job& earlier) {
+  for (const char* name : {"policy", "adapter"}) {
+    if (!fs::exists(run / name)) continue;
+    return detail::read_step_file(detail::export_step_file(run, name))
+        .value_or(earlier.train.steps);
+  }
+  return 0;
+}
+
 void remove_leftovers(const fs::path& folder) {
   std::error_code absent;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, absent)) {
@@ -110,7 +121,8 @@ void RunFolder::inspect() const {
 /// Refuses a job that does not continue the folder's run.
 void RunFolder::require_continuation() const {
   Job earlier = Job::read(*detail::saved_job_file(path_));
-  if (fs::exists(path_ / kDiverged)) {
+  const bool diverged = fs::exists(path_ / kDiverged);
+  if (diverged) {
     for (const auto& [key, value] : job_.record.values) {
       if (tunes_optimizer(key)) earlier.record.values[key] = value;
     }
@@ -118,7 +130,8 @@ void RunFolder::require_continuation() const {
   require_same_job(job_, earlier);
 
   const std::vector<int64_t> saved = checkpoint_steps(path_);
-  const int64_t finished = finished_steps().value_or(0);
+  const int64_t finished =
+      finished_steps().value_or(saved.empty() && !diverged ? exported_step(path_, earlier) : 0);
   const int64_t done = std::max(finished, saved.empty() ? 0 : saved.front());
   if (job_.train.steps < done) {
     job_.record.refuse("train.steps",

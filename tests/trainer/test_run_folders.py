@@ -40,6 +40,26 @@ def test_more_steps_do_not_wipe_a_run_without_checkpoints(tmp_path):
     run(*sft(tmp_path / "next", start, "models.policy.init=pretrained"))
 
 
+@pytest.mark.parametrize("steps", [2, 5])
+def test_a_copy_without_the_hidden_files_is_not_wiped(tmp_path, steps):
+    run(*sft(tmp_path / "run", "checkpoint.final=false"))
+    copy = shutil.copytree(tmp_path / "run", tmp_path / "copy", ignore=shutil.ignore_patterns(".*"))
+    before = contents(copy)
+    assert "step 3" in run(*sft(copy, f"train.steps={steps}"), status=2).stderr
+    assert before.items() <= contents(copy).items()
+
+
+def test_an_extended_run_whose_checkpoints_were_deleted_keeps_its_export(tmp_path):
+    job = tiny_job(tmp_path / "run", program_reward(tmp_path))
+    run(*job)
+    (tmp_path / "fail").write_text("*")
+    run(*job, "train.steps=5", status=1)
+    shutil.rmtree(tmp_path / "run/checkpoints")
+    before = contents(tmp_path / "run")
+    assert "finished at step 3" in run(*job, "train.steps=5", status=2).stderr
+    assert contents(tmp_path / "run") == before
+
+
 def test_checkpoints_are_used_without_job_yaml(tmp_path):
     run(*sft(tmp_path))
     for name in ("job.yaml", ".lock"):
