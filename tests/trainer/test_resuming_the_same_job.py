@@ -204,11 +204,15 @@ def test_escape_codes_in_columns_and_extras_are_shown_as_text(project):
     assert not set(log) & set("\x1b\x07\x9b")
 
 
-def test_a_resume_keeps_the_hubs_commit_and_one_rank_asks_for_it(project, tmp_path):
-    old, new = "a" * 40, "b" * 40
-    models = {old: project / "policy", new: shutil.copytree(project / "policy", tmp_path / "new")}
-    fine_tune(models[new])
-    branches = {"main": old}
+OLD_COMMIT, NEW_COMMIT = "a" * 40, "b" * 40
+
+
+@contextmanager
+def moving_hub(model, folder):
+    """Serves `model` under any name. Yields the variables, the requests and the branches."""
+    models = {OLD_COMMIT: model, NEW_COMMIT: shutil.copytree(model, folder / "new")}
+    fine_tune(models[NEW_COMMIT])
+    branches = {"main": OLD_COMMIT}
 
     def answer(path, _):
         *_, parent, name = path.split("/")
@@ -219,16 +223,32 @@ def test_a_resume_keeps_the_hubs_commit_and_one_rank_asks_for_it(project, tmp_pa
         body = (models[parent] / name).read_bytes()
         return 200, {"ETag": hashlib.md5(body).hexdigest()}, body
 
-    job = ("models.policy.path=owner/tiny", "output_dir=hub")
     with serving(answer) as (url, requests):
-        env = {"HF_ENDPOINT": url, "HF_HUB_CACHE": str(tmp_path / "cache"), "HF_HUB_OFFLINE": "0"}
-        env |= {"HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
+        env = {"HF_ENDPOINT": url, "HF_HUB_CACHE": str(folder / "cache"), "HF_HUB_OFFLINE": "0"}
+        env |= {"HF_HUB_DISABLE_IMPLICIT_TOKEN": "1", "no_proxy": "127.0.0.1"}
+        yield env, requests, branches
+
+
+def test_a_resume_keeps_the_hubs_commit_and_one_rank_asks_for_it(project, tmp_path):
+    job = ("models.policy.path=owner/tiny", "output_dir=hub")
+    with moving_hub(project / "policy", tmp_path) as (env, requests, branches):
         train(project, *job, "--nproc", 2, env=env)
         assert len(requests) == len(set(requests))
-        branches["main"] = new
+        branches["main"] = NEW_COMMIT
         shutil.rmtree(tmp_path / "cache")
         assert "resuming after step 1" in train(project, *job, "train.steps=2", env=env)
-        assert f"GET /api/models/owner/tiny/revision/{old}" in requests
-        assert not [each for each in requests if new in each]
+        assert f"GET /api/models/owner/tiny/revision/{OLD_COMMIT}" in requests
+        assert not [each for each in requests if NEW_COMMIT in each]
         moved = ("train.steps=3", "models.policy.revision=main")
         assert "its weights changed" in train(project, *job, *moved, status=2, env=env)
+
+
+def test_a_run_is_evaluated_with_the_commit_of_its_reward_model(project, tmp_path):
+    with moving_hub(project / "judge", tmp_path) as (env, requests, branches):
+        train(project, "rewards.0.model=owner/judge", "output_dir=hub", env=env)
+        branches["main"] = NEW_COMMIT
+        for source in ("hub", "hub/checkpoints/step-1"):
+            run("eval", project / source, env=os.environ | env)
+        assert not [each for each in requests if NEW_COMMIT in each]
+        run("eval", project / "hub", "rewards.0.revision=main", env=os.environ | env)
+        assert [each for each in requests if NEW_COMMIT in each]

@@ -2,6 +2,7 @@
 
 #include "model/hub/hub.h"
 #include "trainer/checkpoint/fingerprints.h"
+#include "trainer/checkpoint/manifest.h"
 
 namespace ebb::detail {
 namespace {
@@ -33,17 +34,41 @@ void resolve_on_rank_0(ModelJob& model, const std::string& origin, const Group& 
   if (!commit.empty()) model.revision = commit;
 }
 
+void use_recorded_commits(Job& job, const Json& recorded) {
+  for (ModelJob* model : used_models(job)) {
+    if (const auto commit = recorded_commit(*model, recorded)) model->revision = commit;
+  }
+}
+
 }  // namespace
 
 Job pin_hub_models(Job job, const Json& recorded, const Group& world) {
+  use_recorded_commits(job, recorded);
+  if (world.size() == 1) return job;
   for (ModelJob* model : used_models(job)) {
-    if (const auto commit = recorded_commit(*model, recorded)) model->revision = commit;
-    if (world.size() > 1) resolve_on_rank_0(*model, job.record.locate(model->path_key), world);
+    resolve_on_rank_0(*model, job.record.locate(model->path_key), world);
   }
-  if (world.size() > 1 && !job.evaluated_model.empty()) {
+  if (!job.evaluated_model.empty()) {
     ModelJob evaluated{.path = job.evaluated_model};
     resolve_on_rank_0(evaluated, "--model", world);
     job.evaluated_revision = evaluated.revision;
+  }
+  return job;
+}
+
+Job with_commits_of(const fs::path& source, Job job) {
+  std::vector<fs::path> checkpoints;
+  if (fs::exists(source / "manifest.json")) checkpoints.push_back(source);
+  for (const int64_t step : checkpoint_steps(source)) {
+    checkpoints.push_back(checkpoint_path(source, step));
+  }
+  for (const fs::path& checkpoint : checkpoints) {
+    try {
+      use_recorded_commits(job, Manifest::read(checkpoint).state.value("fingerprints", Json()));
+      break;
+    } catch (const Manifest::Damaged&) {
+      continue;  // All of a run's checkpoints record the same commits.
+    }
   }
   return job;
 }

@@ -11,4 +11,8 @@ namespace ebb::detail {
 /// All ranks call it.
 Job pin_hub_models(Job job, const Json& recorded, const Group& world);
 
+/// Returns `job` with its hub models at the commits that `source` recorded. That is a checkpoint,
+/// or a run's folder, which stands for its newest checkpoint that can be read.
+Job with_commits_of(const fs::path& source, Job job);
+
 }  // namespace ebb::detail

@@ -9,6 +9,7 @@
 #include "core/stop_signal.h"
 #include "parallel/launcher.h"
 #include "trainer/checkpoint/export_checkpoint.h"
+#include "trainer/checkpoint/pinned_models.h"
 #include "trainer/checkpoint/run_files.h"
 #include "trainer/cli/data_preview.h"
 #include "trainer/cli/failure.h"
@@ -121,9 +122,9 @@ int run_train(const TrainArguments& arguments) {
 int run_eval(const TrainArguments& arguments, const std::string& model) {
   const fs::path given = arguments.file;
   const bool is_run = fs::is_directory(given);
-  const Job job =
-      Job::read(is_run ? detail::saved_job_file(given).value_or(given / "job.yaml") : given,
-                arguments.overrides);
+  Job job = Job::read(is_run ? detail::saved_job_file(given).value_or(given / "job.yaml") : given,
+                      arguments.overrides);
+  if (is_run) job = detail::with_commits_of(given, std::move(job));
   const bool launched = Placement::from_environment().world_size > 1;
   const detail::NewestWeights weights(is_run && model.empty() ? given.string() : model);
   if (weights.status() != 0) return weights.status();
