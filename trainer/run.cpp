@@ -8,6 +8,7 @@
 #include "core/stop_signal.h"
 #include "core/text.h"
 #include "model/files/export.h"
+#include "model/hub/hub.h"
 #include "trainer/checkpoint/checkpoint.h"
 #include "trainer/checkpoint/pruning.h"
 #include "trainer/checkpoint/run_files.h"
@@ -248,8 +249,11 @@ void Run::export_policy() {
     log::info("the ", name, " is in ", (job_.output_dir / name).string());
   };
   if (model.config().lora) {
-    publish("adapter",
-            [&](const fs::path& target) { save_adapter(model, job_.policy.path, target); });
+    SaveOptions options;
+    if (is_on_hub(job_.policy.path)) options.base_revision = source.folder.filename().string();
+    publish("adapter", [&](const fs::path& target) {
+      save_adapter(model, job_.policy.path, target, options);
+    });
   }
   if (job_.policy.lora.merge) {
     publish("policy", [&](const fs::path& target) {

@@ -191,8 +191,9 @@ void save_adapter(const Model& model, const std::string& base, const fs::path& t
                        [&] { return collector.collect(stored); }});
   }
   if (!collector.write(target / "adapter_model.safetensors", tensors)) return;
-  write_file(target / "adapter_config.json",
-             adapter_config(model.config(), base, collector.has_scalar_head()).dump(2) + "\n");
+  Json config = adapter_config(model.config(), base, collector.has_scalar_head());
+  if (options.base_revision) config["revision"] = *options.base_revision;
+  write_file(target / "adapter_config.json", config.dump(2) + "\n");
 }
 
 }  // namespace ebb

@@ -15,6 +15,8 @@ struct SaveOptions {
   std::optional<int64_t> shard_bytes;
   /// If it is set, it fills each whole tensor, and the model needs no storage.
   std::function<void(const std::string& name, const Tensor& whole)> read_tensor;
+  /// For an adapter whose base is on the hub: the commit of the base that `peft` is to load.
+  std::optional<std::string> base_revision;
 };
 
 /// Writes the weights, with any adapters merged in, and the config files of the folder `source`

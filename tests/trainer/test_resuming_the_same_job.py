@@ -252,3 +252,15 @@ def test_a_run_is_evaluated_with_the_commit_of_its_reward_model(project, tmp_pat
         assert not [each for each in requests if NEW_COMMIT in each]
         run("eval", project / "hub", "rewards.0.revision=main", env=os.environ | env)
         assert [each for each in requests if NEW_COMMIT in each]
+
+
+def test_an_adapter_names_the_commit_of_its_base(project, tmp_path):
+    lora = ("models.policy.lora.rank=2", "models.critic.lora.rank=2", "algorithm.name=ppo")
+    with moving_hub(project / "policy", tmp_path) as (env, _, _):
+        train(project, "models.policy.path=owner/tiny", *lora, "output_dir=hub", env=env)
+    for role in ("policy", "critic"):
+        run("export", project / "hub", project / f"{role}-adapter", "--adapter", "--role", role)
+    for name in ("hub/adapter", "policy-adapter", "critic-adapter"):
+        config = json.loads((project / name / "adapter_config.json").read_text())
+        assert config["base_model_name_or_path"] == "owner/tiny"
+        assert config["revision"] == OLD_COMMIT

@@ -29,6 +29,17 @@ std::unique_ptr<Model> make_model(const fs::path& folder, const Json& role, at::
   return std::make_unique<LanguageModel>(config, dtype);
 }
 
+/// The hub commit of the model that a role began with. A critic without a path copies the policy.
+std::optional<std::string> base_commit(const Manifest& manifest, const std::string& role) {
+  const Json models =
+      manifest.state.value(Json::json_pointer("/fingerprints/models"), Json::object());
+  const std::string own_key = concat("models.", role, ".path");
+  const Json base =
+      models.value(models.contains(own_key) ? own_key : "models.policy.path", Json::object());
+  if (!base.contains("commit")) return std::nullopt;
+  return base.at("commit").get<std::string>();
+}
+
 /// A run that ended without a final checkpoint has its newest weights only in its own export.
 bool copy_newer_export(const ExportOptions& options, const fs::path& partial) {
   const std::string name = options.adapter ? "adapter" : "policy";
@@ -69,9 +80,10 @@ void export_checkpoint(const ExportOptions& options) {
   const auto model =
       make_model(description, role, precision_dtype(manifest.state.at("precision"), at::kCPU));
   const TileReader reader(checkpoint, manifest);
-  const SaveOptions saving{options.shard_bytes, [&](const std::string& name, const Tensor& whole) {
-                             reader.read_whole(options.role + "/weights", name, whole);
-                           }};
+  const auto read_tensor = [&](const std::string& name, const Tensor& whole) {
+    reader.read_whole(options.role + "/weights", name, whole);
+  };
+  const SaveOptions saving{options.shard_bytes, read_tensor, base_commit(manifest, options.role)};
   options.adapter ? save_adapter(*model, role.at("base"), partial, saving)
                   : save_model(*model, description, partial, saving);
   Tokenizer::load(description).save(partial);
