@@ -20,7 +20,7 @@ def test_shards_hold_the_model_of_a_single_file(tmp_path, name, settings):
     job = tiny_job(folder, "train={steps: 1, export_shard_size: 50KB}", *settings, name=name)
     run(*job, "--nproc", 2)
     run("export", folder, tmp_path / "single")
-    run("export", folder, tmp_path / "again", "--shard-size", "50KB")
+    run("export", folder, tmp_path / "again", "--shard-size", "0.05MB")
     sharded = folder / "policy"
     assert not (sharded / "model.safetensors").exists()
     assert not (tmp_path / "single/model.safetensors.index.json").exists()
@@ -44,3 +44,11 @@ def test_shards_hold_the_model_of_a_single_file(tmp_path, name, settings):
     truth = model(ids[None]).logits[0, :-1].log_softmax(-1).gather(1, ids[1:, None]).flatten()
     scored = answers("score", sharded, [{"ids": ids.tolist()}], "--device", "cpu")
     assert scored[0]["logprobs"] == pytest.approx(truth.tolist(), abs=1e-4)
+
+
+def test_a_shard_size_that_cannot_be_used_is_named(tmp_path):
+    run(*tiny_job(tmp_path / "run", "checkpoint.final=false", name="sft"))
+    export = ("export", tmp_path / "run", tmp_path / "copy", "--shard-size")
+    for size in ("", "GB", "-1GB", "nan", "5 parsecs"):
+        assert "--shard-size" in run(*export, size, status=2).stderr
+    assert "--shard-size has no effect" in run(*export, "50KB").stderr

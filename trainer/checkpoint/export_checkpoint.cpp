@@ -47,6 +47,9 @@ bool copy_newer_export(const ExportOptions& options, const fs::path& partial) {
   if (options.role != "policy" || !step || fs::exists(checkpoint_path(options.source, *step))) {
     return false;
   }
+  if (options.shard_bytes && !options.adapter) {
+    log::warning("--shard-size has no effect, as the run's own export is copied with its shards");
+  }
   fs::create_directories(partial);
   fs::copy(options.source / name, partial, fs::copy_options::recursive);
   return true;

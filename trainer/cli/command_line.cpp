@@ -15,6 +15,7 @@
 #include "trainer/cli/failure.h"
 #include "trainer/cli/inference.h"
 #include "trainer/cli/newest_weights.h"
+#include "trainer/config/byte_size.h"
 #include "trainer/train.h"
 #include "trainer/watch/report_page.h"
 
@@ -96,10 +97,14 @@ CLI::App* add_export(CLI::App& app, ExportOptions& options) {
   command->add_option("output,-o,--output", options.target, "The new folder")->required();
   command->add_option("--role", options.role, "policy or critic");
   command->add_flag("--adapter", options.adapter, "Write LoRA's adapter, and not the merged model");
-  command
-      ->add_option("--shard-size", options.shard_bytes,
-                   "The most bytes of weights in one file. The default is 5GB")
-      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
+  command->add_option_function<std::string>(
+      "--shard-size",
+      [&options](const std::string& text) {
+        options.shard_bytes = detail::parse_byte_size(text);
+        if (options.shard_bytes) return;
+        throw CLI::ValidationError("--shard-size", concat("expected ", detail::kByteSizeExamples));
+      },
+      "The most bytes of weights in one file. The default is 5GB");
   return command;
 }
 

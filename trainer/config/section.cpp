@@ -8,6 +8,7 @@
 #include "core/secrets.h"
 #include "core/text.h"
 #include "model/hub/hub.h"
+#include "trainer/config/byte_size.h"
 #include "trainer/config/variables.h"
 
 namespace ebb {
@@ -149,20 +150,9 @@ void Section::read_word(const std::string& key, std::string& value,
 }
 
 void Section::read_bytes(const std::string& key, std::optional<int64_t>& value) {
-  static const std::map<std::string, double> kUnits = {
-      {"", 1},      {"b", 1},        {"kb", 1e3},     {"mb", 1e6},     {"gb", 1e9},
-      {"tb", 1e12}, {"kib", 0x1p10}, {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
   if (const auto text = scalar(key)) {
-    std::string compact = lower_case(*text);
-    std::erase(compact, ' ');
-    const size_t digits_end = compact.find_last_of("0123456789") + 1;
-    const auto unit = kUnits.find(compact.substr(digits_end));
-    const double bytes =
-        unit == kUnits.end()
-            ? -1
-            : to_number<double>(compact.substr(0, digits_end)).value_or(-1) * unit->second;
-    if (bytes < 0 || bytes > 0x1p60) refuse_value(key, *text, "a size such as 24GiB or 500MB");
-    value = static_cast<int64_t>(bytes);
+    value = detail::parse_byte_size(*text);
+    if (!value) refuse_value(key, *text, detail::kByteSizeExamples);
   }
   record(key, value ? format(*value) : "null");
 }
