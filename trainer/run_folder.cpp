@@ -8,6 +8,7 @@
 #include <cstring>
 #include <thread>
 
+#include "core/log.h"
 #include "trainer/checkpoint/manifest.h"
 #include "trainer/checkpoint/pruning.h"
 #include "trainer/checkpoint/run_files.h"
@@ -155,6 +156,12 @@ void RunFolder::lock() {
   // The ranks of a job that was just killed take a moment to go.
   for (int attempt = 0; file >= 0 && attempt < 20; ++attempt) {
     if (flock(file, LOCK_EX | LOCK_NB) == 0) {
+      lock_ = file;
+      return;
+    }
+    if (errno == ENOSYS || errno == ENOLCK || errno == EOPNOTSUPP) {
+      log::warning("the file system of ", path_.string(),
+                   " has no working locks, so take care to run only one job there at a time");
       lock_ = file;
       return;
     }

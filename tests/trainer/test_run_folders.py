@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 
 import pytest
 from ebb_binary import TINY_JOB, column, run, tiny_job
@@ -58,6 +59,17 @@ def test_an_extended_run_whose_checkpoints_were_deleted_keeps_its_export(tmp_pat
     before = contents(tmp_path / "run")
     assert "finished at step 3" in run(*job, "train.steps=5", status=2).stderr
     assert contents(tmp_path / "run") == before
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler")
+def test_a_file_system_without_locks_is_warned_of(tmp_path):
+    source = "#include <errno.h>\nint flock(int file, int how) { errno = ENOSYS; return -1; }"
+    library = tmp_path / "no_locks.so"
+    build = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", library]
+    subprocess.run(build, input=source, text=True, check=True)
+    env = os.environ | {"LD_PRELOAD": str(library), "ASAN_OPTIONS": "verify_asan_link_order=0"}
+    assert "has no working locks" in run(*sft(tmp_path / "run"), env=env).stderr
+    assert "resuming after step 3" in run(*sft(tmp_path / "run", "train.steps=4"), env=env).stderr
 
 
 def test_checkpoints_are_used_without_job_yaml(tmp_path):
