@@ -2,15 +2,19 @@
 
 import fcntl
 import os
+import re
+import select
 import signal
 import socket
+import socketserver
 import sys
+import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ebb_binary import BINARY, column, on_devices, run, tiny_job
-from rank_processes import finish, long_job, running, world_of
+from rank_processes import finish, long_job, running, start, world_of
 from torch.distributed import TCPStore
 
 SHORT_TIMEOUT = "parallel.timeout_seconds=1"
@@ -110,3 +114,37 @@ def test_a_job_resumes_when_torchruns_agents_count_its_restarts_differently(tmp_
     with rank(1, 1, steps) as second, rank(0, 0, steps) as first:
         assert "resuming after step" in finish([first, second])[0]
     assert column(tmp_path, "step") == list(range(1, steps + 1))
+
+
+@contextmanager
+def recording_proxy(port):
+    """Passes connections on to a local port. Yields its own port, and what each client sent."""
+    sent = []
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            sent.append(record := bytearray())
+            with socket.create_connection(("127.0.0.1", port)) as server, suppress(OSError):
+                while True:
+                    source = select.select([self.request, server], [], [])[0][0]
+                    if not (data := source.recv(1 << 16)):
+                        return
+                    (self.request if source is server else server).sendall(data)
+                    record += b"" if source is server else data
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler) as proxy:
+        threading.Thread(target=proxy.serve_forever).start()
+        try:
+            yield proxy.server_address[1], sent
+        finally:
+            proxy.shutdown()
+
+
+def test_only_one_rank_reads_the_heartbeats_of_all(tmp_path):
+    store = TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    with recording_proxy(store.port) as (port, sent):
+        world = world_of(3) | {"MASTER_PORT": str(port), "TORCHELASTIC_USE_AGENT_STORE": "True"}
+        job = tiny_job(tmp_path, name="sft")
+        finish([start(BINARY, *job, RANK=str(rank), **world) for rank in range(3)])
+    heartbeats = [set(re.findall(rb"heartbeat/\d", bytes(each))) for each in sent]
+    assert sorted(len(each) for each in heartbeats if each) == [1, 1, 3]
