@@ -37,6 +37,37 @@ void parse_spelled_parts(Json& message) {
   }
 }
 
+/// Returns the tools as a list of objects, or null if there are none.
+Json standard_tools(Json tools, const std::string& name) {
+  if (tools.is_null()) return nullptr;
+  require_input(tools.is_array(), "'", name, "': expected a list, found ", tools.type_name());
+  for (Json& tool : tools) {
+    detail::parse_json_text(tool);
+    if (name == detail::kFunctionsColumn) {
+      tool = {{"type", "function"}, {"function", std::move(tool)}};
+    }
+    // A table may hold each schema as JSON text, since schemas differ in their fields.
+    Json& function = tool.contains("function") ? tool["function"] : tool;
+    if (function.contains("parameters")) detail::parse_json_text(function["parameters"]);
+  }
+  return tools.empty() ? Json() : tools;
+}
+
+/// Reads the tools and the thinking switch among a record's variables as it reads their columns.
+void standardise_variables(Json& variables) {
+  drop_null_fields(variables, /*nested=*/false);
+  if (variables.contains(kToolsColumn)) {
+    Json& tools = variables[kToolsColumn];
+    if (is_blank(tools)) tools = nullptr;
+    detail::parse_json_text(tools);
+    if (!tools.empty()) tools = standard_tools(std::move(tools), kToolsColumn);
+  }
+  if (variables.contains(detail::kThinkingSwitch)) {
+    Json& thinks = variables[detail::kThinkingSwitch];
+    if (const std::optional<double> flag = detail::flag_value(thinks)) thinks = *flag != 0;
+  }
+}
+
 }  // namespace
 
 bool is_blank(const Json& value) {
@@ -135,17 +166,7 @@ Json Row::nested_value(const std::string& column) const {
 
 Json Row::tools() const {
   for (const std::string& column : {kToolsColumn, detail::kFunctionsColumn}) {
-    Json tools = nested_value(column);
-    if (tools.is_null()) continue;
-    require_input(tools.is_array(), "'", column, "': expected a list, found ", tools.type_name());
-    for (Json& tool : tools) {
-      detail::parse_json_text(tool);
-      if (column != kToolsColumn) tool = {{"type", "function"}, {"function", std::move(tool)}};
-      // A table may hold each schema as JSON text, since schemas differ in their fields.
-      Json& function = tool.contains("function") ? tool["function"] : tool;
-      if (function.contains("parameters")) detail::parse_json_text(function["parameters"]);
-    }
-    if (!tools.empty()) return tools;
+    if (Json tools = standard_tools(nested_value(column), column); !tools.is_null()) return tools;
   }
   return nullptr;
 }
@@ -168,7 +189,7 @@ Json Row::template_variables(Json of_job) const {
   if (Json own = nested_value(kVariablesColumn); !own.is_null()) {
     require_input(own.is_object(), "'", kVariablesColumn, "': expected an object, found ",
                   own.type_name());
-    drop_null_fields(own, /*nested=*/false);
+    standardise_variables(own);
     of_job.update(own);
   }
   if (Json offered = tools(); !offered.is_null()) of_job[kToolsColumn] = std::move(offered);

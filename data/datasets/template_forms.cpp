@@ -98,7 +98,8 @@ void check_roles(Json& messages, const Json& variables, TextEncoder& encoder, Fi
 }  // namespace
 
 void adapt_variables(Json& variables, TextEncoder& encoder, Findings& findings) {
-  if (variables.contains(kToolsColumn) && encoder.conventions().needs_nested_tools) {
+  if (variables.contains(kToolsColumn) && variables[kToolsColumn].is_array() &&
+      encoder.conventions().needs_nested_tools) {
     for (Json& tool : variables[kToolsColumn]) {
       if (!tool.contains("function")) tool = {{"type", "function"}, {"function", std::move(tool)}};
     }

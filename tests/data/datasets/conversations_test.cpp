@@ -223,6 +223,20 @@ TEST_F(Conversations, TakeTheThinkingSwitchFromAColumn) {
   EXPECT_THAT(warnings(), ElementsAre(HasSubstr("2 of 3 records: enable_thinking is set, but")));
 }
 
+TEST_F(Conversations, ReadTemplateVariablesAsTheirColumns) {
+  use_turn("{{ m.content }}{% for t in tools or [] %} {{ t.function.name }}{% endfor %}", "",
+           "{{ enable_thinking }}");
+  const auto with = [](const std::string& variables) {
+    return line({{"prompt", chat({"u:a"})}, {"chat_template_kwargs", variables}});
+  };
+  EXPECT_THAT(prompts(with(R"({"enable_thinking": 0, "tools": "[{\"name\": \"Moon\"}]"})") +
+                      with(R"({"enable_thinking": "false", "tools": ""})")),
+              ElementsAre("[user]a Moon[assistant]False", "[user]a[assistant]False"));
+  EXPECT_REFUSED(prompts(with(R"({"tools": "Moon"})")), InputError, "'tools': expected a list");
+  rule.format.template_variables = {{"tools", false}};
+  EXPECT_THAT(prompts(conversation({"u:a"})), ElementsAre("[user]a[assistant]"));
+}
+
 TEST_F(Conversations, AsTextGetOneBos) {
   Json tokenizer = read_json_file(model.path() / "tokenizer.json");
   tokenizer["post_processor"] = R"({"type": "TemplateProcessing",
