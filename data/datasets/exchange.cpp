@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "data/datasets/json_values.h"
 #include "data/datasets/messages.h"
 #include "data/datasets/rendering.h"
 
@@ -35,11 +36,45 @@ Json as_messages(const Json& content, const std::string& role) {
   return content.is_string() ? Json::array({make_message(role, content)}) : content;
 }
 
-/// Whether `messages` begin with what the prompt says.
-bool repeats(const Json& messages, const Json& prompt) {
-  if (prompt.is_string()) return !has_role(messages.front(), kAssistant);
-  return messages.size() > prompt.size() &&
-         std::equal(prompt.begin(), prompt.end(), messages.begin());
+/// Loss flags and the spelling of a role do not change what a message says.
+bool says_the_same(const Json& left, const Json& right) {
+  return left["role"] == right["role"] && left["content"] == right["content"] &&
+         left.value(kToolCallsField, Json()) == right.value(kToolCallsField, Json());
+}
+
+bool goes_on_from(const Json& message, const Json& prefill) {
+  return detail::is_prefill(prefill) && has_role(message, kAssistant) &&
+         message["content"].is_string() &&
+         detail::text_of(message["content"]).starts_with(detail::text_of(prefill["content"]));
+}
+
+/// Returns the exchange if the response is a whole conversation, which repeats any prompt. Only one
+/// of the two needs to have the system message.
+std::optional<Exchange> whole_conversation(const Json& prompt, const Json& response) {
+  if (!response.is_array()) return std::nullopt;
+  if (!prompt.is_array()) {
+    if (prompt.is_string() && has_role(response.front(), kAssistant)) return std::nullopt;
+    return Exchange{response, 0};
+  }
+  if (has_role(response.front(), kAssistant) && !has_role(prompt.front(), kAssistant)) {
+    return std::nullopt;
+  }
+  Exchange whole{response};
+  Json& messages = whole.content;
+  const bool has_system = has_role(prompt.front(), kSystem);
+  if (has_system && !has_role(messages.front(), kSystem)) {
+    messages.insert(messages.begin(), prompt.front());
+  }
+  const auto start = messages.begin() + (!has_system && has_role(messages[0], kSystem) ? 1 : 0);
+  const auto [unsaid, rest] =
+      std::mismatch(prompt.begin(), prompt.end(), start, messages.end(), says_the_same);
+  if (rest == messages.end()) return std::nullopt;
+  whole.prompt_size = rest - messages.begin();
+  if (unsaid == prompt.end()) return whole;
+  const bool asked = unsaid != prompt.begin();
+  if (!asked || unsaid + 1 != prompt.end() || !goes_on_from(*rest, *unsaid)) return std::nullopt;
+  whole.prefill_bytes = std::ssize(detail::text_of((*unsaid)["content"]));
+  return whole;
 }
 
 }  // namespace
@@ -66,11 +101,11 @@ Json dress_prompt(Json prompt, const PromptFormat& format) {
 }
 
 Exchange Exchange::of(const Json& prompt, const Json& response, const PromptFormat& format) {
-  if (response.is_array() && (prompt.is_null() || repeats(response, prompt))) {
-    Json messages = dress_prompt(response, format);
-    const size_t added = messages.size() - response.size();
-    return {std::move(messages),
-            prompt.is_array() ? static_cast<int64_t>(prompt.size() + added) : 0};
+  if (std::optional<Exchange> whole = whole_conversation(prompt, response)) {
+    const int64_t size = std::ssize(whole->content);
+    whole->content = dress_prompt(std::move(whole->content), format);
+    if (prompt.is_array()) whole->prompt_size += std::ssize(whole->content) - size;
+    return std::move(*whole);
   }
   if (prompt.is_null()) {
     require_input(!format.as_chat && !format.prompt_template && !format.system_prompt,

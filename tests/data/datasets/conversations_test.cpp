@@ -180,6 +180,25 @@ TEST_F(Conversations, GoOnInAPrefilledTurn) {
   EXPECT_THAT(warnings(), IsEmpty());
 }
 
+TEST_F(Conversations, MayRepeatThePromptInAnotherSpelling) {
+  const auto pair = [](const Texts& prompt, Texts whole, const std::string& start = "") {
+    whole.push_back("a:" + start + "x");
+    const std::string chosen = chat(whole);
+    whole.back().back() = 'y';
+    return line({{"prompt", chat(prompt)}, {"chosen", chosen}, {"rejected", chat(whole)}});
+  };
+  const std::string expected = "[system]s$[user]q$[assistant]«x$»«y$»";
+  EXPECT_THAT(preferences(pair({"s:s", "u:q"}, {"u:q"}) + pair({"u:q"}, {"s:s", "u:q"}) +
+                          pair({"u:q", "a:So "}, {"u:q"}, "So ")),
+              ElementsAre(expected, expected, "[user]q$[assistant]So «x$»«y$»"));
+  const std::string flagged = "[" + ask + R"({"role": "gpt", "content": "No", "weight": 0},)" +
+                              ask + R"({"role": "gpt", "content": "Yes"}])";
+  EXPECT_THAT(demonstrations(line(
+                  {{"prompt", chat({"u:Moon?", "a:No", "u:Moon?"})}, {"completion", flagged}})),
+              ElementsAre("[user]Moon?$[assistant]No$[user]Moon?$[assistant]«Yes$»"));
+  EXPECT_THAT(warnings(), IsEmpty());
+}
+
 TEST_F(Conversations, TakeSystemHistoryAndContextColumns) {
   const std::string data = R"({"instruction": "Sum up", "context": "Text", "output": "Done",
       "System": "Brief", "history": [["Hi", "Hello"]]})"_json.dump();
