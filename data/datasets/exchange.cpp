@@ -101,7 +101,13 @@ Json dress_prompt(Json prompt, const PromptFormat& format) {
 }
 
 Exchange Exchange::of(const Json& prompt, const Json& response, const PromptFormat& format) {
+  return of(prompt, response, format, [](Json& /*question*/) {});
+}
+
+Exchange Exchange::of(Json prompt, const Json& response, const PromptFormat& format,
+                      const std::function<void(Json&)>& extend) {
   if (std::optional<Exchange> whole = whole_conversation(prompt, response)) {
+    extend(whole->content);
     const int64_t size = std::ssize(whole->content);
     whole->content = dress_prompt(std::move(whole->content), format);
     if (prompt.is_array()) whole->prompt_size += std::ssize(whole->content) - size;
@@ -113,6 +119,7 @@ Exchange Exchange::of(const Json& prompt, const Json& response, const PromptForm
                   "this text has none apart; unset them, or set data.prompt_key");
     return {response, 0};
   }
+  extend(prompt);
   Json content = dress_prompt(response.is_array() ? as_messages(prompt, kUser) : prompt, format);
   if (content.is_string()) {
     const auto& text = content.get_ref<const std::string&>();

@@ -9,6 +9,10 @@ struct Exchange {
   /// Each is text or messages. The prompt may be null, or be repeated by the response's messages.
   static Exchange of(const Json& prompt, const Json& response, const PromptFormat& format);
 
+  /// The same, but first `extend` may add to the text or the messages that hold the question.
+  static Exchange of(Json prompt, const Json& response, const PromptFormat& format,
+                     const std::function<void(Json&)>& extend);
+
   /// If the prompt ends with a turn of the assistant's, makes the response go on in that turn.
   void continue_final_message();
 

@@ -148,10 +148,10 @@ Json OptionalColumns::dress_prompt(Json prompt) const {
 }
 
 Exchange OptionalColumns::exchange(Json prompt, const Json& response) const {
-  add_context(prompt);
-  Exchange exchange = Exchange::of(prompt, response, rule_.format);
-  const int64_t added =
-      add_opening(exchange.content, starts_with_system(prompt) || starts_with_system(response));
+  const bool has_own_system = starts_with_system(prompt) || starts_with_system(response);
+  Exchange exchange = Exchange::of(std::move(prompt), response, rule_.format,
+                                   [&](Json& question) { add_context(question); });
+  const int64_t added = add_opening(exchange.content, has_own_system);
   if (exchange.prompt_size > 0) exchange.prompt_size += added;
   return exchange;
 }

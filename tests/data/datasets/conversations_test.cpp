@@ -213,6 +213,23 @@ TEST_F(Conversations, TakeSystemHistoryAndContextColumns) {
   EXPECT_THAT(warnings(), IsEmpty());
 }
 
+TEST_F(Conversations, ThatAreWholeTakeANamedContext) {
+  const std::string whole = chat({"u:q", "a:x"});
+  const std::string data = line({{"messages", whole}, {"context", R"("Text")"}});
+  demonstrations(data);
+  EXPECT_THAT(warnings(), ElementsAre(HasSubstr("data.context_key")));
+  rule.keys.context = "context";
+  EXPECT_THAT(demonstrations(data), ElementsAre("[user]Text\n\nq$[assistant]«x$»"));
+  for (const std::string& prompt : {std::string(R"("q")"), chat({"u:q"})}) {
+    EXPECT_THAT(preferences(line({{"prompt", prompt},
+                                  {"chosen", whole},
+                                  {"rejected", chat({"u:q", "a:y"})},
+                                  {"context", R"("Text")"}})),
+                ElementsAre("[user]Text\n\nq$[assistant]«x$»«y$»"));
+  }
+  EXPECT_THAT(warnings(), IsEmpty());
+}
+
 TEST_F(Conversations, ReportLikelyColumnsUntilTheJobNamesThem) {
   rule.format.as_chat = true;
   const std::string data =
