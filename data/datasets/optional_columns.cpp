@@ -163,6 +163,23 @@ void OptionalColumns::add_reasoning(Json& content) const {
   if (!trimmed(text_of(text)).empty()) content.back().emplace(kReasoningField, Json(text));
 }
 
+void OptionalColumns::note_replaced_prompt(const Json& content, Findings& findings) const {
+  const std::optional<std::string>& column = row_.columns().prompt;
+  if (!column || std::ranges::count(rule_.keys.ignored, *column) > 0) return;
+  if (!holds_conversations(*column) && !find_field(row_.record(), *column)->is_string()) return;
+  const Json prompt = row_.whole_prompt();
+  const std::string_view text = longest_text(prompt.is_array() ? prompt.back()["content"] : prompt);
+  if (holds_text(content, text)) return;
+  findings.note(
+      concat(prompt.is_array() ? "the last answer in " : "", "the column '", *column,
+             "' does not reach the model"),
+      excerpt(text),
+      concat(prompt.is_array()
+                 ? "To have the response go on in it, give the record continue_final_message: true"
+                 : "The response is a whole conversation, so put the text into that",
+             ". If that is meant, list the column in data.ignore_columns"));
+}
+
 void OptionalColumns::note_unused(const Json& content, Purpose purpose, Findings& findings) const {
   const auto note = [&](const std::string& name, const Json& value, const std::string& remedy) {
     const std::string text = value.is_string() ? value.get<std::string>() : value.dump();
@@ -213,6 +230,8 @@ void OptionalColumns::note_unused(const Json& content, Purpose purpose, Findings
     note_any(kMasks, "Give each of the assistant's messages a 'weight' of 0 or 1 instead");
   }
   if (!is_chat) note_any(kForTheTemplate, as_chat);
+
+  if (is_chat && purpose != Purpose::kPrompts) note_replaced_prompt(content, findings);
 
   const char* const only_text = "Only text is supported";
   note_any(kMedia, only_text);

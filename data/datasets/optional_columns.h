@@ -46,6 +46,10 @@ class OptionalColumns {
   void add_context(Json& prompt) const;
   Json history() const;
 
+  /// A whole conversation takes the place of a text prompt, and a response takes the place of the
+  /// last answer in a column of conversations. Notes the text that is lost in this way.
+  void note_replaced_prompt(const Json& content, Findings& findings) const;
+
   /// Puts the system prompt and the history at the start of a conversation, and returns how many
   /// messages that adds. The record's system prompt replaces one that is the job's.
   int64_t add_opening(Json& content, bool has_own_system) const;

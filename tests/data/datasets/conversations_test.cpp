@@ -245,6 +245,25 @@ TEST_F(Conversations, ReportLikelyColumnsUntilTheJobNamesThem) {
   EXPECT_THAT(warnings(), IsEmpty());
 }
 
+TEST_F(Conversations, ReportAPromptThatTheResponseReplaces) {
+  const auto pair = [](const std::string& column, const std::string& prompt) {
+    return line({{column, prompt},
+                 {"chosen", chat({"u:Why?", "a:x"})},
+                 {"rejected", chat({"u:Why?", "a:y"})}});
+  };
+  preferences(pair("prompt", R"("Why?")") + pair("prompt", R"("Be brief.")"));
+  EXPECT_THAT(warnings(), ElementsAre(HasSubstr("1 of 2 records: the column 'prompt' does not")));
+  preferences(pair("messages", chat({"u:Why?", "a:x"})));
+  EXPECT_THAT(warnings(), IsEmpty());
+  const std::string data =
+      line({{"messages", chat({"u:a", "a:First: "})}, {"completion", R"("b")"}});
+  EXPECT_THAT(demonstrations(data), ElementsAre("[user]a$[assistant]«b$»"));
+  EXPECT_THAT(warnings(), ElementsAre(AllOf(HasSubstr("First:"), HasSubstr("continue_final"))));
+  rule.keys.ignored = {"messages"};
+  demonstrations(data);
+  EXPECT_THAT(warnings(), IsEmpty());
+}
+
 TEST_F(Conversations, TakeTheThinkingSwitchFromAColumn) {
   rule.format.as_chat = true;
   file_name = "p.csv";
