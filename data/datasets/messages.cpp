@@ -151,7 +151,8 @@ void standardise_calls(Json& message) {
 void standardise_reasoning(Json& message) {
   Json reasoning;
   for (const std::string& field : kReasoningFields) {
-    if (!message.contains(field) || !message[field].is_string()) continue;
+    if (!message.contains(field)) continue;
+    if (!join_text_parts(message[field]) && !message[field].is_string()) continue;
     Json given = take_field(message, field);
     if (reasoning.is_null() && !trimmed(text_of(given)).empty()) reasoning = std::move(given);
   }
@@ -190,6 +191,7 @@ void append_message(Json& messages, Json message) {
   const bool only_calls = has_role(message, kCalling);
   if (only_calls) take_calls_from_content(message);
   if (holds_parts(message)) join_parts(message);
+  if (!has_role(message, kTool)) join_text_parts(message["content"]);
   // A message that has nothing but a role and a content needs no more.
   if (message.size() > 2) {
     standardise_calls(message);
@@ -211,6 +213,23 @@ void append_message(Json& messages, Json message) {
 }
 
 }  // namespace
+
+bool join_text_parts(Json& value) {
+  const auto is_text = [](const Json& part) {
+    return is_one_of(text_in(part, "type"), kTextParts) && part.contains("text") &&
+           part["text"].is_string();
+  };
+  std::string text;
+  if (is_text(value)) {
+    text = text_in(value, "text");
+  } else if (value.is_array() && !value.empty() && std::ranges::all_of(value, is_text)) {
+    for (const Json& part : value) text += text_in(part, "text");
+  } else {
+    return false;
+  }
+  value = std::move(text);
+  return true;
+}
 
 Json make_message(const std::string& role, const Json& content) {
   return {{"role", role}, {"content", content}};

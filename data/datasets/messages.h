@@ -17,6 +17,9 @@ inline const std::string kReasoningField = "reasoning_content";
 inline const std::string kWeightField = "weight";
 inline const std::string kGivenRoleField = "given_role";
 
+/// Replaces a text part, or a list of them, with its text. Returns false for any other value.
+bool join_text_parts(Json& value);
+
 Json make_message(const std::string& role, const Json& content);
 
 bool has_role(const Json& message, const std::string& role);

@@ -68,11 +68,18 @@ std::optional<std::string> OptionalColumns::find(const std::optional<std::string
   return std::nullopt;
 }
 
+Json OptionalColumns::optional_text(const std::string& column) const {
+  const Json& given = *row_.optional_field(column);
+  Json parts = given;
+  if (row_.is_of_table()) parse_json_text(parts);
+  return join_text_parts(parts) ? parts : given;
+}
+
 void OptionalColumns::add_context(Json& prompt) const {
   const auto column = find(rule_.keys.context, kContextColumns);
   // Beside ready-made messages, a context is as likely to be there for a reward.
   if (!column || prompt.is_null() || (prompt.is_array() && !rule_.keys.context)) return;
-  Json value = *row_.optional_field(*column);
+  Json value = optional_text(*column);
   if (Json list = value; row_.is_of_table() && parse_json_text(list) && list.is_array() &&
                          (is_texts(list) || is_message(list[0]))) {
     value = std::move(list);
@@ -119,7 +126,7 @@ int64_t OptionalColumns::add_opening(Json& content, bool has_own_system) const {
     earlier.erase(0);
   }
   if (const auto column = find(rule_.keys.system, kSystemColumns)) {
-    const Json& text = *row_.optional_field(*column);
+    const Json text = optional_text(*column);
     if (!trimmed(text_of(text)).empty()) system = make_message(kSystem, text);
   }
   if (!system.is_null() && !has_own_system) {
@@ -159,8 +166,8 @@ Exchange OptionalColumns::exchange(Json prompt, const Json& response) const {
 void OptionalColumns::add_reasoning(Json& content) const {
   const auto column = find(rule_.keys.reasoning, kReasoningColumns);
   if (!column || !content.is_array() || !has_role(content.back(), kAssistant)) return;
-  const Json& text = *row_.optional_field(*column);
-  if (!trimmed(text_of(text)).empty()) content.back().emplace(kReasoningField, Json(text));
+  Json text = optional_text(*column);
+  if (!trimmed(text_of(text)).empty()) content.back().emplace(kReasoningField, std::move(text));
 }
 
 void OptionalColumns::note_replaced_prompt(const Json& content, Findings& findings) const {
@@ -194,6 +201,7 @@ void OptionalColumns::note_unused(const Json& content, Purpose purpose, Findings
       if (value == nullptr) return;
       Json parsed = *value;
       parse_json_text(parsed);
+      join_text_parts(parsed);
       const std::string_view text = longest_text(parsed);
       const bool is_flag = flag_value(parsed).has_value();
       if (!is_flag && !holds_text(content, text) && !holds_text(content, longest_text(*value))) {
@@ -215,7 +223,8 @@ void OptionalColumns::note_unused(const Json& content, Purpose purpose, Findings
   const bool is_chat = content.is_array();
   const char* const as_chat = "It needs a conversation, so set data.as_chat";
   check(keys.system, kSystemColumns,
-        is_chat ? "The conversation has another system message" : as_chat);
+        is_chat ? "It must be text, and the conversation must have no other system message"
+                : as_chat);
   check(keys.history, kHistoryColumns,
         is_chat ? "It must list messages, or pairs of a question and an answer" : as_chat);
   const char* const as_context = "To add its text to the prompt, name it in data.context_key";

@@ -43,6 +43,9 @@ class OptionalColumns {
   /// Returns the name of the column that the job names, or else of the first that the record has.
   std::optional<std::string> find(const std::optional<std::string>& key,
                                   const std::vector<std::string>& names) const;
+
+  /// Returns the value of a column that the record has, with text parts joined.
+  Json optional_text(const std::string& column) const;
   void add_context(Json& prompt) const;
   Json history() const;
 

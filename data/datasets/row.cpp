@@ -81,6 +81,7 @@ bool Row::is_table(const fs::path& file) {
 
 Json Row::content(const std::string& column, const std::string& role) const {
   Json value = require_field(record_, column, role);
+  if (!holds_conversations(column) && join_text_parts(value)) return value;
   if (value.is_string() && !holds_conversations(column) &&
       !(of_table_ && spells_messages(value.get_ref<const std::string&>()))) {
     return value;

@@ -59,6 +59,26 @@ TEST_F(Conversations, JoinTextPartsAndRefuseOthersByName) {
               ElementsAre(HasSubstr(R"([tool][{"type": "moon", "n": 1}])")));
 }
 
+TEST_F(Conversations, TakeTextPartsWhereverTextMayStand) {
+  const auto part = [](const std::string& text) {
+    return R"({"type": "text", "text": ")" + text + "\"}";
+  };
+  const auto parts = [&](const std::string& text) {
+    return "[" + part(text) + "," + part(".") + "]";
+  };
+  rule.format.as_chat = true;
+  EXPECT_THAT(demonstrations(line({{"system", parts("s")},
+                                   {"context", parts("c")},
+                                   {"prompt", parts("q")},
+                                   {"reasoning_content", parts("r")},
+                                   {"completion", parts("a")}})),
+              ElementsAre("[system]s.$[user]c.\n\nq.$[assistant]«<think>r.</think>a.$»"));
+  EXPECT_THAT(demonstrations(messages(ask + R"({"role": "assistant", "content": )" + part("a") +
+                                      R"(, "reasoning": )" + parts("r") + "}")),
+              ElementsAre("[user]Moon?$[assistant]«<think>r.</think>a$»"));
+  EXPECT_THAT(warnings(), IsEmpty());
+}
+
 TEST_F(Conversations, KeepARoleOnlyWhereTheTemplateWritesIt) {
   const std::string data = line({{"prompt", R"([{"role": "developer", "content": "s"},
       {"role": "Human", "content": "q"}, {"role": "ipython", "content": "r"}])"}});
