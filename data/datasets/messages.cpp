@@ -214,6 +214,13 @@ void append_message(Json& messages, Json message) {
 
 }  // namespace
 
+bool is_known_message(const Json& value) {
+  const std::string_view role = text_in(value, value.contains("role") ? "role" : "from");
+  const auto has = [&](const std::string& field) { return value.contains(field); };
+  return kRoles.contains(lower_case(std::string(role))) &&
+         (has("content") || has(kToolCallsField) || std::ranges::any_of(kContentFields, has));
+}
+
 bool join_text_parts(Json& value) {
   const auto is_text = [](const Json& part) {
     return is_one_of(text_in(part, "type"), kTextParts) && part.contains("text") &&

@@ -17,6 +17,9 @@ inline const std::string kReasoningField = "reasoning_content";
 inline const std::string kWeightField = "weight";
 inline const std::string kGivenRoleField = "given_role";
 
+/// Whether a value is a message of a role that Ebb knows, in any accepted spelling.
+bool is_known_message(const Json& value);
+
 /// Replaces a text part, or a list of them, with its text. Returns false for any other value.
 bool join_text_parts(Json& value);
 

@@ -17,13 +17,18 @@ namespace {
 bool spells_messages(const std::string& cell) {
   std::string start = cell.substr(0, 64);
   std::erase_if(start, [](unsigned char c) { return std::isspace(c); });
-  if (!start.starts_with("[{")) return false;
+  if (!start.starts_with("[{") && !start.starts_with("{\"")) return false;
   const auto has_key = [&](const std::string& key) {
     return cell.find('"' + key + "\":") != std::string::npos ||
            cell.find('\'' + key + "':") != std::string::npos;
   };
-  return (has_key("role") || has_key("from")) &&
-         (has_key("content") || has_key("value") || has_key("parts") || has_key(kToolCallsField));
+  if (start.starts_with('[') && (has_key("role") || has_key("from")) &&
+      (has_key("content") || has_key("value") || has_key("parts") || has_key(kToolCallsField))) {
+    return true;
+  }
+  // The text that is to be learned may be JSON too, so here the role has to be a known one.
+  Json value = cell;
+  return detail::parse_json_text(value) && is_known_message(value.is_array() ? value[0] : value);
 }
 
 /// A Parquet column cannot mix text and lists, so it may hold content parts as JSON text.

@@ -324,6 +324,14 @@ TEST_F(Conversations, AsTextGetOneBos) {
               ElementsAre("$a«b$»", "$a«bb$»"));
 }
 
+TEST_F(Conversations, InACellMayBeOneMessageInAnyLayout) {
+  file_name = "p.csv";
+  EXPECT_THAT(demonstrations(R"(prompt,completion
+"[{""role"" : ""user"", ""content"" : ""q""}]","{""from"": ""gpt"", ""value"": ""a""}"
+q,"{""from"": ""USD"", ""value"": 3}")"),
+              ElementsAre("[user]q$[assistant]«a$»", R"(q«{"from": "USD", "value": 3}$»)"));
+}
+
 TEST_F(Conversations, InTsvStayApartOrAreRefused) {
   file_name = "p.tsv";
   EXPECT_REFUSED(prompts("prompt\tlabel\n\"Go on\t1\nStop\t2\nA nail of 5\"\t3\n"), InputError,
