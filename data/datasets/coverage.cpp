@@ -14,6 +14,11 @@ using namespace datasets;
 
 constexpr size_t kNowhere = std::string::npos;
 
+/// Fields of a message that seem meant for the model, and that only some templates read.
+const std::vector<std::string> kLikelyFields = {"refusal",   "reasoning_details", "reasoning",
+                                                "thinking",  "thought",           "tools",
+                                                "functions", "function_calls",    "tool_responses"};
+
 /// Keeps the characters that trimming, escaping and a change of line ends cannot touch.
 std::string essence(std::string_view text) {
   std::string kept;
@@ -53,6 +58,22 @@ class Coverage {
     if (message.contains(kToolCallsField)) {
       check_functions("tool calls", message[kToolCallsField], "arguments",
                       encoder_.conventions().writes_tool_calls);
+    }
+  }
+
+  void check_other_fields(const Json& message) {
+    if (message.size() <= 2) return;
+    for (const std::string& field : kLikelyFields) {
+      if (!message.contains(field)) continue;
+      const Json& value = message[field];
+      const std::string_view text = longest_text(value);
+      if (!flag_value(value) && text != "[]" && text != trimmed(reasoning_in_field(message)) &&
+          !holds(text)) {
+        findings_.note("the chat template leaves out a message's field '" + field + "'",
+                       excerpt(text),
+                       "Move it to 'content', 'reasoning_content', 'tool_calls' or the column "
+                       "'tools', or set data.chat_template to a template that reads it");
+      }
     }
   }
 
@@ -108,7 +129,10 @@ void check_coverage(const std::string& text, const Json& messages, const Json& v
     coverage.check_functions("the tools", variables[kToolsColumn], "description",
                              encoder.conventions().writes_tools);
   }
-  for (const Json& message : messages) coverage.check_message(message);
+  for (const Json& message : messages) {
+    coverage.check_message(message);
+    coverage.check_other_fields(message);
+  }
 }
 
 void note_left_out(const std::string& piece, std::string_view example, Findings& findings) {

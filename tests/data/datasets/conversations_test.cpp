@@ -124,6 +124,16 @@ TEST_F(Conversations, ReportWhatTheTemplateLeavesOut) {
                                       HasSubstr("the tools"), HasSubstr("\"Be brief.\"")));
 }
 
+TEST_F(Conversations, ReportLikelyFieldsOfAMessage) {
+  const std::string data = messages(ask + R"({"role": "assistant", "content": "", "refusal": null,
+      "thinking": true, "functions": "[]", "function_calls": "moon(day=3) "})");
+  demonstrations(data);
+  EXPECT_THAT(warnings(), ElementsAre(HasSubstr("leaves out a message's field 'function_calls'")));
+  use_turn("{{ m.content }}{{ m.function_calls }}");
+  demonstrations(data);
+  EXPECT_THAT(warnings(), IsEmpty());
+}
+
 TEST_F(Conversations, MayBeTrimmedOrEscapedWithoutAWarning) {
   for (const char* body : {"{{ m.content | trim }}", "{{ m.content | tojson }}",
                            "{{ m.content | tojson(ensure_ascii=true) }}",
