@@ -1,6 +1,7 @@
 #include "data/datasets/template_forms.h"
 
 #include <deque>
+#include <map>
 #include <set>
 
 #include "core/error.h"
@@ -38,6 +39,11 @@ void adapt_arguments(Json& arguments, const ChatConventions& form, Findings& fin
   if (!arguments.is_string() && !form.takes_argument_objects) arguments = json_text(arguments);
 }
 
+/// Mistral's templates ask for nine letters or digits.
+std::string make_call_id(int64_t number) {
+  return "call" + std::to_string(100000 + number).substr(1);
+}
+
 /// Gives an id to each call that lacks one, and to each result the id of the oldest open call.
 void add_call_ids(Json& messages) {
   std::deque<Json> open;
@@ -46,14 +52,35 @@ void add_call_ids(Json& messages) {
     if (message.contains(kToolCallsField)) {
       open.clear();
       for (Json& call : message[kToolCallsField]) {
-        // Mistral's templates ask for nine letters or digits.
-        if (!call.contains("id")) call["id"] = "call" + std::to_string(100000 + ++made).substr(1);
+        if (is_blank(call["id"])) call["id"] = make_call_id(++made);
         open.push_back(call["id"]);
       }
     } else if (has_role(message, kTool) && !open.empty()) {
       if (!message.contains("tool_call_id")) message["tool_call_id"] = open.front();
       open.pop_front();
     }
+  }
+}
+
+bool template_accepts(const Json& messages, const Json& variables, TextEncoder& encoder) {
+  try {
+    encoder.render(messages, false, variables);
+    return true;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+/// Replaces the ids of calls and their results, which stay paired.
+void renumber_call_ids(Json& messages) {
+  std::map<std::string, std::string> made;
+  const auto renumber = [&](Json& id) {
+    id = made.emplace(id.dump(), make_call_id(std::ssize(made) + 1)).first->second;
+  };
+  for (Json& message : messages) {
+    if (message.contains("tool_call_id")) renumber(message["tool_call_id"]);
+    if (!message.contains(kToolCallsField)) continue;
+    for (Json& call : message[kToolCallsField]) renumber(call["id"]);
   }
 }
 
@@ -119,9 +146,9 @@ void adapt_variables(Json& variables, TextEncoder& encoder, Findings& findings) 
 void adapt_messages(Json& messages, const Json& variables, TextEncoder& encoder,
                     Findings& findings) {
   const auto calls = [](const Json& message) { return message.contains(kToolCallsField); };
-  if (std::ranges::any_of(messages, calls) && encoder.conventions().needs_call_ids) {
-    add_call_ids(messages);
-  }
+  const bool needs_ids =
+      std::ranges::any_of(messages, calls) && encoder.conventions().needs_call_ids;
+  if (needs_ids) add_call_ids(messages);
   for (Json& message : messages) {
     if (Json& content = message["content"]; !content.is_string() && !content.is_null()) {
       const bool is_result = has_role(message, kTool) && content.is_structured();
@@ -131,6 +158,7 @@ void adapt_messages(Json& messages, const Json& variables, TextEncoder& encoder,
     if (calls(message)) adapt_calls(message, encoder.conventions(), findings);
     adapt_role(message, encoder);
   }
+  if (needs_ids && !template_accepts(messages, variables, encoder)) renumber_call_ids(messages);
   check_roles(messages, variables, encoder, findings);
 }
 

@@ -108,6 +108,22 @@ TEST_F(Conversations, GiveToolCallsTheFormThatTheTemplateReads) {
   EXPECT_THAT(warnings(), IsEmpty());
 }
 
+TEST_F(Conversations, GetCallIdsThatTheTemplateAccepts) {
+  use_turn(
+      "{{ m.tool_call_id }}{{ m.content }}{% for c in m.tool_calls or [] %}"
+      "{% if c.id | length != 9 %}{{ raise_exception('Bad id') }}{% endif %}"
+      "{{ c.function.name }} {{ c.id }}{% endfor %}");
+  const auto with_id = [&](const std::string& id) {
+    return messages(ask + R"({"role": "assistant", "tool_calls": [{"function": {"name": "Moon"},
+        "id": )" + id +
+                    R"(}]}, {"role": "tool", "content": "Full", "tool_call_id": )" + id + "}");
+  };
+  const auto made = HasSubstr("Moon call00001[tool]call00001Full");
+  EXPECT_THAT(
+      prompts(with_id("null") + with_id(R"("call_OpenAiWritesThese")") + with_id(R"("abcdefghi")")),
+      ElementsAre(made, made, HasSubstr("Moon abcdefghi[tool]abcdefghiFull")));
+}
+
 TEST_F(Conversations, ReportWhatTheTemplateLeavesOut) {
   demonstrations(conversation({"u:a", "a:b"}) + call + call);
   EXPECT_THAT(warnings(), ElementsAre(AllOf(
