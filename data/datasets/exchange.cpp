@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "data/chat/conventions.h"
 #include "data/datasets/json_values.h"
 #include "data/datasets/messages.h"
 #include "data/datasets/rendering.h"
@@ -73,7 +74,9 @@ std::optional<Exchange> whole_conversation(const Json& prompt, const Json& respo
   if (unsaid == prompt.end()) return whole;
   const bool asked = unsaid != prompt.begin();
   if (!asked || unsaid + 1 != prompt.end() || !goes_on_from(*rest, *unsaid)) return std::nullopt;
-  whole.prefill_bytes = std::ssize(detail::text_of((*unsaid)["content"]));
+  if (const size_t bytes = detail::text_of((*unsaid)["content"]).size(); bytes > 0) {
+    whole.prefill_bytes = bytes;
+  }
   return whole;
 }
 
@@ -139,11 +142,18 @@ void Exchange::continue_final_message() {
     return;
   }
   const std::string start = prefill["content"];
+  if (!start.empty() || prefill.contains(kReasoningField)) prefill_bytes = start.size();
+  std::string rest = response["content"];
+  if (detail::trimmed(start).starts_with(detail::kThinkOpen) &&
+      start.find(detail::kThinkClose) == std::string::npos && response.contains(kReasoningField)) {
+    const std::string line = start.find('\n') == std::string::npos ? "" : "\n";
+    rest = concat(detail::text_of(detail::take_field(response, kReasoningField)), line,
+                  detail::kThinkClose, line, line, rest);
+  }
   prefill.erase(kWeightField);
   prefill.update(response);
-  prefill["content"] = start + response["content"].get<std::string>();
+  prefill["content"] = start + rest;
   content.erase(prompt_size--);
-  prefill_bytes = std::ssize(start);
 }
 
 }  // namespace ebb::datasets

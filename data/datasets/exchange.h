@@ -17,8 +17,10 @@ struct Exchange {
   void continue_final_message();
 
   Json content;
-  int64_t prompt_size = 0;    ///< In bytes or in messages. Zero if the prompt is not told apart.
-  int64_t prefill_bytes = 0;  ///< How much of the response's first message the prompt wrote.
+  int64_t prompt_size = 0;  ///< In bytes or in messages. Zero if the prompt is not told apart.
+  /// How much of the content of the response's first message the prompt wrote, if it began that
+  /// turn.
+  std::optional<size_t> prefill_bytes;
 };
 
 /// Text or messages, in the job's format.

@@ -61,9 +61,9 @@ std::string Renderer::render_prompt(Json& messages, bool continues) {
 }
 
 Renderer::Answered Renderer::render_answered(Json& messages, size_t response,
-                                             size_t prefill_bytes) {
-  if (prefill_bytes > 0) {
-    messages[response]["content"].get_ref<std::string&>().insert(prefill_bytes, kPrefillMark);
+                                             std::optional<size_t> prefill_bytes) {
+  if (prefill_bytes) {
+    messages[response]["content"].get_ref<std::string&>().insert(*prefill_bytes, kPrefillMark);
   }
   adapt_messages(messages, variables_, encoder_, findings_);
   size_t end = messages.size();
@@ -75,7 +75,7 @@ Renderer::Answered Renderer::render_answered(Json& messages, size_t response,
   }
   Answered answered{render(messages, end, /*add_generation_prompt=*/false)};
   check_coverage(answered.text, messages, variables_, encoder_, findings_);
-  if (prefill_bytes > 0) {
+  if (prefill_bytes) {
     answered.prefill_end = answered.text.rfind(kPrefillMark);
     require_input(answered.prefill_end != kNowhere,
                   "the chat template leaves out the assistant's turn that the prompt begins");

@@ -29,7 +29,7 @@ class Renderer {
 
   /// Renders a conversation that has a trained turn. The prompt wrote the first `prefill_bytes` of
   /// the message at index `response`.
-  Answered render_answered(Json& messages, size_t response, size_t prefill_bytes);
+  Answered render_answered(Json& messages, size_t response, std::optional<size_t> prefill_bytes);
 
   TextEncoder& encoder() const { return encoder_; }
   const Json& variables() const { return variables_; }

@@ -226,6 +226,19 @@ TEST_F(Conversations, GoOnInAPrefilledTurn) {
   EXPECT_THAT(warnings(), IsEmpty());
 }
 
+TEST_F(Conversations, TrainOnlyTheReasoningThatThePromptLeavesOpen) {
+  const auto record = [&](const std::string& prefill, const std::string& completion) {
+    return line({{"prompt", "[" + ask + R"({"role": "assistant", )" + prefill + "}]"},
+                 {"completion", R"({"role": "assistant", )" + completion + "}"}});
+  };
+  EXPECT_THAT(
+      demonstrations(record(R"("reasoning": "So")", R"("content": "Yes")") +
+                     record(R"("content": "<think>\n")", R"("reasoning": "So", "content": "Yes")")),
+      ElementsAre(EndsWith("]<think>So</think>«Yes$»"),
+                  EndsWith("]<think>\n«So\n</think>\n\nYes$»")));
+  EXPECT_THAT(warnings(), IsEmpty());
+}
+
 TEST_F(Conversations, MayRepeatThePromptInAnotherSpelling) {
   const auto pair = [](const Texts& prompt, Texts whole, const std::string& start = "") {
     whole.push_back("a:" + start + "x");
