@@ -60,10 +60,11 @@ bool may_be_several_rows(const CsvRow& row) {
   }
   std::istringstream lines(join(row.cells, "\t"));
   for (std::string line; std::getline(lines, line);) {
-    // A line that starts with a tab is more likely indented code.
-    const bool is_row =
-        !line.starts_with('\t') && std::ranges::count(line, '\t') + 1 == std::ssize(row.cells);
-    if (!line.empty() && !is_row) return false;
+    const size_t text = line.find_first_not_of(" \t");
+    if (text == std::string::npos) continue;
+    // A line whose tabs all come first is more likely indented code.
+    const bool is_indented = line.starts_with('\t') && line.find('\t', text) == std::string::npos;
+    if (is_indented || std::ranges::count(line, '\t') + 1 != std::ssize(row.cells)) return false;
   }
   return true;
 }

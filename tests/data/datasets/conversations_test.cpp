@@ -375,6 +375,10 @@ TEST_F(Conversations, InTsvStayApartOrAreRefused) {
   file_name = "p.tsv";
   EXPECT_REFUSED(prompts("prompt\tlabel\n\"Go on\t1\nStop\t2\nA nail of 5\"\t3\n"), InputError,
                  "p.tsv:2: a cell starts with a quote that a later line closes");
+  for (const std::string between : {" \n", "\t\t\n", "\tWait\t2\n"}) {
+    EXPECT_REFUSED(prompts("id\tprompt\tlabel\n1\t\"Go\t1\n" + between + "3\tOf 5\"\t3\n"),
+                   InputError, "p.tsv:2: a cell starts with a quote that a later line closes");
+  }
   EXPECT_THAT(prompts("id\tprompt\n1\t\"a\nb\"\n2\t\"if x:\n\ty\"\n"),
               ElementsAre("a\nb", "if x:\n\ty"));
 }
