@@ -147,7 +147,10 @@ std::optional<std::string> last_answer_line(const std::string& text) {
       start = text.find_first_not_of(kBlank, start + 2);
     }
     if (start == kNowhere) return std::nullopt;
-    return text.substr(start, text.find('\n', start) - start);
+    std::string line = text.substr(start, text.find('\n', start) - start);
+    // Emphasis that opened before the answer closes after it, where a unit may follow.
+    static const rewards::Regex closing(R"((?<=[^\s*_^\\])(?:\*\*|__?)(?=[\s.]|$))");
+    return line.size() > kMaxLatexBytes ? line : closing.replace_all(line, "");
   }
   return std::nullopt;
 }

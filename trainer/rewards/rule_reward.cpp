@@ -21,7 +21,10 @@ std::optional<std::string> given_answer(const RuleOptions& rule, const std::stri
   if (rule.kind == Kind::kGsm8k) return detail::last_marked_number(response, rule.window);
   if (rule.kind == Kind::kExact) return trimmed(response);
   std::optional<std::string> box = last_box(response);
-  if (rule.kind == Kind::kMath) return box ? box : detail::last_answer_line(response);
+  if (rule.kind == Kind::kMath) {
+    // An empty box is the response quoting its instructions.
+    return box && !trimmed(*box).empty() ? box : detail::last_answer_line(response);
+  }
   return box ? normalised_latex(*box) : box;
 }
 
