@@ -1,6 +1,8 @@
 /// Turns a record's label into the answers that a rule accepts. A table gives the same answers in
 /// every file format, although CSV holds numbers and lists as text.
 
+#include <sstream>
+
 #include "trainer/rewards/decimal.h"
 #include "trainer/rewards/final_answer.h"
 #include "trainer/rewards/regex.h"
@@ -38,6 +40,19 @@ std::optional<Json> list_in_text(const std::string& text) {
   std::string json = entry.replace_all(text, R"("$2",)");
   json.erase(json.size() - 2, 1);  // The comma after the last entry.
   return parse_reply(json);
+}
+
+/// Reads text such as [7, 8] or [7. 8.5] as the list of numbers that a table's cell holds.
+Texts numbers_in_text(const std::string& text) {
+  if (!text.starts_with('[') || !text.ends_with(']')) return {};
+  std::istringstream words(text.substr(1, text.size() - 2));
+  Texts numbers;
+  for (std::string word; words >> word;) {
+    if (word.ends_with(',')) word.pop_back();
+    if (word.find(',') != std::string::npos || !detail::Decimal::parse(word)) return {};
+    numbers.push_back(word);
+  }
+  return numbers;
 }
 
 /// Whether a label is a worked solution: a sentence of six words, or sixteen words in a row.
@@ -96,10 +111,15 @@ void add_answers(Kind rule, const Json& label, Texts& answers) {
 
 Texts right_answers(Kind rule, const Json& label) {
   // For `exact`, the text of a list may be the very response that is wanted.
-  if (rule != Kind::kExact && label.is_string()) {
-    if (const auto list = list_in_text(label_text(label))) return right_answers(rule, *list);
-  }
   Texts answers;
+  if (rule != Kind::kExact && label.is_string()) {
+    const std::string text = label_text(label);
+    if (const auto list = list_in_text(text)) return right_answers(rule, *list);
+    const Texts numbers = numbers_in_text(text);
+    if (rule == Kind::kGsm8k && !numbers.empty()) return right_answers(rule, numbers);
+    // Several numbers may be an interval or a vector.
+    if (numbers.size() == 1) add_answers(rule, numbers.front(), answers);
+  }
   if (!label.is_array()) {
     add_answers(rule, label, answers);
     return answers;

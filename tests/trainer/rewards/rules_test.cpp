@@ -230,6 +230,9 @@ TEST(RewardRules, ReadAListThatACellHoldsAsText) {
     expect_scores(Kind::kBoxed, {{R"(\boxed{\frac12})", label, 1}, {R"(\boxed{2})", label, 0}});
   }
   expect_scores(Kind::kMath, {{R"(\boxed{1})", "[1, 2]", 0}});
+  expect_scores(Kind::kBoxed, {{R"(\boxed{72})", "[72.0]", 1}, {R"(\boxed{[72]})", "[72]", 1}});
+  expect_scores(Kind::kGsm8k,
+                {{"#### 8", "[7, 8]", 1}, {"#### 7", "[7. 8.5]", 1}, {"#### 78", "[7 8]", 0}});
   expect_scores(Kind::kExact, {{"a", R"(["a"])", 0}, {R"(["a"])", R"(["a"])", 1}});
 }
 
