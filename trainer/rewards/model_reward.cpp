@@ -9,9 +9,11 @@ namespace {
 
 using Input = RewardJob::Input;
 
-bool same_chat_template(const fs::path& judge, const fs::path& policy) {
-  return ChatTemplate::exists_in(policy) &&
-         TemplateFiles::read(judge).chat.text == TemplateFiles::read(policy).chat.text;
+bool same_chat_template(const fs::path& judge, const ModelSource& policy) {
+  const std::string own = TemplateFiles::read(judge).chat.text;
+  if (policy.chat_template) return own == policy.chat_template->text;
+  return ChatTemplate::exists_in(policy.folder) &&
+         own == TemplateFiles::read(policy.folder).chat.text;
 }
 
 bool has_text_prompts(const JobData& data) {
@@ -40,7 +42,7 @@ ModelReward::ModelReward(const RewardJob& settings, const RewardSource& source,
   }
   const bool has_own_template =
       has_template &&
-      !(shares_vocabulary_ && same_chat_template(source.folder, context.inputs.policy.folder));
+      !(shares_vocabulary_ && same_chat_template(source.folder, context.inputs.policy));
   if (settings.input == Input::kChat || (settings.input == Input::kAuto && has_own_template)) {
     chat_template_ = with_context(context.job.record.locate(key),
                                   [&] { return ChatTemplate::load(source.folder); });

@@ -15,13 +15,13 @@ QUESTION = [{"role": "user", "content": "When is low tide?"}]
 OWN_TEMPLATE = "{% for m in messages %}[{{ m.role | upper }}] {{ m.content }};{% endfor %}"
 
 
-def judge_samples(folder, prompt, **settings):
+def judge_samples(folder, prompt, *overrides, **settings):
     data = write_jsonl(folder / "data.jsonl", [{"prompt": prompt}])
     reward = json.dumps([{"model": str(folder / "judge")} | settings])
     job = tiny_job(
         folder / "run", *ONE_STEP, f"data.train={data}", f"rewards={reward}", name="grpo"
     )
-    log = run(*job).stderr
+    log = run(*job, *overrides).stderr
     return json_lines((folder / "run/samples.jsonl").read_text()), log
 
 
@@ -53,6 +53,17 @@ def test_a_judge_reads_its_own_template(tmp_path, prompt, template, setting, ren
             ids = tokenizer.apply_chat_template([*QUESTION, answer]).input_ids
         truth = model(torch.tensor([ids])).logits.item()
         assert sample["reward"] == pytest.approx(truth, abs=1e-4)
+
+
+def test_a_judge_keeps_the_template_that_the_job_replaces_for_the_policy(tmp_path):
+    model = save_random_model(tmp_path / "judge", "llama", labels=1)
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path / "judge")
+    (tmp_path / "other.jinja").write_text(OWN_TEMPLATE)
+    samples, _ = judge_samples(tmp_path, QUESTION, f"data.chat_template={tmp_path}/other.jinja")
+    for sample in samples:
+        answer = {"role": "assistant", "content": sample["response"]}
+        ids = tokenizer.apply_chat_template([*QUESTION, answer]).input_ids
+        assert sample["reward"] == pytest.approx(model(torch.tensor([ids])).logits.item(), abs=1e-4)
 
 
 OPENRLHF = {"architectures": ["RewardModel"], "mean": 0.5, "std": 4.0}
