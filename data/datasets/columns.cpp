@@ -1,6 +1,7 @@
 #include "data/datasets/columns.h"
 
 #include <algorithm>
+#include <cctype>
 
 #include "core/error.h"
 #include "core/text.h"
@@ -45,6 +46,12 @@ bool has(const Names& names, const std::string& name) {
 /// Spreadsheets often have "Question" for "question".
 bool same_name(const std::string& left, const std::string& right) {
   return left.size() == right.size() && lower_case(left) == lower_case(right);
+}
+
+/// They also have "System Prompt" for "system_prompt".
+bool same_words(const std::string& left, const std::string& right) {
+  const auto plain = [](unsigned char c) { return c == ' ' || c == '-' ? '_' : std::tolower(c); };
+  return std::ranges::equal(left, right, {}, plain, plain);
 }
 
 /// The exact spelling wins.
@@ -191,13 +198,13 @@ ColumnFilter candidate_columns(const DataRule& rule, Purpose purpose) {
   }
   return [names](const std::string& column) {
     return std::ranges::any_of(names, [&](const std::string& name) {
-      return same_name(name, column) || same_name(name.substr(0, name.find('.')), column);
+      return same_words(name, column) || same_name(name.substr(0, name.find('.')), column);
     });
   };
 }
 
 bool Columns::leaves_free(const std::string& name) const {
-  const auto is_it = [&](const Name& column) { return column && same_name(*column, name); };
+  const auto is_it = [&](const Name& column) { return column && same_words(*column, name); };
   return !is_it(prompt) && !is_it(prompt_detail) && !is_it(label) && !is_it(completion) &&
          !is_it(chosen) && !is_it(rejected) && std::ranges::none_of(ignored, is_it);
 }
@@ -213,6 +220,15 @@ const Json* find_field(const Json& record, const std::string& name) {
   const size_t dot = name.find('.');
   const Json* outer = dot == std::string::npos ? nullptr : find_member(record, name.substr(0, dot));
   return outer == nullptr ? nullptr : find_field(*outer, name.substr(dot + 1));
+}
+
+const Json* find_optional_field(const Json& record, const std::string& name) {
+  if (const Json* field = find_field(record, name)) return field;
+  if (!record.is_object()) return nullptr;
+  for (const auto& [key, value] : record.get_ref<const Json::object_t&>()) {
+    if (same_words(key, name)) return &value;
+  }
+  return nullptr;
 }
 
 const Json& require_field(const Json& record, const std::string& name, const std::string& role) {

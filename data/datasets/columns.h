@@ -38,6 +38,9 @@ bool holds_conversations(const std::string& name);
 /// Null if there is no such field. Dots in `name` reach into objects.
 const Json* find_field(const Json& record, const std::string& name);
 
+/// The same, but a column's name may also have spaces or hyphens in place of underscores.
+const Json* find_optional_field(const Json& record, const std::string& name);
+
 /// If there is no such field, an InputError offers the others for `data.<role>_key`.
 const Json& require_field(const Json& record, const std::string& name, const std::string& role);
 

@@ -253,7 +253,7 @@ void OptionalColumns::note_unused(const Json& content, Purpose purpose, Findings
     }
   }
   for (const auto& key : {keys.system, keys.history, keys.context, keys.reasoning}) {
-    if (key && find_field(row_.record(), *key) == nullptr) {
+    if (key && find_optional_field(row_.record(), *key) == nullptr) {
       findings.note("there is no column '" + *key + "', which the job names", "", "");
     }
   }

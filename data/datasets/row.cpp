@@ -158,7 +158,7 @@ Json Row::label(bool needed) const {
 }
 
 const Json* Row::optional_field(const std::string& column) const {
-  const Json* value = find_field(record_, column);
+  const Json* value = find_optional_field(record_, column);
   return value == nullptr || is_blank(*value) || !columns_.leaves_free(column) ? nullptr : value;
 }
 

@@ -272,6 +272,16 @@ TEST_F(Conversations, TakeSystemHistoryAndContextColumns) {
   EXPECT_THAT(warnings(), IsEmpty());
 }
 
+TEST_F(Conversations, TakeOptionalColumnsUnderASpreadsheetsHeaders) {
+  rule.format.as_chat = true;
+  file_name = "p.csv";
+  use_turn("{{ m.content }}", "", "{{ enable_thinking }}");
+  const std::string data = "Question,System Prompt,enable-thinking\nq,s,FALSE\n";
+  EXPECT_THAT(prompts(data), ElementsAre("[system]s[user]q[assistant]False"));
+  rule.keys.ignored = {"System Prompt"};
+  EXPECT_THAT(prompts(data), ElementsAre("[user]q[assistant]False"));
+}
+
 TEST_F(Conversations, ThatAreWholeTakeANamedContext) {
   const std::string whole = chat({"u:q", "a:x"});
   const std::string data = line({{"messages", whole}, {"context", R"("Text")"}});
