@@ -1,5 +1,6 @@
 #include "data/datasets/coverage.h"
 
+#include <algorithm>
 #include <optional>
 
 #include "data/datasets/columns.h"
@@ -38,7 +39,8 @@ class Coverage {
   Coverage(const std::string& text, TextEncoder& encoder, Findings& findings)
       : text_(text), encoder_(encoder), findings_(findings) {}
 
-  void check_message(const Json& message) {
+  /// `is_earlier` says that a message of the user's follows.
+  void check_message(const Json& message, bool is_earlier) {
     const std::string role = message["role"];
     const Json& content = message["content"];
     if (role != kAssistant) {
@@ -51,8 +53,12 @@ class Coverage {
     const Reasoned parts = split_reasoning(text_of(content));
     for (const std::string_view reasoning : {reasoning_in_field(message), parts.reasoning}) {
       if (holds(reasoning)) continue;
-      findings_.note("the chat template cuts the reasoning of earlier turns",
-                     excerpt(trimmed(reasoning)), "To keep it, set data.keep_reasoning to all");
+      if (is_earlier) {
+        findings_.note("the chat template cuts the reasoning of earlier turns",
+                       excerpt(trimmed(reasoning)), "To keep it, set data.keep_reasoning to all");
+      } else {
+        note_left_out("the assistant's reasoning", reasoning, findings_);
+      }
     }
     if (!holds(parts.answer)) note_left_out("the assistant's text", parts.answer, findings_);
     if (message.contains(kToolCallsField)) {
@@ -129,8 +135,11 @@ void check_coverage(const std::string& text, const Json& messages, const Json& v
     coverage.check_functions("the tools", variables[kToolsColumn], "description",
                              encoder.conventions().writes_tools);
   }
+  const auto asks = [](const Json& message) { return has_role(message, kUser); };
+  auto questions_left = std::ranges::count_if(messages, asks);
   for (const Json& message : messages) {
-    coverage.check_message(message);
+    if (asks(message)) --questions_left;
+    coverage.check_message(message, questions_left > 0);
     coverage.check_other_fields(message);
   }
 }

@@ -177,6 +177,14 @@ TEST_F(Conversations, KeepTheReasoningOfTheLastTurn) {
   EXPECT_THAT(warnings(), IsEmpty());
 }
 
+TEST_F(Conversations, BlameTheTemplateForReasoningThatNoSettingKeeps) {
+  use_turn("{% if m.tool_calls %}{{ m.tool_calls | tojson }}{% else %}{{ m.content }}{% endif %}");
+  demonstrations(messages(ask + R"({"role": "assistant", "reasoning": "Look it up",
+                                    "tool_calls": [{"name": "Moon"}]})"));
+  EXPECT_THAT(warnings(), ElementsAre(AllOf(HasSubstr("leaves out the assistant's reasoning"),
+                                            HasSubstr("data.chat_template"))));
+}
+
 TEST_F(Conversations, LeaveTheOpeningOfReasoningToTheGenerationPrompt) {
   use_turn(cut_reasoning, "", "<think>\n");
   const std::string expected = "[user]Moon?$[assistant]<think>\n«So\n</think>\n\nYes$»";
