@@ -27,8 +27,9 @@ function(find_sources variable)
   set(${variable} ${found} PARENT_SCOPE)
 endfunction()
 
-find_sources(sources core/crc32c.cpp core/durable_file.cpp core/files.cpp core/json.cpp
-  core/log.cpp core/text.cpp data/model_file.cpp)
+find_sources(sources core/child_stderr.cpp core/crc32c.cpp core/durable_file.cpp core/files.cpp
+  core/json.cpp core/log.cpp core/secrets.cpp core/terminal_text.cpp core/text.cpp
+  data/model_file.cpp)
 add_library(common STATIC input_folder.cpp ${sources})
 
 function(add_fuzzer name)
