@@ -18,7 +18,8 @@ message(STATUS "Ebb: Parquet is ${EBB_PARQUET}")
 
 # What needs no LibTorch compiles apart: it is faster, and spdlog cannot see LibTorch's headers.
 add_library(ebb_base STATIC)
-target_include_directories(ebb_base PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
+target_include_directories(ebb_base PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/compat>)
 target_compile_features(ebb_base PUBLIC cxx_std_20)
 target_link_options(ebb_base INTERFACE ${ebb_sanitizers})
 target_link_libraries(ebb_base

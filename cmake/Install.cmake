@@ -35,6 +35,8 @@ endif()
 install(EXPORT ebb-targets NAMESPACE ebb:: DESTINATION ${package_dir})
 install(DIRECTORY ${ebb_folders} DESTINATION ${header_dir}
   FILES_MATCHING PATTERN *.h PATTERN page EXCLUDE)
+# Released headers that have moved are installed at their former paths.
+install(DIRECTORY compat/ DESTINATION ${header_dir} FILES_MATCHING PATTERN *.h)
 
 if(TARGET ebb_manager_contract)
   # Optional, because scripts/run-example builds the program alone.
