@@ -1,8 +1,8 @@
 target_sources(ebb_base PRIVATE
   checkpoint/manifest.cpp checkpoint/pruning.cpp checkpoint/run_files.cpp
   checkpoint/same_command.cpp checkpoint/same_job.cpp
-  config/byte_size.cpp config/job.cpp config/job_checks.cpp config/job_tree.cpp
-  config/saved_job.cpp config/section.cpp config/variables.cpp
+  config/job.cpp config/job_checks.cpp config/job_tree.cpp
+  config/saved_job.cpp
   example_cache.cpp metrics.cpp rl/options.cpp rl/rollout_health.cpp run_folder.cpp)
 target_sources(ebb PRIVATE
   checkpoint/checkpoint.cpp checkpoint/export_checkpoint.cpp checkpoint/resumption.cpp

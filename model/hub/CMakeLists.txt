@@ -1,5 +1,5 @@
 target_sources(ebb_base PRIVATE
-  cache.cpp checksum.cpp failures.cpp file_lock.cpp http.cpp hub.cpp names.cpp partial_blob.cpp
+  cache.cpp checksum.cpp failures.cpp file_lock.cpp http.cpp hub.cpp partial_blob.cpp
   progress.cpp remote_model.cpp settings.cpp)
 
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)

@@ -5,12 +5,9 @@
 #include <string>
 
 #include "core/files.h"
+#include "core/hub_names.h"
 
 namespace ebb::hub {
-
-/// Whether `text` is one harmless path component. Whatever a server names must pass this before
-/// it becomes part of a path or an address.
-bool is_plain_name(const std::string& text);
 
 /// One model's part of the cache, laid out as `huggingface_hub` lays it out:
 ///

@@ -174,4 +174,9 @@ fs::path locate_model(const std::string& model, ModelFiles wanted,
   }
 }
 
+bool is_on_hub(const std::string& model) {
+  std::error_code ignored;
+  return is_hub_name(model) && !fs::exists(model, ignored);
+}
+
 }  // namespace ebb

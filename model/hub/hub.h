@@ -4,6 +4,7 @@
 #include <string>
 
 #include "core/files.h"
+#include "core/hub_names.h"
 
 namespace ebb {
 
@@ -12,11 +13,6 @@ enum class ModelFiles {
   kAll,          ///< Those and the safetensors weights.
 };
 
-/// Whether `text` has the form of a Hugging Face model name: "name" or "owner/name".
-bool is_hub_name(const std::string& text);
-
-/// Whether `text` can be the name of a branch, a tag or a commit, such as "v1.0" or "refs/pr/1".
-bool is_hub_revision(const std::string& text);
 
 /// Whether `locate_model` would take `model` for a Hugging Face name, and not for a folder.
 bool is_on_hub(const std::string& model);

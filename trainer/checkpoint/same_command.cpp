@@ -7,7 +7,7 @@
 #include <sstream>
 
 #include "model/files/fingerprint.h"
-#include "trainer/config/variables.h"
+#include "core/settings/variables.h"
 
 namespace ebb::detail {
 namespace {

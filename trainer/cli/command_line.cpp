@@ -15,7 +15,7 @@
 #include "trainer/cli/failure.h"
 #include "trainer/cli/inference.h"
 #include "trainer/cli/newest_weights.h"
-#include "trainer/config/byte_size.h"
+#include "core/settings/byte_size.h"
 #include "trainer/train.h"
 #include "trainer/watch/report_page.h"
 

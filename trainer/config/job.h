@@ -13,7 +13,7 @@
 #include "model/wrap_options.h"
 #include "optim/optimizer_options.h"
 #include "optim/schedule.h"
-#include "trainer/config/section.h"
+#include "core/settings/section.h"
 #include "trainer/rewards/text_reward_options.h"
 #include "trainer/rl/options.h"
 

@@ -9,7 +9,7 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "trainer/config/saved_job.h"
-#include "trainer/config/variables.h"
+#include "core/settings/variables.h"
 
 namespace ebb {
 namespace {
@@ -78,17 +78,6 @@ class ProgressCheck final : public YAML::EventHandler {
   int last_start_ = -1;
   int documents_ = 0;
 };
-
-/// A job's values go into messages and into job.yaml.
-void refuse_token(const std::string& text, const std::string& origin) {
-  constexpr size_t kShortest = 16;  // A placeholder such as "none" is no secret.
-  const std::string token = environment_variable("HF_TOKEN").value_or("");
-  require_input(text.find("${HF_TOKEN}") == std::string::npos &&
-                    text.find("${HF_TOKEN:") == std::string::npos &&
-                    (token.size() < kShortest || text.find(token) == std::string::npos),
-                origin, ": a job may not hold HF_TOKEN, because it is saved with the run. ",
-                "Downloads and reward programs take the token from the environment");
-}
 
 const std::string kCommandLine = "command line";
 
@@ -236,7 +225,7 @@ JobNode read_with_includes(const fs::path& file, std::vector<fs::path> open_file
 }
 
 void apply_override(JobNode& root, const std::string& assignment, Size& size) {
-  refuse_token(assignment, kCommandLine);
+  detail::refuse_token(assignment, kCommandLine);
   const size_t equals = assignment.find('=');
   require_input(equals != std::string::npos, kCommandLine, ": expected key=value, got '",
                 assignment, "'");
@@ -266,29 +255,6 @@ void apply_override(JobNode& root, const std::string& assignment, Size& size) {
 }
 
 }  // namespace
-
-const JobNode* JobNode::find(const std::string& child_key) const {
-  const auto found = std::ranges::find(children, child_key, &JobNode::key);
-  return found == children.end() ? nullptr : &*found;
-}
-
-std::string JobNode::expanded_text() const {
-  refuse_token(text, origin);
-  std::string result;
-  for (const detail::ValuePart& part : detail::split_at_variables(text, origin)) {
-    result += part.literal;
-    if (part.variable.empty()) continue;
-    const auto value = environment_variable(part.variable);
-    if (!value && !part.fallback) {
-      throw InputError(detail::unset_variable_message(part.variable, origin));
-    }
-    result += value ? *value : *part.fallback;
-  }
-  refuse_token(result, origin);
-  // A path or a program's argument would end there.
-  require_input(result.find('\0') == std::string::npos, origin, ": a value holds a NUL");
-  return result;
-}
 
 JobNode read_job_tree(const fs::path& file, const std::vector<std::string>& overrides) {
   Size size;

@@ -3,28 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "core/files.h"
+#include "core/settings/job_node.h"
 
 namespace ebb {
-
-/// A YAML value that remembers where it was written.
-struct JobNode {
-  enum class Kind { kNull, kScalar, kList, kMap };
-
-  Kind kind = Kind::kNull;
-  std::string key;                ///< In its parent: a map's key or a list's index.
-  std::string text;               ///< A scalar's, with `${...}` not yet replaced.
-  std::vector<JobNode> children;  ///< A list's or a map's.
-  std::string origin;             ///< "job.yaml:12", or "command line".
-  fs::path base;                  ///< What a relative path in it is relative to.
-
-  /// Null if there is no such child.
-  const JobNode* find(const std::string& child_key) const;
-
-  /// The text with each `${NAME}` or `${NAME:default}` replaced from the environment, and each
-  /// `$${` with `${`.
-  std::string expanded_text() const;
-};
 
 /// Reads a job file over its includes, and applies overrides of the form `dotted.key=value`.
 JobNode read_job_tree(const fs::path& file, const std::vector<std::string>& overrides);

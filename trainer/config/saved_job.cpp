@@ -1,6 +1,6 @@
 #include "trainer/config/saved_job.h"
 
-#include "trainer/config/variables.h"
+#include "core/settings/variables.h"
 
 namespace ebb::detail {
 namespace {

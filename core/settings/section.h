@@ -9,7 +9,8 @@
 
 #include "core/error.h"
 #include "core/json.h"
-#include "trainer/config/job_tree.h"
+#include "core/settings/setting_error.h"
+#include "core/settings/job_node.h"
 
 namespace ebb {
 
@@ -43,6 +44,16 @@ struct JobRecord {
 
   [[noreturn]] void refuse(const std::string& key, const std::string& reason) const {
     throw InputError(locate(key), ": ", reason);
+  }
+
+  /// Runs `work`, and gives a SettingError from it the file and line of its setting.
+  template <typename Work>
+  auto with_locations(const Work& work) const {
+    try {
+      return work();
+    } catch (const SettingError& error) {
+      refuse(error.key(), error.reason());
+    }
   }
 };
 

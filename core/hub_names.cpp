@@ -1,8 +1,8 @@
+#include "core/hub_names.h"
+
 #include <algorithm>
 #include <cctype>
 
-#include "model/hub/cache.h"
-#include "model/hub/hub.h"
 
 namespace ebb {
 namespace {
@@ -29,11 +29,6 @@ bool is_hub_revision(const std::string& text) {
   return !text.empty() && text.size() <= 200 && !text.starts_with('/') && !text.ends_with('/') &&
          !text.starts_with('.') && text.find("..") == std::string::npos &&
          std::ranges::all_of(text, allowed);
-}
-
-bool is_on_hub(const std::string& model) {
-  std::error_code ignored;
-  return is_hub_name(model) && !fs::exists(model, ignored);
 }
 
 bool is_hub_name(const std::string& text) {

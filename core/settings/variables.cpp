@@ -1,4 +1,4 @@
-#include "trainer/config/variables.h"
+#include "core/settings/variables.h"
 
 #include <algorithm>
 #include <cctype>

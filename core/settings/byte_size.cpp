@@ -1,4 +1,4 @@
-#include "trainer/config/byte_size.h"
+#include "core/settings/byte_size.h"
 
 #include <charconv>
 #include <map>

@@ -1,4 +1,4 @@
-#include "trainer/config/section.h"
+#include "core/settings/section.h"
 
 #include <algorithm>
 #include <array>
@@ -7,9 +7,9 @@
 
 #include "core/secrets.h"
 #include "core/text.h"
-#include "model/hub/hub.h"
-#include "trainer/config/byte_size.h"
-#include "trainer/config/variables.h"
+#include "core/hub_names.h"
+#include "core/settings/byte_size.h"
+#include "core/settings/variables.h"
 
 namespace ebb {
 namespace {
