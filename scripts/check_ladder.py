@@ -4,7 +4,7 @@ import re
 import sys
 from pathlib import Path
 
-LADDER = ["core", "parallel", "kernels", "data", "model", "optim", "memory", "rollout", "trainer"]
+LADDER = ["core", "parallel", "kernels", "data", "model", "optim", "memory", "rollout", "rewards", "trainer"]
 INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
 
 

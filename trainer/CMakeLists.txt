@@ -20,7 +20,6 @@ target_sources(ebb PRIVATE
 set_source_files_properties(cli/command_line.cpp TARGET_DIRECTORY ebb
   PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_DEFINITIONS EBB_VERSION="${PROJECT_VERSION}")
 
-add_subdirectory(rewards)
 add_subdirectory(watch)
 
 add_executable(ebb_cli cli/main.cpp)

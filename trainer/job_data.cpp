@@ -6,7 +6,7 @@
 #include "data/datasets/length_limit.h"
 #include "data/records/records.h"
 #include "trainer/example_cache.h"
-#include "trainer/rewards/text_reward.h"
+#include "rewards/text_reward.h"
 
 namespace ebb {
 namespace {

@@ -5,7 +5,7 @@
 #include "core/child_stderr.h"
 #include "core/secrets.h"
 #include "tests/support/files.h"
-#include "trainer/rewards/replies.h"
+#include "rewards/replies.h"
 
 namespace ebb::testing {
 namespace {

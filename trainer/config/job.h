@@ -14,7 +14,7 @@
 #include "optim/optimizer_options.h"
 #include "optim/schedule.h"
 #include "core/settings/section.h"
-#include "trainer/rewards/text_reward_options.h"
+#include "rewards/text_reward_options.h"
 #include "trainer/rl/options.h"
 
 /// A job's settings. docs/jobs.md describes each.

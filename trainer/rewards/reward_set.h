@@ -1,8 +1,8 @@
 #pragma once
 
 #include "trainer/rewards/model_reward.h"
-#include "trainer/rewards/response_decoder.h"
-#include "trainer/rewards/text_reward.h"
+#include "rewards/response_decoder.h"
+#include "rewards/text_reward.h"
 
 namespace ebb {
 

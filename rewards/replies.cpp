@@ -1,4 +1,4 @@
-#include "trainer/rewards/replies.h"
+#include "rewards/replies.h"
 
 #include <cmath>
 #include <limits>

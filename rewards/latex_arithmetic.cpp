@@ -1,4 +1,4 @@
-#include "trainer/rewards/latex_arithmetic.h"
+#include "rewards/latex_arithmetic.h"
 
 #include <cctype>
 #include <cmath>

@@ -1,10 +1,10 @@
-#include "trainer/rewards/response_decoder.h"
+#include "rewards/response_decoder.h"
 
 #include <algorithm>
 #include <utility>
 
 #include "core/log.h"
-#include "trainer/rewards/replies.h"
+#include "rewards/replies.h"
 
 namespace ebb::detail {
 

@@ -1,4 +1,4 @@
-#include "trainer/rewards/decimal.h"
+#include "rewards/decimal.h"
 
 #include <charconv>
 

@@ -3,12 +3,12 @@
 #include <functional>
 
 #include "core/log.h"
-#include "trainer/rewards/decimal.h"
-#include "trainer/rewards/final_answer.h"
-#include "trainer/rewards/math_answer.h"
-#include "trainer/rewards/regex.h"
-#include "trainer/rewards/replies.h"
-#include "trainer/rewards/text_reward_kinds.h"
+#include "rewards/decimal.h"
+#include "rewards/final_answer.h"
+#include "rewards/math_answer.h"
+#include "rewards/regex.h"
+#include "rewards/replies.h"
+#include "rewards/text_reward_kinds.h"
 
 namespace ebb::rewards {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "core/json.h"
 #include "data/tokenizer/tokenizer.h"
-#include "trainer/rewards/regex.h"
-#include "trainer/rewards/text_reward_options.h"
+#include "rewards/regex.h"
+#include "rewards/text_reward_options.h"
 
 namespace ebb::detail {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "tests/support/files.h"
-#include "trainer/rewards/text_reward.h"
+#include "rewards/text_reward.h"
 
 namespace ebb::testing {
 

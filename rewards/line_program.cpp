@@ -1,4 +1,4 @@
-#include "trainer/rewards/line_program.h"
+#include "rewards/line_program.h"
 
 #include <poll.h>
 #include <unistd.h>
@@ -9,7 +9,7 @@
 
 #include "core/stop_signal.h"
 #include "core/text.h"
-#include "trainer/rewards/replies.h"
+#include "rewards/replies.h"
 
 namespace ebb::rewards {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "trainer/rewards/text_reward.h"
+#include "rewards/text_reward.h"
 
 namespace ebb::rewards {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/json.h"
-#include "trainer/rewards/text_reward_options.h"
+#include "rewards/text_reward_options.h"
 
 namespace ebb {
 

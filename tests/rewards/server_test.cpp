@@ -2,7 +2,7 @@
 
 #include "core/stop_signal.h"
 #include "tests/model/hub/mock_server.h"
-#include "tests/trainer/rewards/queries.h"
+#include "tests/rewards/queries.h"
 
 namespace ebb::testing {
 namespace {

@@ -1,13 +1,13 @@
-#include "trainer/rewards/math_answer.h"
+#include "rewards/math_answer.h"
 
 #include <algorithm>
 #include <cmath>
 #include <vector>
 
 #include "core/text.h"
-#include "trainer/rewards/final_answer.h"
-#include "trainer/rewards/latex_arithmetic.h"
-#include "trainer/rewards/regex.h"
+#include "rewards/final_answer.h"
+#include "rewards/latex_arithmetic.h"
+#include "rewards/regex.h"
 
 namespace ebb::detail {
 namespace {

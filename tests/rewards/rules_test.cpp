@@ -1,6 +1,6 @@
 #include <fstream>
 
-#include "tests/trainer/rewards/queries.h"
+#include "tests/rewards/queries.h"
 
 namespace ebb::testing {
 namespace {

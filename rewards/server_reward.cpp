@@ -10,8 +10,8 @@
 #include "core/log.h"
 #include "core/stop_signal.h"
 #include "core/text.h"
-#include "trainer/rewards/replies.h"
-#include "trainer/rewards/text_reward_kinds.h"
+#include "rewards/replies.h"
+#include "rewards/text_reward_kinds.h"
 
 namespace ebb::rewards {
 namespace {

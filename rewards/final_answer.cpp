@@ -1,11 +1,11 @@
-#include "trainer/rewards/final_answer.h"
+#include "rewards/final_answer.h"
 
 #include <algorithm>
 #include <cctype>
 #include <vector>
 
 #include "core/text.h"
-#include "trainer/rewards/regex.h"
+#include "rewards/regex.h"
 
 namespace ebb::rewards {
 namespace {

@@ -1,8 +1,8 @@
-#include "trainer/rewards/text_reward.h"
+#include "rewards/text_reward.h"
 
 #include "core/error.h"
-#include "trainer/rewards/replies.h"
-#include "trainer/rewards/text_reward_kinds.h"
+#include "rewards/replies.h"
+#include "rewards/text_reward_kinds.h"
 
 namespace ebb {
 

@@ -3,9 +3,9 @@
 
 #include "core/log.h"
 #include "core/stop_signal.h"
-#include "trainer/rewards/line_program.h"
-#include "trainer/rewards/replies.h"
-#include "trainer/rewards/text_reward_kinds.h"
+#include "rewards/line_program.h"
+#include "rewards/replies.h"
+#include "rewards/text_reward_kinds.h"
 
 namespace ebb::rewards {
 namespace {

@@ -1,4 +1,4 @@
-#include "trainer/rewards/rational.h"
+#include "rewards/rational.h"
 
 #include <openssl/bn.h>
 #include <openssl/crypto.h>

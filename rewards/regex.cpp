@@ -1,4 +1,4 @@
-#include "trainer/rewards/regex.h"
+#include "rewards/regex.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>

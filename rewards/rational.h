@@ -3,7 +3,7 @@
 #include <exception>
 #include <memory>
 
-#include "trainer/rewards/decimal.h"
+#include "rewards/decimal.h"
 
 struct bignum_st;
 

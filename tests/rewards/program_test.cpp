@@ -6,7 +6,7 @@
 
 #include <csignal>
 
-#include "tests/trainer/rewards/queries.h"
+#include "tests/rewards/queries.h"
 
 namespace ebb::testing {
 namespace {

@@ -1,4 +1,4 @@
-#include "trainer/rewards/child_process.h"
+#include "rewards/child_process.h"
 
 #include <fcntl.h>
 #include <spawn.h>

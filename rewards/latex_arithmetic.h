@@ -1,6 +1,6 @@
 #pragma once
 
-#include "trainer/rewards/rational.h"
+#include "rewards/rational.h"
 
 namespace ebb::detail {
 

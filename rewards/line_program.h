@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "trainer/rewards/child_process.h"
-#include "trainer/rewards/text_reward_options.h"
+#include "rewards/child_process.h"
+#include "rewards/text_reward_options.h"
 
 namespace ebb::rewards {
 
