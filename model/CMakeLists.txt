@@ -2,7 +2,7 @@ target_sources(ebb_base PRIVATE
   files/architectures.cpp files/config_file.cpp files/fingerprint.cpp files/mapped_file.cpp
   files/naming.cpp files/safetensors_header.cpp)
 target_sources(ebb PRIVATE
-  autograd.cpp decoder.cpp encoder.cpp language_model.cpp model.cpp model_part.cpp
+  autograd.cpp cost.cpp decoder.cpp encoder.cpp language_model.cpp model.cpp model_part.cpp
   scalar_model.cpp slice.cpp wrap_policy.cpp
   files/export.cpp files/safetensors.cpp files/stored_head.cpp files/weight_names.cpp
   files/weights.cpp

@@ -3,6 +3,8 @@
 #include <memory>
 
 #include "model/backbone.h"
+#include "model/cost.h"
+#include "model/flops.h"
 
 namespace ebb {
 
@@ -20,6 +22,17 @@ class Model {
 
   /// Room for what the previous stage gives for this batch. Undefined on the first.
   Tensor room_to_carry(const PackedBatch& batch) const;
+
+  /// Upper bounds on what a pass takes from LibTorch's allocator, with and without gradients.
+  int64_t training_bytes(const MicrobatchShape& shape, Recompute recompute) const;
+  int64_t inference_bytes(const MicrobatchShape& shape) const;
+
+  /// What decode steps of `shape.tokens` rows and their CUDA graphs keep allocated. `truncates`
+  /// says whether the sampler applies top-k or top-p.
+  int64_t decode_bytes(const MicrobatchShape& shape, bool truncates) const;
+
+  /// The FLOPs of the matmuls and of attention in a forward pass, on all ranks together.
+  double forward_flops(const PassShape& pass) const;
 
   /// The same architecture on one rank, without storage.
   virtual std::unique_ptr<Model> whole() const = 0;

@@ -1,6 +1,5 @@
 target_sources(ebb_base PRIVATE
-  child_process.cpp final_answer.cpp line_program.cpp program_reward.cpp regex.cpp replies.cpp
-  rule_reward.cpp server_reward.cpp text_reward.cpp)
-target_sources(ebb_base PRIVATE
-  decimal.cpp latex_arithmetic.cpp math_answer.cpp rational.cpp response_decoder.cpp
-  right_answers.cpp)
+  child_process.cpp decimal.cpp final_answer.cpp latex_arithmetic.cpp line_program.cpp
+  math_answer.cpp program_reward.cpp rational.cpp regex.cpp registry.cpp replies.cpp
+  response_decoder.cpp reward.cpp right_answers.cpp rule_reward.cpp server_reward.cpp)
+target_sources(ebb PRIVATE classifier_reward.cpp reward_scorer.cpp)

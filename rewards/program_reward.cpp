@@ -59,14 +59,14 @@ struct Step {
   std::atomic<int64_t> restarts = 0;
 };
 
-class ProgramReward : public TextReward {
+class ProgramReward : public Reward {
  public:
   ProgramReward(ProgramOptions options, std::string name);
 
-  TextScores score(const std::vector<RewardQuery>& queries) override {
+  RewardScores score(const std::vector<RewardQuery>& queries) override {
     return score_all(queries, /*tolerates_failures=*/false);
   }
-  TextScores score_what_it_can(const std::vector<RewardQuery>& queries) override {
+  RewardScores score_what_it_can(const std::vector<RewardQuery>& queries) override {
     return score_all(queries, /*tolerates_failures=*/true);
   }
 
@@ -74,7 +74,7 @@ class ProgramReward : public TextReward {
   /// Empty after a failure, until it is needed again.
   using Worker = std::unique_ptr<LineProgram>;
 
-  TextScores score_all(const std::vector<RewardQuery>& queries, bool tolerates_failures);
+  RewardScores score_all(const std::vector<RewardQuery>& queries, bool tolerates_failures);
   void take_samples(Worker& worker, Step& step) const;
   std::string ask_with_restarts(Worker& worker, Step& step, size_t sample) const;
 
@@ -97,8 +97,8 @@ ProgramReward::ProgramReward(ProgramOptions options, std::string name)
   }
 }
 
-TextScores ProgramReward::score_all(const std::vector<RewardQuery>& queries,
-                                    bool tolerates_failures) {
+RewardScores ProgramReward::score_all(const std::vector<RewardQuery>& queries,
+                                      bool tolerates_failures) {
   Step step = {.queries = queries,
                .tolerates_failures = tolerates_failures,
                .answers = std::vector<Answer>(queries.size())};
@@ -109,7 +109,7 @@ TextScores ProgramReward::score_all(const std::vector<RewardQuery>& queries,
   }
   for (std::future<void>& thread : threads) thread.get();
 
-  TextScores scores;
+  RewardScores scores;
   ExtraMeans extras;
   for (const Answer& answer : step.answers) {
     if (answer.failure) scores.failures[scores.rewards.size()] = *answer.failure;
@@ -165,7 +165,7 @@ std::string ProgramReward::ask_with_restarts(Worker& worker, Step& step, size_t 
 
 }  // namespace
 
-std::unique_ptr<TextReward> make(const ProgramOptions& options, const std::string& name) {
+std::unique_ptr<Reward> make(const ProgramOptions& options, const std::string& name) {
   return std::make_unique<ProgramReward>(options, name);
 }
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "core/error.h"
-#include "rewards/text_reward.h"
+#include "rewards/reward.h"
 
 /// What the kinds of reward share in reading a judge's reply, and in reporting on it.
 namespace ebb::rewards {

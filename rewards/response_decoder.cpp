@@ -21,6 +21,7 @@ ResponseDecoder::ResponseDecoder(const TextRewardOptions& reward, SpecialTokenRu
   if (const auto eos = tokenizer_.eos_id()) end_tokens_.push_back(*eos);
   const auto* options = std::get_if<RuleOptions>(&reward);
   if (options == nullptr) return;
+  may_warn_ = rule == kAuto && options->kind == RuleOptions::Kind::kRegistered;
   compares_with_label_ = options->kind == RuleOptions::Kind::kExact;
   if (options->kind != RuleOptions::Kind::kPattern) return;
   pattern_.emplace(options->pattern);
@@ -37,7 +38,7 @@ std::string ResponseDecoder::decode(const Tokens& response, const Json& label) {
   if (whole != text && (!pattern_ || (pattern_->found_in(whole) && !pattern_->found_in(text)))) {
     may_warn_ = false;
     log::warning(name_, ": the response ", rewards::excerpt(whole), " has special tokens, which ",
-                 pattern_ ? "the pattern needs but does not see" : "the program does not get",
+                 pattern_ ? "the pattern needs but does not see" : "the reward does not get",
                  ". Set this reward's special_tokens to keep",
                  pattern_ ? "" : ", or to skip if that is meant");
   }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <functional>
 
@@ -75,12 +76,12 @@ Rule make_rule(const RuleOptions& options, const std::string& name) {
   };
 }
 
-class RuleReward : public TextReward {
+class RuleReward : public Reward {
  public:
   RuleReward(Rule rule, std::string name) : rule_(std::move(rule)), name_(std::move(name)) {}
 
-  TextScores score(const std::vector<RewardQuery>& queries) override {
-    TextScores scores;
+  RewardScores score(const std::vector<RewardQuery>& queries) override {
+    RewardScores scores;
     const auto context = [&] {
       return concat(name_, ": ", describe_sample(queries, scores.rewards.size()), ": ");
     };
@@ -101,9 +102,45 @@ class RuleReward : public TextReward {
   std::string name_;
 };
 
+/// Holds a registered reward to the interface's contract, and names it in its errors.
+class CheckedReward : public Reward {
+ public:
+  CheckedReward(std::unique_ptr<Reward> reward, std::string name)
+      : reward_(std::move(reward)), name_(std::move(name)) {}
+
+  RewardScores score(const std::vector<RewardQuery>& queries) override {
+    RewardScores scores;
+    try {
+      scores = reward_->score(queries);
+    } catch (const InputError& error) {
+      throw InputError(name_, ": ", error.what());
+    } catch (const std::exception& error) {
+      throw Error(name_, ": ", error.what());
+    }
+    require(scores.rewards.size() == queries.size(), name_, ": the reward returned ",
+            scores.rewards.size(), " scores for ", queries.size(), " samples");
+    for (size_t i = 0; i < queries.size(); ++i) {
+      if (const auto failure = scores.failures.find(i); failure != scores.failures.end()) {
+        throw Error(name_, ": ", describe_sample(queries, i), ": ", failure->second);
+      }
+      if (!std::isfinite(static_cast<float>(scores.rewards[i]))) {
+        throw Error(name_, ": ", describe_sample(queries, i), ": the score is not a finite number");
+      }
+    }
+    return scores;
+  }
+
+  bool reads_prompts() const override { return reward_->reads_prompts(); }
+
+ private:
+  std::unique_ptr<Reward> reward_;
+  std::string name_;
+};
+
 }  // namespace
 
-std::unique_ptr<TextReward> make(const RuleOptions& options, const std::string& name) {
+std::unique_ptr<Reward> make(const RuleOptions& options, const std::string& name) {
+  if (options.create) return std::make_unique<CheckedReward>(options.create(), name);
   return std::make_unique<RuleReward>(make_rule(options, name), name);
 }
 

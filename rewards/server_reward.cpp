@@ -112,23 +112,23 @@ struct Batch {
 /// The scores of one step, as they come in.
 struct Progress {
   const std::vector<RewardQuery>& queries;
-  TextScores scores;
+  RewardScores scores;
   ExtraMeans extras;
 };
 
-class ServerReward : public TextReward {
+class ServerReward : public Reward {
  public:
   ServerReward(const ServerOptions& options, const std::string& name);
 
-  TextScores score(const std::vector<RewardQuery>& queries) override {
+  RewardScores score(const std::vector<RewardQuery>& queries) override {
     return score_all(queries, /*tolerates_failures=*/false);
   }
-  TextScores score_what_it_can(const std::vector<RewardQuery>& queries) override {
+  RewardScores score_what_it_can(const std::vector<RewardQuery>& queries) override {
     return score_all(queries, /*tolerates_failures=*/true);
   }
 
  private:
-  TextScores score_all(const std::vector<RewardQuery>& queries, bool tolerates_failures);
+  RewardScores score_all(const std::vector<RewardQuery>& queries, bool tolerates_failures);
   Batch score_batch(Progress& progress, size_t first, size_t count, int64_t retries);
   void isolate_failures(Progress& progress, const Batch& failed);
   Json ask_with_retries(const std::vector<RewardQuery>& queries, size_t first, size_t count,
@@ -168,8 +168,8 @@ ServerReward::ServerReward(const ServerOptions& options, const std::string& name
   }
 }
 
-TextScores ServerReward::score_all(const std::vector<RewardQuery>& queries,
-                                   bool tolerates_failures) {
+RewardScores ServerReward::score_all(const std::vector<RewardQuery>& queries,
+                                     bool tolerates_failures) {
   const size_t batch_size = options_.batch_size > 0 ? options_.batch_size : queries.size();
   Progress progress = {.queries = queries, .scores = {std::vector<double>(queries.size())}};
   for (size_t first = 0; first < queries.size(); first += batch_size) {
@@ -259,7 +259,7 @@ std::string ServerReward::post(const std::string& request) {
 
 }  // namespace
 
-std::unique_ptr<TextReward> make(const ServerOptions& options, const std::string& name) {
+std::unique_ptr<Reward> make(const ServerOptions& options, const std::string& name) {
   return std::make_unique<ServerReward>(options, name);
 }
 

@@ -1,12 +1,12 @@
 #pragma once
 
-#include "rewards/text_reward.h"
+#include "rewards/reward.h"
 
 namespace ebb::rewards {
 
-std::unique_ptr<TextReward> make(const RuleOptions& options, const std::string& name);
-std::unique_ptr<TextReward> make(const ServerOptions& options, const std::string& name);
-std::unique_ptr<TextReward> make(const ProgramOptions& options, const std::string& name);
+std::unique_ptr<Reward> make(const RuleOptions& options, const std::string& name);
+std::unique_ptr<Reward> make(const ServerOptions& options, const std::string& name);
+std::unique_ptr<Reward> make(const ProgramOptions& options, const std::string& name);
 
 /// What the label accepts, as the rule compares it. A label that it cannot use is an InputError.
 std::vector<std::string> right_answers(RuleOptions::Kind rule, const Json& label);

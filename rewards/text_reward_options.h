@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <string>
 #include <variant>
 #include <vector>
@@ -16,15 +18,21 @@ enum class SpecialTokenRule {
   kSkip,
 };
 
+class Reward;
+using RewardFactory = std::function<std::unique_ptr<Reward>()>;
+
 struct RuleOptions {
-  enum class Kind { kLength, kGsm8k, kBoxed, kExact, kPattern, kMath };
+  enum class Kind { kLength, kGsm8k, kBoxed, kExact, kPattern, kMath, kRegistered };
 
   Kind kind = Kind::kLength;
-  int64_t target = 0;   ///< Of `length`, in characters.
-  std::string pattern;  ///< Of `pattern`.
-  int64_t window = 0;   ///< `gsm8k` searches this many final characters. 0 is the whole response.
+  int64_t target = 0;    ///< Of `length`, in characters.
+  std::string pattern;   ///< Of `pattern`.
+  int64_t window = 0;    ///< `gsm8k` searches this many final characters. 0 is the whole response.
+  RewardFactory create;  ///< Of a reward that `register_reward` has added.
 
-  bool needs_label() const { return kind != Kind::kLength && kind != Kind::kPattern; }
+  bool needs_label() const {
+    return kind != Kind::kLength && kind != Kind::kPattern && kind != Kind::kRegistered;
+  }
 };
 
 /// An HTTP server in OpenRLHF's protocol.

@@ -11,6 +11,11 @@ class KvCache : public MemoryManager {
  public:
   KvCache(const Model& model, int64_t pages, CopyEngine& engine);
 
+  /// The size of a cache for this rank's part of the model.
+  static int64_t bytes(const Model& model, int64_t pages) {
+    return bytes(model.part().own_shape(), model.dtype(), pages);
+  }
+
   /// `config` is the shape of a rank's own part.
   static int64_t bytes(const ModelConfig& config, at::ScalarType dtype, int64_t pages);
 

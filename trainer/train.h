@@ -5,11 +5,11 @@
 
 namespace ebb {
 
-struct Site;
+struct DeviceContext;
 
 /// Runs a job as one of its ranks, from its newest checkpoint if it has one. Returns false if a
 /// signal stopped it before the end.
-bool train(const Job& job, const Site& site);
+bool train(const Job& job, const DeviceContext& device_context);
 
 /// The same, after opening the device and meeting the other ranks.
 bool train(const Job& job, const Placement& placement = {});

@@ -1,9 +1,10 @@
 #include "core/settings/job_node.h"
 
 #include <algorithm>
+
 #include "core/error.h"
-#include "core/text.h"
 #include "core/settings/variables.h"
+#include "core/text.h"
 
 namespace ebb {
 

@@ -2,6 +2,7 @@
 
 #include <string>
 #include <vector>
+
 #include "core/files.h"
 
 namespace ebb {

@@ -5,11 +5,11 @@
 #include <charconv>
 #include <cmath>
 
-#include "core/secrets.h"
-#include "core/text.h"
 #include "core/hub_names.h"
+#include "core/secrets.h"
 #include "core/settings/byte_size.h"
 #include "core/settings/variables.h"
+#include "core/text.h"
 
 namespace ebb {
 namespace {

@@ -9,8 +9,8 @@
 
 #include "core/error.h"
 #include "core/json.h"
-#include "core/settings/setting_error.h"
 #include "core/settings/job_node.h"
+#include "core/settings/setting_error.h"
 
 namespace ebb {
 
@@ -21,6 +21,20 @@ struct Bounds {
   bool least_excluded = false;
   bool most_excluded = false;
 };
+
+/// Far above any real count, and low enough that products of them do not overflow.
+inline constexpr double kMostCount = 1 << 24;
+
+/// The bounds that most settings have.
+namespace bounds {
+inline constexpr Bounds kCount{.least = 1, .most = kMostCount};
+inline constexpr Bounds kCountOrZero{.least = 0, .most = kMostCount};
+inline constexpr Bounds kPositive{.least = 0, .least_excluded = true};
+inline constexpr Bounds kNotNegative{.least = 0};
+inline constexpr Bounds kShare{.least = 0, .most = 1};
+inline constexpr Bounds kPositiveShare{.least = 0, .most = 1, .least_excluded = true};
+inline constexpr Bounds kBelowOne{.least = 0, .most = 1, .most_excluded = true};
+}  // namespace bounds
 
 /// What reading a job leaves beside its values.
 struct JobRecord {

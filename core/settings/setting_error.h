@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+
 #include "core/error.h"
 
 namespace ebb {

@@ -13,7 +13,6 @@ enum class ModelFiles {
   kAll,          ///< Those and the safetensors weights.
 };
 
-
 /// Whether `locate_model` would take `model` for a Hugging Face name, and not for a folder.
 bool is_on_hub(const std::string& model);
 

@@ -4,8 +4,8 @@
 
 #include "core/child_stderr.h"
 #include "core/secrets.h"
-#include "tests/support/files.h"
 #include "rewards/replies.h"
+#include "tests/support/files.h"
 
 namespace ebb::testing {
 namespace {

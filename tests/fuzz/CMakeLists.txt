@@ -38,7 +38,8 @@ function(add_fuzzer name)
   target_link_libraries(${name} PRIVATE common)
 endfunction()
 
-add_fuzzer(job core/settings/*.cpp trainer/config/*.cpp trainer/rl/options.cpp core/hub_names.cpp)
+add_fuzzer(job core/settings/*.cpp trainer/config/*.cpp algorithms/options.cpp
+  algorithms/registry.cpp rewards/registry.cpp core/hub_names.cpp)
 add_fuzzer(model data/tokenizer/*.cpp model/files/architectures.cpp model/files/config_file.cpp)
 add_fuzzer(records data/records/*.cpp)
 add_fuzzer(template data/chat/*.cpp data/chat/jinja/*.cpp)

@@ -23,17 +23,17 @@ std::string for_each_sample(const std::string& body) {
 
 class RewardProgram : public ::testing::Test {
  protected:
-  std::unique_ptr<TextReward> start(const std::string& script) {
+  std::unique_ptr<Reward> start(const std::string& script) {
     options.command = {"sh", "-c", script};
     return make_text_reward(options, "mine");
   }
 
-  TextScores score(const std::string& body) {
+  RewardScores score(const std::string& body) {
     return start(for_each_sample(body))->score(queries_of({"1", "2", "3"}));
   }
 
-  std::unique_ptr<TextReward> adapt(const std::string& python,
-                                    const std::vector<std::string>& flags = {}) {
+  std::unique_ptr<Reward> adapt(const std::string& python,
+                                const std::vector<std::string>& flags = {}) {
     options.command = {"python3", "-B", example / "adapter.py", folder.write("mine.py", python)};
     options.command.insert(options.command.end(), flags.begin(), flags.end());
     return make_text_reward(options, "mine");
@@ -58,7 +58,7 @@ TEST_F(RewardProgram, ObjectsCarryExtras) {
   folder.write("1", R"({"reward": 0.5, "score": 9, "acc": true, "error": null})");
   folder.write("2", R"({"score": -2, "acc": 0, "note": "text", "error": ""})");
   folder.write("3", "4\r");
-  const TextScores scores = score("cat $r; echo");
+  const RewardScores scores = score("cat $r; echo");
   EXPECT_THAT(scores.rewards, ElementsAre(0.5, -2, 4));
   EXPECT_THAT(scores.extras, ElementsAre(Pair("acc", 0.5), Pair("score", 9)));
 }
@@ -95,7 +95,7 @@ TEST_F(RewardProgram, SamplesThatFailDoNotSpoilTheOthers) {
   options.retries = 0;
   const auto reward = start(for_each_sample(
       "case $r in crash) exit 1;; nan) echo NaN;; twice) echo 8; echo 9;; *) echo $r;; esac"));
-  const TextScores scores =
+  const RewardScores scores =
       reward->score_what_it_can(queries_of({"crash", "1", "nan", "2", "twice", "3"}));
   EXPECT_THAT(scores.failures,
               ElementsAre(Pair(0, HasSubstr("exited with status 1")), Pair(2, HasSubstr("'NaN'")),
@@ -156,7 +156,7 @@ class StubbornProgram : public RewardProgram {
   }
   void TearDown() override { close(fifo_); }
 
-  std::unique_ptr<TextReward> start_stubborn(const std::string& body) {
+  std::unique_ptr<Reward> start_stubborn(const std::string& body) {
     return start("exec 3>fifo; trap '' HUP TERM; sleep 600 & " + for_each_sample(body));
   }
 
@@ -196,7 +196,7 @@ TEST_F(VerlAdapter, RunsTheExample) {
   std::vector<RewardQuery> queries = queries_of({"a 27", "3"}, "7");
   for (RewardQuery& query : queries) query.columns = {{"data_source", "sums"}};
   const std::string python = read_file(example / "reward.py");
-  const TextScores scores = adapt(python)->score(queries);
+  const RewardScores scores = adapt(python)->score(queries);
   EXPECT_THAT(scores.rewards, ElementsAre(0.75, 0.5));
   EXPECT_THAT(scores.extras, ElementsAre(Pair("acc", 0.5), Pair("digits", 0.75)));
   queries[1].columns["data_source"] = "poems";
@@ -222,7 +222,7 @@ def broken(solution_str, ground_truth):
   const std::string printed = standard_error_of([&] {
     EXPECT_THAT(adapt(python, {"--kwargs", R"({"bonus": 2})"})->score(queries).rewards,
                 ElementsAre(3));
-    const TextScores scores = adapt(python, {"--name", "other"})->score(queries);
+    const RewardScores scores = adapt(python, {"--name", "other"})->score(queries);
     EXPECT_THAT(scores.rewards, ElementsAre(4));
     EXPECT_TRUE(scores.extras.empty());
     EXPECT_REFUSED(adapt(python, {"--name", "broken"})->score(queries), Error, "the score is nan");

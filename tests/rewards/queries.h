@@ -1,7 +1,7 @@
 #pragma once
 
+#include "rewards/reward.h"
 #include "tests/support/files.h"
-#include "rewards/text_reward.h"
 
 namespace ebb::testing {
 

@@ -279,8 +279,9 @@ TEST(RewardRules, RefusesLabelsThatNothingCouldMatch) {
 TEST(RuleFailures, DoNotSpoilTheOtherSamples) {
   std::vector<RewardQuery> queries = queries_of({"a", "a", "b"}, "a");
   queries[1].label = nullptr;
-  const TextScores scores = make_text_reward(RuleOptions{.kind = RuleOptions::Kind::kExact}, "mine")
-                                ->score_what_it_can(queries);
+  const RewardScores scores =
+      make_text_reward(RuleOptions{.kind = RuleOptions::Kind::kExact}, "mine")
+          ->score_what_it_can(queries);
   EXPECT_THAT(scores.failures, ::testing::ElementsAre(::testing::Key(1)));
   EXPECT_THAT(scores.rewards, ::testing::ElementsAre(1, ::testing::_, 0));
 }

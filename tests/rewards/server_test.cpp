@@ -25,7 +25,7 @@ class RewardServer : public ::testing::Test {
     return *server;
   }
 
-  TextScores score(const std::vector<RewardQuery>& queries = queries_of({"a", "b"})) const {
+  RewardScores score(const std::vector<RewardQuery>& queries = queries_of({"a", "b"})) const {
     return make_text_reward(options, "judge")->score(queries);
   }
 
@@ -51,7 +51,7 @@ TEST_F(RewardServer, BatchesKeepTheirOrderAndWeighExtrasBySamples) {
   serve({{.body = R"({"rewards": [1, 2], "scores": [0, 0], "extra_logs": {"x": 1, "y": "no"}})"},
          {.body = R"({"rewards": [3], "scores": [6], "extra_logs": {"x": [4]}})"}});
   options.batch_size = 2;
-  const TextScores scores = score(queries_of({"a", "b", "c"}));
+  const RewardScores scores = score(queries_of({"a", "b", "c"}));
   EXPECT_THAT(scores.rewards, ElementsAre(1, 2, 3));
   EXPECT_THAT(scores.extras, ElementsAre(Pair("scores", 2), Pair("x", 2)));
   EXPECT_EQ(Json::parse(server->take_requests().at(1).body)["query"], Json::array({"<s>Qc"}));
@@ -119,8 +119,8 @@ TEST_F(RewardServer, OnlyTheSamplesThatFailARequestAreGivenUp) {
     });
     options.url = server->url();
     options.retries = 0;
-    const TextScores scores = make_text_reward(options, "judge")
-                                  ->score_what_it_can(queries_of({"1", "!", "3", "4", "!"}));
+    const RewardScores scores = make_text_reward(options, "judge")
+                                    ->score_what_it_can(queries_of({"1", "!", "3", "4", "!"}));
     EXPECT_THAT(scores.failures, ElementsAre(Pair(1, HasSubstr(concat(fault.status))), Key(4)));
     EXPECT_THAT(scores.rewards, ElementsAre(1, ::testing::_, 3, 4, ::testing::_));
   }

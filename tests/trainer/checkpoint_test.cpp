@@ -2,7 +2,7 @@
 #include "tests/trainer/tiny_job.h"
 #include "trainer/checkpoint/export_checkpoint.h"
 #include "trainer/checkpoint/manifest.h"
-#include "trainer/run_folder.h"
+#include "trainer/run/run_folder.h"
 
 namespace ebb::testing {
 namespace {

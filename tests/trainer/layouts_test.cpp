@@ -1,6 +1,6 @@
 // Whole jobs under each way of dividing a model, against one rank.
 #include "tests/trainer/tiny_job.h"
-#include "trainer/plan/report.h"
+#include "trainer/planning/report.h"
 
 namespace ebb::testing {
 namespace {

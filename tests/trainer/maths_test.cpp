@@ -1,8 +1,8 @@
-#include "trainer/rl/maths.h"
+#include "algorithms/maths.h"
 
 #include "core/json.h"
+#include "roles/trajectory_batch.h"
 #include "tests/support/devices.h"
-#include "trainer/experience.h"
 
 namespace ebb::testing {
 namespace {
@@ -194,8 +194,8 @@ TEST(PpoMaths, TheKlCoefficientMovesByAtMostAFifthOfItsRate) {
 }
 
 // Nothing here depends on which ids pad or stop, so no marker can be masked by mistake.
-TEST(Experience, EveryResponseTokenIsATarget) {
-  Experience experience;
+TEST(TrajectoryBatch, EveryResponseTokenIsATarget) {
+  TrajectoryBatch experience;
   experience.add_group(Tokens{5, 2, 6}, {Tokens{7, 2}});
   experience.add_group(Tokens{2}, {Tokens{2}});
   const Microbatch batch(experience, {1, 0}, at::kCPU);

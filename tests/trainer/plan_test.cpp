@@ -1,7 +1,7 @@
 #include <numeric>
 
 #include "tests/trainer/tiny_job.h"
-#include "trainer/plan/report.h"
+#include "trainer/planning/report.h"
 
 namespace ebb::testing {
 namespace {

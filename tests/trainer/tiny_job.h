@@ -4,9 +4,9 @@
 
 #include "core/json.h"
 #include "model/files/safetensors.h"
+#include "roles/device_context.h"
 #include "tests/support/devices.h"
 #include "tests/support/ranks.h"
-#include "trainer/site.h"
 #include "trainer/train.h"
 
 namespace ebb::testing {
@@ -27,7 +27,7 @@ class TinyRun {
             Overrides{"device=cpu", "output_dir=" + folder_.path().string()} + overrides)) {
     const at::Device device = open_device(job.device);
     on_ranks(ranks, [&](const Rank& rank) {
-      train(job, Site{device, precision_dtype(job.train.precision, device), rank.world});
+      train(job, DeviceContext{device, precision_dtype(job.train.precision, device), rank.world});
     });
   }
 

@@ -32,14 +32,8 @@ bool has_same_name(const ModelJob& model, const Json& description) {
 /// The models that the job names and uses. A role without a path is a copy of the policy.
 Json describe_models(const Job& job, const JobInputs& inputs) {
   Json models = Json::object();
-  const auto add = [&](const ModelJob& model, const ModelSource& source) {
-    if (!model.path.empty()) models[model.path_key] = describe_model(model, source);
-  };
-  add(job.policy, inputs.policy);
-  if (inputs.reference) add(job.reference, *inputs.reference);
-  if (inputs.critic) add(job.critic, *inputs.critic);
-  for (size_t i = 0; i < inputs.rewards.size(); ++i) {
-    if (inputs.rewards[i]) add(job.rewards[i], *inputs.rewards[i]);
+  for (const auto& [spec, model, source] : inputs.roles(job)) {
+    if (!model->path.empty()) models[model->path_key] = describe_model(*model, *source);
   }
   return models;
 }
@@ -97,12 +91,15 @@ std::vector<std::string> changed_names(const Sums& now, const Sums& before) {
 /// The trained model under `key`, if a resume takes all of its weights from the checkpoint and no
 /// frozen role reads the same files.
 const ModelJob* replaced_by_checkpoint(const Job& job, const std::string& key) {
-  if (key == job.critic.path_key && job.critic.lora.rank == 0) return &job.critic;
-  const bool is_frozen_too =
-      (job.has_reference() && job.reference.path.empty()) ||
-      (job.has_critic() && job.critic.path.empty() && job.critic.lora.rank > 0);
-  if (key == job.policy.path_key && job.policy.lora.rank == 0 && !is_frozen_too) return &job.policy;
-  return nullptr;
+  const ModelJob* replaced = nullptr;
+  for (const RoleSpec& role : role_specs(job)) {
+    const ModelJob& model = job.model(role.name);
+    const ModelJob& origin = model.path.empty() ? job.policy : model;
+    if (origin.path_key != key) continue;
+    if (!role.trained || job.trained_model(role.name).lora.rank > 0) return nullptr;
+    replaced = &origin;
+  }
+  return replaced;
 }
 
 void require_same_model(const Job& job, const std::string& key, const Json& now,

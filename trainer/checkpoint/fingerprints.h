@@ -1,6 +1,6 @@
 #pragma once
 
-#include "trainer/job_inputs.h"
+#include "trainer/inputs/job_inputs.h"
 
 /// The `fingerprints` of a checkpoint's manifest, which say what the run's inputs held.
 /// docs/checkpoints.md describes them.

@@ -3,6 +3,7 @@
 #include "model/hub/hub.h"
 #include "trainer/checkpoint/fingerprints.h"
 #include "trainer/checkpoint/manifest.h"
+#include "trainer/inputs/job_inputs.h"
 
 namespace ebb::detail {
 namespace {
@@ -10,9 +11,12 @@ namespace {
 /// The models that `JobInputs::open` will look for.
 std::vector<ModelJob*> used_models(Job& job) {
   std::vector<ModelJob*> models;
-  if (job.evaluated_model.empty() || job.has_reference()) models.push_back(&job.policy);
-  if (job.has_reference()) models.push_back(&job.reference);
-  if (job.has_critic()) models.push_back(&job.critic);
+  const std::vector<RoleSpec> roles = role_specs(job);
+  // A model that `ebb eval` names replaces the policy, unless other roles start from the policy.
+  const bool uses_policy = job.evaluated_model.empty() || roles.size() > 1;
+  for (const RoleSpec& role : roles) {
+    if (uses_policy || role.name != kPolicyRole) models.push_back(&job.model(role.name));
+  }
   for (RewardJob& reward : job.rewards) {
     if (job.algorithm.is_rl()) models.push_back(&reward);
   }

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <sstream>
 
-#include "model/files/fingerprint.h"
 #include "core/settings/variables.h"
+#include "model/files/fingerprint.h"
 
 namespace ebb::detail {
 namespace {

@@ -6,6 +6,7 @@
 #include <exception>
 #include <iostream>
 
+#include "core/settings/byte_size.h"
 #include "core/stop_signal.h"
 #include "parallel/launcher.h"
 #include "trainer/checkpoint/export_checkpoint.h"
@@ -15,7 +16,6 @@
 #include "trainer/cli/failure.h"
 #include "trainer/cli/inference.h"
 #include "trainer/cli/newest_weights.h"
-#include "core/settings/byte_size.h"
 #include "trainer/train.h"
 #include "trainer/watch/report_page.h"
 
@@ -95,7 +95,8 @@ CLI::App* add_export(CLI::App& app, ExportOptions& options) {
       ->add_option("checkpoint", options.source, "A checkpoint, or a run's folder for its newest")
       ->required();
   command->add_option("output,-o,--output", options.target, "The new folder")->required();
-  command->add_option("--role", options.role, "policy or critic");
+  command->add_option("--role", options.role,
+                      "policy, critic, or another role that the algorithm trains");
   command->add_flag("--adapter", options.adapter, "Write LoRA's adapter, and not the merged model");
   command->add_option_function<std::string>(
       "--shard-size",

@@ -9,7 +9,7 @@
 #include "core/text.h"
 #include "data/datasets/json_values.h"
 #include "data/records/records.h"
-#include "trainer/job_inputs.h"
+#include "trainer/inputs/job_inputs.h"
 
 namespace ebb::detail {
 namespace {

@@ -7,7 +7,7 @@
 #include "core/durable_file.h"
 #include "core/log.h"
 #include "parallel/watchdog.h"
-#include "trainer/job_stop.h"
+#include "roles/job_stop.h"
 
 namespace ebb {
 namespace {

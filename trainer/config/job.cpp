@@ -2,54 +2,17 @@
 
 #include <charconv>
 
+#include "algorithms/registry.h"
+#include "rewards/registry.h"
+#include "trainer/config/job_tree.h"
 #include "trainer/config/saved_job.h"
 
 namespace ebb {
 namespace {
 
-constexpr Bounds kCount{.least = 1, .most = kMostCount};
-constexpr Bounds kCountOrZero{.least = 0, .most = kMostCount};
-constexpr Bounds kPositive{.least = 0, .least_excluded = true};
-constexpr Bounds kNotNegative{.least = 0};
-constexpr Bounds kShare{.least = 0, .most = 1};
-constexpr Bounds kPositiveShare{.least = 0, .most = 1, .least_excluded = true};
-constexpr Bounds kRanks{.least = 1, .most = 1024};
-constexpr Bounds kBelowOne{.least = 0, .most = 1, .most_excluded = true};
+using namespace bounds;
 
-void read_algorithm(Section& in, AlgorithmOptions& options) {
-  in.read_choice("name", options.name, algorithm_names());
-  options = AlgorithmOptions::defaults_of(options.name);
-  in.read("kl_coef", options.kl_coef, kNotNegative);
-  in.read_choice("kl_in", options.kl_in, {"reward", "loss"});
-  in.read_choice("kl_estimator", options.kl_estimator, {"k1", "k2", "k3"});
-  in.read("kl_target", options.kl_target, kPositive);
-  in.read("kl_horizon", options.kl_horizon, kPositive);
-  in.read("kl_input_clamp", options.kl_clamps.input, kPositive);
-  in.read("kl_output_clamp", options.kl_clamps.output, kPositive);
-  in.read_choice("advantage", options.advantage,
-                 {"gae", "group_normalized", "group_centered", "leave_one_out", "returns"});
-  in.read("gamma", options.gamma, kShare);
-  in.read("lam", options.lam, kShare);
-  in.read("group_epsilon", options.group_epsilon, kPositive);
-  in.read("whiten_advantages", options.whiten_advantages);
-  in.read_choice("ratio", options.ratio, {"token", "sequence"});
-  std::optional<double> clip_high;
-  if (options.clip.high != options.clip.low) clip_high = options.clip.high;
-  in.read("clip", options.clip.low, kShare);
-  in.read("clip_high", clip_high, kNotNegative);
-  options.clip.high = clip_high.value_or(options.clip.low);
-  in.read("dual_clip", options.clip.dual, {.least = 1, .least_excluded = true});
-  in.read("value_clip", options.value_clip, kPositive);
-  in.read("entropy_coef", options.entropy_coef, kNotNegative);
-  in.read_choice("aggregation", options.aggregation,
-                 {"token_mean", "sequence_mean", "sequence_sum", "capped_sum", "token_sum"});
-  in.read("critic_warmup_steps", options.critic_warmup_steps, kCountOrZero);
-  in.read("filter_groups", options.filter_groups);
-  in.read("max_rounds", options.max_rounds, {.least = 1, .most = 1000});
-  in.read("overlong_buffer", options.overlong_buffer, kCountOrZero);
-  in.read("overlong_penalty", options.overlong_penalty, kNotNegative);
-  in.read("beta", options.beta, kPositive);
-}
+constexpr Bounds kRanks{.least = 1, .most = 1024};
 
 void read_source(Section& in, const std::string& path_key, ModelJob& model) {
   model.path_key = in.name() + "." + path_key;
@@ -109,6 +72,17 @@ void read_models(Section& in, Job& job) {
   in.section("policy", [&](Section& model) { read_trained_model(model, job.policy); });
   in.section("reference", [&](Section& model) { read_frozen_model(model, "path", job.reference); });
   in.section("critic", [&](Section& model) { read_trained_model(model, job.critic); });
+  if (!job.algorithm.registered) return;
+  for (const RoleSpec& role : job.algorithm.registered->roles) {
+    if (role.name == kPolicyRole || role.name == kReferenceRole || role.name == kCriticRole)
+      continue;
+    TrainedModelJob& settings = job.other_models[role.name];
+    settings.rate = (role.head == HeadKind::kScalar ? Job().critic : Job().policy).rate;
+    in.section(role.name, [&](Section& model) {
+      role.trained ? read_trained_model(model, settings)
+                   : read_frozen_model(model, "path", settings);
+    });
+  }
 }
 
 template <typename Options>
@@ -116,14 +90,6 @@ void read_patience(Section& in, Options& options) {
   in.read("timeout_seconds", options.timeout_seconds,
           {.least = 0, .most = 1e6, .least_excluded = true});
   in.read("retries", options.retries, {.least = 0, .most = 100});
-}
-
-RuleOptions read_rule(Section& in, RuleOptions::Kind kind) {
-  RuleOptions rule{.kind = kind};
-  if (kind == RuleOptions::Kind::kLength) in.read("target", rule.target, kCountOrZero);
-  if (kind == RuleOptions::Kind::kPattern) in.read("pattern", rule.pattern);
-  if (kind == RuleOptions::Kind::kGsm8k) in.read("window", rule.window, kCountOrZero);
-  return rule;
 }
 
 ServerOptions read_server(Section& in, const std::string& url) {
@@ -147,17 +113,15 @@ void read_reward(Section& in, RewardJob& reward) {
   in.read("name", reward.name);
   in.read("weight", reward.weight);
   in.read("on_error", reward.on_error, {.least = -1e30, .most = 1e30});
-  enum class Rule { kLength, kGsm8k, kBoxed, kExact, kPattern, kMath, kNone } rule = Rule::kNone;
   std::optional<std::string> url;
   std::vector<std::string> command;
-  in.read_choice("rule", rule, {"length", "gsm8k", "boxed", "exact", "pattern", "math", "none"});
+  const std::string rule = read_rule_name(in);
   in.read_secret("url", url);
   in.read_secret_list("command", command);
-  const std::array kinds = {in.has("model"), rule != Rule::kNone, url.has_value(),
-                            !command.empty()};
+  const std::array kinds = {in.has("model"), !rule.empty(), url.has_value(), !command.empty()};
   if (std::ranges::count(kinds, true) > 1)
     in.refuse("expected just one of model, rule, url and command");
-  if (rule != Rule::kNone) reward.text = read_rule(in, static_cast<RuleOptions::Kind>(rule));
+  if (!rule.empty()) reward.text = read_rule(in, rule);
   if (url) reward.text = read_server(in, *url);
   if (!command.empty()) reward.text = read_program(in, command);
   if (reward.text && !url) {
@@ -291,7 +255,7 @@ void read_job(Section& in, Job& job) {
   in.read_path("output_dir", job.output_dir, /*from_working_directory=*/true);
   in.read("seed", job.seed);
   in.read_word("device", job.device, {"auto", "cpu", "cuda"});
-  in.section("algorithm", [&](Section& part) { read_algorithm(part, job.algorithm); });
+  in.section("algorithm", [&](Section& part) { job.algorithm = read_algorithm(part); });
   in.section("models", [&](Section& part) { read_models(part, job); });
   in.list("rewards", [&](Section& part) { read_reward(part, job.rewards.emplace_back()); });
   in.section("data", [&](Section& part) { read_data(part, job.data); });
@@ -309,6 +273,18 @@ void read_job(Section& in, Job& job) {
 }
 
 }  // namespace
+
+const ModelJob& Job::model(const std::string& role) const {
+  if (role == kReferenceRole) return reference;
+  return trained_model(role);
+}
+
+const TrainedModelJob& Job::trained_model(const std::string& role) const {
+  if (role == kPolicyRole) return policy;
+  if (role == kCriticRole) return critic;
+  require(other_models.contains(role), "the job has no section models.", role);
+  return other_models.at(role);
+}
 
 Job Job::read(const fs::path& file, const std::vector<std::string>& overrides) {
   Job job{.output_dir = "runs" / file.stem()};

@@ -17,6 +17,10 @@ class Checks {
     source(job_.critic, false);
     trained(job_.policy, "models.policy");
     trained(job_.critic, "models.critic");
+    for (const auto& [role, model] : job_.other_models) {
+      source(model, false);
+      trained(model, "models." + role);
+    }
   }
 
   void training() const {
@@ -119,7 +123,11 @@ class Checks {
 void Job::check() const {
   const Checks checks(*this);
   checks.models();
-  if (algorithm.is_rl()) checks.rewards();
+  if (algorithm.uses_rewards()) {
+    checks.rewards();
+  } else if (algorithm.registered && !rewards.empty()) {
+    record.refuse("rewards", algorithm.word() + " uses no rewards");
+  }
   checks.training();
   algorithm.is_rl() ? checks.rl() : checks.offline();
 }

@@ -7,9 +7,9 @@
 #include <algorithm>
 
 #include "core/error.h"
+#include "core/settings/variables.h"
 #include "core/text.h"
 #include "trainer/config/saved_job.h"
-#include "core/settings/variables.h"
 
 namespace ebb {
 namespace {

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "algorithms/options.h"
+#include "roles/update.h"
+
+namespace ebb {
+
+/// A column that holds each token's share of the minibatch's loss, and 0 outside the loss mask.
+/// `length_cap` is the divisor of `Aggregation::kCappedSum`.
+Tensor loss_weight_column(const TrajectoryBatch& batch, Range minibatch, Aggregation aggregation,
+                          int64_t length_cap = 1);
+
+struct PolicyTerms {
+  SoftmaxRule softmax;
+  double kl_coef = 0;   ///< Of the KL term in the loss.
+  Tensor own_logprobs;  ///< A column on the device. The update leaves its log-probabilities there.
+};
+
+/// The clipped surrogate, with the entropy bonus and the KL term.
+Objective policy_objective(const LanguageModel& policy, const TrajectoryBatch& batch,
+                           Range minibatch, const AlgorithmOptions& options, int64_t length_cap,
+                           const PolicyTerms& terms);
+
+/// PPO's clipped value loss.
+Objective critic_objective(const ScalarModel& critic, const TrajectoryBatch& batch, Range minibatch,
+                           const AlgorithmOptions& options, int64_t length_cap);
+
+}  // namespace ebb

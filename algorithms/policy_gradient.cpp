@@ -1,0 +1,196 @@
+#include "algorithms/policy_gradient.h"
+
+#include "algorithms/advantages.h"
+#include "algorithms/group_filter.h"
+#include "algorithms/maths.h"
+#include "algorithms/objectives.h"
+#include "algorithms/rollout_statistics.h"
+#include "algorithms/stages.h"
+
+namespace ebb::detail {
+namespace {
+
+/// The mean over the tokens in the loss, or 0 if there are none.
+double token_mean(const TrajectoryBatch& batch, const Tensor& column) {
+  return batch.loss_tokens() > 0 ? batch.compact(column).mean(at::kDouble).item<double>() : 0;
+}
+
+Stage logprobs_stage(Role& role, const std::string& phase, SoftmaxRule rule,
+                     Tensor TrajectoryBatch::* column) {
+  return {role.inference_phase(phase), [=, &role](TrajectoryBatch& batch, Metrics&) {
+            batch.*column = role.logprobs(batch, rule);
+          }};
+}
+
+Stage values_stage(Role& critic) {
+  return {critic.inference_phase("values"),
+          [&critic](TrajectoryBatch& batch, Metrics&) { batch.values = critic.values(batch); }};
+}
+
+class PolicyGradient : public TrainingAlgorithm {
+ public:
+  PolicyGradient(const AlgorithmOptions& options, bool names_reference)
+      : options_(options),
+        has_reference_(options.kl_coef > 0 || names_reference),
+        kl_coef_(options.kl_coef) {}
+
+  std::vector<RoleSpec> roles() const override {
+    std::vector<RoleSpec> roles = {
+        {.name = kPolicyRole, .trained = true, .idle_steps = options_.critic_warmup_steps}};
+    if (options_.has_critic()) {
+      roles.push_back(
+          {.name = kCriticRole, .head = HeadKind::kScalar, .trained = true, .training_only = true});
+    }
+    if (has_reference_) roles.push_back({.name = kReferenceRole, .training_only = true});
+    return roles;
+  }
+
+  Stages stages(const StageContext& context, int64_t step) override {
+    Role& policy = context.roles.policy();
+    Role* reference = context.roles.find(kReferenceRole);
+    Role* critic = context.roles.find(kCriticRole);
+    const SoftmaxRule softmax = context.roles.generator().softmax();
+    const bool warms_up = step <= options_.critic_warmup_steps;
+    // With one update, the ratio uses that update's own log-probabilities, and the KL penalty the
+    // rollout's. With none, they are still needed to measure the gap to the rollout.
+    const bool needs_old_logprobs = warms_up || context.train.epochs * minibatch_count(context) > 1;
+
+    Stages stages = rollout_stages(context, step);
+    if (options_.filter_groups) {
+      stages += context.rewards.stages();
+      stages += group_filter_stage(context.rollout.samples_per_step(), options_.max_rounds, step);
+    }
+    if (needs_old_logprobs) {
+      stages += logprobs_stage(policy, "old_logprobs", softmax, &TrajectoryBatch::old_logprobs);
+    }
+    if (reference != nullptr) {
+      stages +=
+          logprobs_stage(*reference, "reference", softmax, &TrajectoryBatch::reference_logprobs);
+    }
+    if (!options_.filter_groups) stages += context.rewards.stages();
+    if (critic != nullptr) stages += values_stage(*critic);
+    stages += advantages_stage(context, warms_up);
+    if (!warms_up) stages += policy_update_stages(context, step);
+    if (critic != nullptr) stages += critic_update_stages(context, *critic, step);
+    return stages += report_stage(context, step);
+  }
+
+  std::vector<int64_t> planned_steps() const override {
+    return {1, options_.critic_warmup_steps + 1};
+  }
+
+  Stages validation_stages(const StageContext& context) override {
+    return rollout_validation_stages(context);
+  }
+
+  Json state() const override { return {{"kl_coef", kl_coef_}}; }
+  void restore(const Json& state) override { kl_coef_ = state.at("kl_coef"); }
+
+ private:
+  Tensor kl_of(const Tensor& logprobs, const TrajectoryBatch& batch) const {
+    if (!has_reference_) return at::zeros_like(logprobs);
+    return estimate_kl(logprobs, batch.reference_logprobs, options_.kl_estimator,
+                       options_.kl_clamps);
+  }
+
+  /// The column of rewards: each token's KL penalty, and at a response's last token in the loss its
+  /// score and its penalty for length.
+  Tensor reward_column(const TrajectoryBatch& batch, int64_t length_cap, Metrics& metrics) const {
+    const int64_t buffer =
+        options_.overlong_buffer.value_or(options_.name == Algorithm::kDapo ? length_cap / 5 : 0);
+    std::vector<float> scores = batch.scores;
+    for (int64_t i = 0; i < batch.size(); ++i) {
+      const double overlong = options_.overlong_penalty *
+                              overlong_reward(batch.loss_tokens({i, i + 1}), length_cap, buffer);
+      if (buffer > 0) metrics.average("reward/overlong", overlong);
+      scores[i] += static_cast<float>(overlong);
+    }
+    const Tensor& logprobs =
+        batch.old_logprobs.defined() ? batch.old_logprobs : batch.rollout_logprobs;
+    const Tensor penalties = options_.kl_in == KlPlace::kReward ? kl_of(logprobs, batch) * kl_coef_
+                                                                : at::zeros_like(logprobs);
+    return batch.expand(
+        token_rewards(batch.compact(penalties), at::tensor(scores), batch.compact_offsets()));
+  }
+
+  Stage advantages_stage(const StageContext& context, bool warms_up) {
+    return {std::nullopt, [this, context, warms_up](TrajectoryBatch& batch, Metrics& metrics) {
+              const int64_t count = minibatch_count(context);
+              std::vector<Range> minibatches(count);
+              for (int64_t i = 0; i < count; ++i) minibatches[i] = minibatch_of(batch, i, count);
+              estimate_advantages(batch,
+                                  reward_column(batch, context.rollout.max_new_tokens, metrics),
+                                  minibatches, options_);
+              update_logprobs_ = context.roles.policy().zeros(batch.response_tokens());
+              if (!warms_up) return;
+              metrics.set("policy/loss", 0.0);
+              metrics.set("policy/grad_norm", 0.0);
+            }};
+  }
+
+  Stages policy_update_stages(const StageContext& context, int64_t step) const {
+    Role& policy = context.roles.policy();
+    return update_stages(context, policy, step,
+                         [this, &policy, context](const TrajectoryBatch& batch, Range minibatch) {
+                           const PolicyTerms terms{context.roles.generator().softmax(),
+                                                   options_.kl_in == KlPlace::kLoss ? kl_coef_ : 0,
+                                                   update_logprobs_};
+                           return policy_objective(policy.language_model(), batch, minibatch,
+                                                   options_, context.rollout.max_new_tokens, terms);
+                         });
+  }
+
+  Stages critic_update_stages(const StageContext& context, Role& critic, int64_t step) const {
+    return update_stages(context, critic, step,
+                         [this, &critic, context](const TrajectoryBatch& batch, Range minibatch) {
+                           return critic_objective(critic.scalar_model(), batch, minibatch,
+                                                   options_, context.rollout.max_new_tokens);
+                         });
+  }
+
+  Stage report_stage(const StageContext& context, int64_t step) {
+    return {std::nullopt, [this, context, step](TrajectoryBatch& batch, Metrics& metrics) {
+              const Tensor computed = std::exchange(update_logprobs_, Tensor());
+              if (!batch.old_logprobs.defined()) {
+                batch.old_logprobs = context.roles.policy().total(computed);
+              }
+              metrics.set("rollout/logprob_gap",
+                          token_mean(batch, (batch.old_logprobs - batch.rollout_logprobs).abs()));
+              metrics.set("rollout/response_tokens", static_cast<double>(batch.loss_tokens()) /
+                                                         static_cast<double>(batch.size()));
+              health_.report_truncation(batch, context.rollout, step, metrics);
+              // The group filter has reported this share already, with the groups that it dropped.
+              if (!options_.filter_groups) health_.report_equal_groups(batch, step, metrics);
+              report_and_adapt_kl(batch, metrics);
+            }};
+  }
+
+  void report_and_adapt_kl(const TrajectoryBatch& batch, Metrics& metrics) {
+    const Tensor kl = kl_of(batch.old_logprobs, batch);
+    const auto per_response =
+        response_sums(batch.compact(kl), batch.compact_offsets()).mean(at::kDouble).item<double>();
+    metrics.set("kl", per_response);
+    metrics.set("kl/per_token", token_mean(batch, kl));
+    metrics.set("kl/coef", kl_coef_);
+    if (options_.kl_target) {
+      kl_coef_ = adapt_kl_coef(kl_coef_, per_response, *options_.kl_target, batch.size(),
+                               options_.kl_horizon);
+    }
+  }
+
+  AlgorithmOptions options_;
+  bool has_reference_;
+  double kl_coef_;
+  Tensor
+      update_logprobs_;  // The column that the current step's policy updates fill, on the device.
+  RolloutHealth health_;
+};
+
+}  // namespace
+
+std::unique_ptr<TrainingAlgorithm> make_policy_gradient(const AlgorithmOptions& options,
+                                                        bool names_reference) {
+  return std::make_unique<PolicyGradient>(options, names_reference);
+}
+
+}  // namespace ebb::detail

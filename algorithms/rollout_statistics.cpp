@@ -1,0 +1,80 @@
+#include "algorithms/rollout_statistics.h"
+
+#include <algorithm>
+
+#include "algorithms/maths.h"
+#include "core/log.h"
+
+namespace ebb::detail {
+namespace {
+
+/// A warning is given the 1st, 10th, 100th... time that its cause occurs.
+bool is_power_of_ten(int64_t count) {
+  while (count % 10 == 0) count /= 10;
+  return count == 1;
+}
+
+std::string recurrence(int64_t steps) {
+  return steps > 1 ? concat(" This has happened in ", steps, " steps.") : "";
+}
+
+}  // namespace
+
+double truncated_share(const TrajectoryBatch& batch) {
+  return static_cast<double>(std::ranges::count(batch.finish_reasons, FinishReason::kLength)) /
+         static_cast<double>(batch.size());
+}
+
+bool has_equal_scores(const TrajectoryBatch& batch, Range samples) {
+  const auto scores = std::span(batch.scores).subspan(samples.begin, samples.size());
+  return std::ranges::count(scores, scores.front()) == samples.size();
+}
+
+void report_validation(const TrajectoryBatch& batch, const ValidationJob& settings,
+                       Metrics& metrics) {
+  for (const Range group : batch.groups) {
+    if (batch.scores.empty()) break;
+    const int64_t passed = std::ranges::count_if(
+        std::span(batch.scores).subspan(group.begin, group.size()),
+        [&](float score) { return score >= static_cast<float>(settings.pass_threshold); });
+    for (int64_t power = 1; power < 2 * group.size(); power *= 2) {
+      const int64_t k = std::min(power, group.size());
+      metrics.average(concat("val/pass@", k), pass_at_k(group.size(), passed, k));
+    }
+  }
+  metrics.set("val/response_tokens",
+              static_cast<double>(batch.loss_tokens()) / static_cast<double>(batch.size()));
+}
+
+void RolloutHealth::report_truncation(const TrajectoryBatch& batch, const RolloutJob& rollout,
+                                      int64_t step, Metrics& metrics) {
+  const double truncated = truncated_share(batch);
+  metrics.set("rollout/truncated", truncated);
+  if (truncated > 0.5 && !rollout.ignore_eos && is_power_of_ten(++truncated_steps_)) {
+    log::warning("step ", step, ": ", std::lround(100 * truncated),
+                 "% of the responses were cut off at rollout.max_new_tokens, which is ",
+                 rollout.max_new_tokens, ".", recurrence(truncated_steps_),
+                 " Raise it, or end responses with rollout.stop or rollout.stop_token_ids");
+  }
+}
+
+void RolloutHealth::report_equal_groups(const TrajectoryBatch& batch, int64_t step,
+                                        Metrics& metrics) {
+  const std::vector<Range> groups = std::ssize(batch.groups) < batch.size()
+                                        ? batch.groups
+                                        : std::vector<Range>{{0, batch.size()}};
+  const int64_t equal =
+      std::ranges::count_if(groups, [&](Range group) { return has_equal_scores(batch, group); });
+  metrics.set("rollout/equal_groups",
+              static_cast<double>(equal) / static_cast<double>(groups.size()));
+  const bool all_zero = std::ranges::count(batch.scores, 0.0F) == batch.size();
+  const bool all_equal = equal == std::ssize(groups) && batch.size() > 1;
+  if ((all_zero || all_equal) && is_power_of_ten(++equal_steps_)) {
+    log::warning("step ", step, ": ",
+                 all_zero ? "every reward is 0" : "the samples of every group have equal rewards",
+                 ", so the rewards favour no response and give the policy nothing to learn.",
+                 recurrence(equal_steps_), " Check the responses and labels in samples.jsonl");
+  }
+}
+
+}  // namespace ebb::detail

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "plan/workload.h"
+#include "roles/roles.h"
+
+namespace ebb {
+
+/// One way to run the training passes.
+struct PassChoice : WorkspaceChoice {
+  int64_t tokens;  ///< The most in a microbatch.
+  Recompute recompute;
+};
+
+/// Lists the microbatch sizes and recomputation modes that a job could run with, from the costs
+/// that its roles report. All pipeline stages take the same choice, so the memory of a choice is
+/// that of the stage that needs most.
+class MicrobatchPlanner {
+ public:
+  explicit MicrobatchPlanner(const Workload& workload) : workload_(workload) {}
+
+  /// Takes the roles of one pipeline stage. They must outlive the planner.
+  void add_stage(Roles& roles) { stages_.push_back(&roles); }
+
+  /// The choices that no other beats in both memory and speed, the smallest first.
+  std::vector<PassChoice> choices() const;
+
+  /// The largest microbatch without gradients that takes no more memory than `training` does.
+  int64_t scoring_tokens(const PassChoice& training) const;
+
+ private:
+  const RoleOptions& options() const { return stages_.front()->policy().options(); }
+  std::vector<int64_t> token_choices() const;
+  int64_t evened(int64_t tokens) const;
+  MicrobatchShape largest_microbatch(int64_t token_limit) const;
+  int64_t allocator_bytes(int64_t training_tokens, Recompute recompute,
+                          int64_t scoring_tokens) const;
+
+  Workload workload_;
+  std::vector<Roles*> stages_;
+};
+
+}  // namespace ebb

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/json.h"
+#include "data/tokenizer/tokenizer.h"
+#include "rewards/text_reward_options.h"
+#include "rollout/finish_reason.h"
+
+namespace ebb {
+
+/// A sample as a reward sees it.
+struct RewardQuery {
+  std::string prompt;    ///< As the policy read it: templated, with special tokens.
+  std::string response;  ///< Without special tokens, but for those that the reward reads.
+  std::string whole;     ///< The prompt and the response, with special tokens.
+  Json label;            ///< Null if the data has none.
+  Json columns;          ///< The prompt's record, for a program or a registered reward.
+  Tokens response_ids;
+  FinishReason finish_reason = FinishReason::kLength;
+};
+
+struct RewardScores {
+  std::vector<double> rewards;           ///< One for each query. All are finite, also in fp32.
+  std::map<std::string, double> extras;  ///< Means of further values, which become metrics.
+  /// Why each of these queries could not be scored. Their rewards mean nothing.
+  std::map<size_t, std::string> failures;
+};
+
+/// A reward that is no model: a rule, a server, a program, or one that `register_reward` adds. A
+/// sample that it cannot score is an Error, never a zero.
+class Reward {
+ public:
+  virtual ~Reward() = default;
+  virtual RewardScores score(const std::vector<RewardQuery>& queries) = 0;
+  /// Whether a query needs `prompt` and `whole`, which take longer to decode than the response.
+  virtual bool reads_prompts() const { return true; }
+  /// Like `score`, but queries that fail are listed in `failures` and the rest are still scored.
+  /// By default, after a failure, each query is scored on its own.
+  virtual RewardScores score_what_it_can(const std::vector<RewardQuery>& queries);
+};
+
+/// Starts the program, if the reward is one. `name` starts every message.
+std::unique_ptr<Reward> make_text_reward(const TextRewardOptions& options, const std::string& name);
+
+/// Throws an InputError if the reward could never score a prompt with this label.
+void check_label(const TextRewardOptions& options, const Json& label);
+
+}  // namespace ebb

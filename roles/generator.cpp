@@ -1,0 +1,235 @@
+#include "roles/generator.h"
+
+#include "core/not_finite.h"
+#include "core/settings/setting_error.h"
+#include "data/stop_strings.h"
+#include "kernels/paged_attention.h"
+
+namespace ebb {
+
+Generator::Generator(Role& policy, RolloutJob rollout, ValidationJob validation, RandomKey seed,
+                     int64_t longest_prompt)
+    : policy_(policy),
+      rollout_(std::move(rollout)),
+      validation_(validation),
+      seed_(seed),
+      longest_prompt_(longest_prompt),
+      softmax_{policy.source().tokenizer.size(), rollout_.temperature} {}
+
+/// Pipeline stages, and weights that other ranks hold, would make every decode step wait.
+bool Generator::needs_copy() const {
+  const RoleOptions& options = policy_.options();
+  return options.grid.pipeline.size() > 1 || options.grid.expert.size() > 1 ||
+         options.fully_sharded;
+}
+
+std::unique_ptr<LanguageModel> Generator::decoding_model_without_storage() const {
+  return std::make_unique<LanguageModel>(policy_.model().config(), policy_.options().dtype,
+                                         InferenceCopy::grid_for(policy_.model().grid()));
+}
+
+const LanguageModel& Generator::decoding_model() const {
+  return copy_ ? copy_->model() : policy_.language_model();
+}
+
+Footprint Generator::footprint() const {
+  if (!needs_copy()) return {};
+  const int64_t bytes = InferenceCopy::bytes(decoding_model_without_storage()->parameters());
+  const StateFootprint copy{{kCopyRole, State::kInferenceCopy},
+                            {{mapped_bytes(bytes, policy_.options().device), 0}}};
+  return {{copy}};
+}
+
+std::vector<int64_t> Generator::cache_page_choices(int64_t prompts) const {
+  const RequestShape largest{longest_prompt_, rollout_.samples_per_prompt, rollout_.max_new_tokens};
+  if (rollout_.cache_tokens) {
+    const int64_t pages = divide_up(*rollout_.cache_tokens, kPageTokens);
+    if (pages < largest.pages(1)) {
+      throw SettingError("rollout.cache_tokens",
+                         concat("the longest sequence needs ", largest.pages(1) * kPageTokens));
+    }
+    return {pages + Scheduler::kScratchPages};
+  }
+  // Balancing by tokens leaves a rank at most one request above an even share.
+  const int ranks = InferenceCopy::grid_for(policy_.model().grid()).data.size();
+  const int64_t own_requests = std::min(prompts, divide_up(prompts, ranks) + 1);
+  const int64_t rows_each = std::min(rollout_.samples_per_prompt, rollout_.max_rows);
+  const int64_t most =
+      std::min(own_requests, rollout_.max_rows / rows_each) * largest.pages(rows_each);
+  std::vector<int64_t> choices;
+  for (int64_t pages = largest.pages(1); pages < most; pages += divide_up(pages, 8)) {
+    choices.push_back(pages + Scheduler::kScratchPages);
+  }
+  choices.push_back(most + Scheduler::kScratchPages);
+  return choices;
+}
+
+std::vector<int64_t> Generator::cache_bytes(const std::vector<int64_t>& page_choices) const {
+  const auto model = decoding_model_without_storage();
+  std::vector<int64_t> bytes(page_choices.size());
+  std::ranges::transform(page_choices, bytes.begin(), [&](int64_t pages) {
+    return mapped_bytes(KvCache::bytes(*model, pages), policy_.options().device);
+  });
+  return bytes;
+}
+
+int64_t Generator::decode_bytes(int64_t validation_samples) const {
+  const auto of_engine = [&](const auto& sampling, int64_t samples) {
+    return policy_.model().decode_bytes(
+        {.device = policy_.options().device,
+         .tokens = round_up(std::min(rollout_.max_rows, samples), 64),
+         .longest_sequence = longest_prompt_ + rollout_.max_new_tokens},
+        /*truncates=*/sampling.top_k > 0 || sampling.top_p < 1);
+  };
+  return of_engine(rollout_, rollout_.samples_per_step()) +
+         of_engine(validation_, validation_samples);
+}
+
+void Generator::materialize(const RoleRuntime& runtime) {
+  if (needs_copy()) {
+    copy_.emplace(policy_.language_model(), policy_.options().memory.bucket_size_mb,
+                  runtime.engine);
+  }
+  cache_.emplace(decoding_model(), runtime.sizes.cache_pages, runtime.engine);
+  engine_.emplace(decoding_model(), *cache_,
+                  engine_options({softmax_, false, rollout_.top_k, rollout_.top_p},
+                                 rollout_.samples_per_step()));
+  if (copy_) runtime.runner.add(kCopyRole, *copy_);
+  runtime.runner.add(kCacheRole, *cache_);
+}
+
+std::optional<Phase> Generator::gather_phase() const {
+  if (!needs_copy()) return std::nullopt;
+  return Phase{.name = "gather",
+               .needs = {{policy_.name(), State::kWeights}, {kCopyRole, State::kInferenceCopy}},
+               .brief = true};
+}
+
+void Generator::gather() {
+  copy_->fill();
+  policy_.release_gathered();
+}
+
+Phase Generator::phase() const {
+  const Need weights =
+      needs_copy() ? Need{kCopyRole, State::kInferenceCopy} : Need{policy_.name(), State::kWeights};
+  return {"rollout", {weights, {kCacheRole, State::kKvCache}}};
+}
+
+RolloutOptions Generator::engine_options(const SamplingRule& sampling, int64_t samples) const {
+  const ModelSource& source = policy_.source();
+  RolloutOptions options{.sampling = sampling,
+                         .stop_tokens = rollout_.ignore_eos ? Tokens() : source.config.stop_tokens,
+                         .max_rows = std::min(rollout_.max_rows, samples),
+                         .max_sequence_tokens = longest_prompt_ + rollout_.max_new_tokens,
+                         .prefill_tokens = policy_.runtime().sizes.scoring_tokens};
+  std::ranges::copy(rollout_.stop_token_ids, std::back_inserter(options.stop_tokens));
+  if (!rollout_.stop.empty()) {
+    options.ends_response = detail::StopStrings(rollout_.stop, source.tokenizer);
+  }
+  return options;
+}
+
+TrajectoryBatch Generator::generate(const std::vector<const Prompt*>& prompts, int64_t step,
+                                    int64_t first) {
+  std::vector<Request> requests;
+  for (const Prompt* prompt : prompts) {
+    const RandomKey of_prompt = seed_.at("rollout").at(step).at(first + requests.size());
+    Request& request = requests.emplace_back(Request{prompt->tokens, rollout_.max_new_tokens});
+    for (int64_t sample = 0; sample < rollout_.samples_per_prompt; ++sample) {
+      const RandomKey key = request.keys.emplace_back(of_prompt.at(sample));
+      if (const auto least = rollout_.random_min_new_tokens) {
+        request.limits.push_back(*least +
+                                 key.at("limit").below(rollout_.max_new_tokens - *least + 1));
+      }
+    }
+  }
+  return run_requests(*engine_, prompts, requests);
+}
+
+TrajectoryBatch Generator::generate_for_validation(const std::vector<const Prompt*>& prompts) {
+  const double temperature = validation_.temperature.value_or(
+      validation_.samples_per_prompt > 1 ? softmax_.temperature : 0);
+  const bool greedy = temperature == 0;
+  if (!validation_engine_) {
+    validation_engine_.emplace(
+        decoding_model(), *cache_,
+        engine_options({{softmax_.vocab_size, greedy ? 1 : temperature},
+                        greedy,
+                        validation_.top_k,
+                        validation_.top_p},
+                       std::ssize(prompts) * validation_.samples_per_prompt));
+  }
+  std::vector<Request> requests;
+  for (const Prompt* prompt : prompts) {
+    const RandomKey of_prompt = seed_.at("validation").at(requests.size());
+    Request& request = requests.emplace_back(Request{prompt->tokens, rollout_.max_new_tokens});
+    for (int64_t sample = 0; sample < validation_.samples_per_prompt; ++sample) {
+      request.keys.push_back(of_prompt.at(sample));
+    }
+  }
+  return run_requests(*validation_engine_, prompts, requests);
+}
+
+TrajectoryBatch Generator::run_requests(RolloutEngine& engine,
+                                        const std::vector<const Prompt*>& prompts,
+                                        const std::vector<Request>& all) {
+  const RankGrid& grid = decoding_model().grid();
+  const int64_t group = std::ssize(all[0].keys);
+  const int64_t width = all[0].max_new_tokens + 2;
+  std::vector<int64_t> costs(all.size());
+  std::ranges::transform(all, costs.begin(), [&](const Request& request) {
+    return std::ssize(request.prompt) + group * request.max_new_tokens;
+  });
+  const Indices own =
+      balance_by_tokens(all_indices(std::ssize(all)), costs, grid.data.size())[grid.data.rank()];
+  std::vector<Request> requests(own.size());
+  std::ranges::transform(own, requests.begin(), [&](int64_t prompt) { return all[prompt]; });
+  detail::JobStop& stop = *policy_.runtime().stop;
+  std::vector<std::vector<Response>> responses;
+  try {
+    stop.begin_pass(grid.data.rank());
+    responses = engine.generate(requests, [&] { return stop.next_iteration(); });
+  } catch (const detail::NotFinite& error) {
+    stop.fail(detail::Stopped::Cause::kDivergence, error);
+  }
+  stop.check();
+
+  // Each rank fills its own rows, so that the sum holds them all.
+  // A row's last two entries are its finish reason and its length.
+  Tensor tokens = at::zeros({std::ssize(all) * group, width}, at::kInt);
+  Tensor logprobs = at::zeros(tokens.sizes(), at::kFloat);
+  for (size_t i = 0; grid.reports() && i < own.size(); ++i) {
+    for (int64_t sample = 0; sample < group; ++sample) {
+      const Response& response = responses[i][sample];
+      const int64_t start = (own[i] * group + sample) * width;
+      std::ranges::copy(response.tokens, tokens.data_ptr<TokenId>() + start);
+      std::ranges::copy(response.logprobs, logprobs.data_ptr<float>() + start);
+      tokens.data_ptr<TokenId>()[start + width - 2] =
+          static_cast<TokenId>(response.stopped ? FinishReason::kStop : FinishReason::kLength);
+      tokens.data_ptr<TokenId>()[start + width - 1] = static_cast<TokenId>(response.tokens.size());
+    }
+  }
+  tokens = grid.world.sum(tokens);
+  logprobs = grid.world.sum(logprobs);
+
+  TrajectoryBatch batch;
+  std::vector<float> column;
+  for (size_t prompt = 0; prompt < prompts.size(); ++prompt) {
+    std::vector<TokenSpan> of_prompt;
+    for (int64_t row = batch.size(); row < batch.size() + group; ++row) {
+      const TokenId* ids = tokens.const_data_ptr<TokenId>() + row * width;
+      const float* values = logprobs.const_data_ptr<float>() + row * width;
+      of_prompt.emplace_back(ids, ids[width - 1]);
+      column.insert(column.end(), values, values + ids[width - 1]);
+      batch.records.push_back(prompts[prompt]);
+      batch.finish_reasons.push_back(static_cast<FinishReason>(ids[width - 2]));
+    }
+    batch.add_group(prompts[prompt]->tokens, of_prompt);
+  }
+  batch.rollout_logprobs = at::tensor(column);
+  policy_.count_forward(batch.pass_shape({0, batch.size()}));
+  return batch;
+}
+
+}  // namespace ebb

@@ -1,0 +1,49 @@
+#include "roles/metrics.h"
+
+#include "core/error.h"
+#include "core/text.h"
+
+namespace ebb {
+
+void Metrics::average(const std::string& name, double value) {
+  auto& [sum, count] = totals_[name];
+  sum += value;
+  values_[name] = sum / ++count;
+}
+
+std::string Metrics::progress_line(int64_t total_steps, double seconds_left, bool of_rl) const {
+  const auto figure = [&](const char* name, int decimals) {
+    return format_fixed(values_.at(name).get<double>(), decimals);
+  };
+  const std::string share =
+      values_.contains("peak_share")
+          ? format_fixed(100 * values_["peak_share"].get<double>(), 0) + "% of peak  "
+          : "";
+  const auto labelled = [&](const char* label, const char* name, int decimals) {
+    return values_.contains(name) ? concat("  ", label, " ", figure(name, decimals)) : "";
+  };
+  const std::string figures = of_rl ? labelled("reward", "reward/mean", 3) + labelled("kl", "kl", 3)
+                                    : labelled("loss", "policy/loss", 4);
+  return concat("step ", figure("step", 0), "/", total_steps, figures, "  ",
+                figure("tokens_per_second", 0), " tokens/s  ", share, figure("time/step", 2),
+                " s/step  ", format_duration(seconds_left), " left");
+}
+
+std::string Metrics::validation_line() const {
+  const Json all = validation();
+  std::vector<std::string> parts;
+  for (const auto& [name, value] : all.items())
+    parts.push_back(name + " " + format_fixed(value, 3));
+  return join(parts, "  ");
+}
+
+Json Metrics::validation() const {
+  const std::string prefix = "val/";
+  Json found = Json::object();
+  for (const auto& [name, value] : values_.items()) {
+    if (name.starts_with(prefix)) found[name.substr(prefix.size())] = value;
+  }
+  return found;
+}
+
+}  // namespace ebb

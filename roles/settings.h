@@ -1,0 +1,118 @@
+// The settings that roles, the planner and algorithms read. Each struct is one section of a job,
+// and docs/jobs.md describes its keys.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "data/tokenizer/tokenizer_pipeline.h"
+#include "memory/state.h"
+#include "model/recompute.h"
+#include "model/wrap_options.h"
+#include "optim/optimizer_options.h"
+#include "optim/schedule.h"
+
+namespace ebb {
+
+struct ModelJob {
+  enum class Init { kPretrained, kRandom };
+
+  std::string path_key;  ///< The setting that gave `path`, for messages.
+  std::string path;      ///< Empty for a role that starts from the policy.
+  Init init = Init::kPretrained;
+  bool generated_tokenizer = false;
+  std::map<State, bool> offloads;       ///< The offload switches that the job sets.
+  std::optional<std::string> revision;  ///< A branch, tag or commit of a model on the hub.
+  TokenizerPipeline tokenizer_pipeline = TokenizerPipeline::kAuto;
+};
+
+struct LoraJob {
+  int64_t rank = 0;  ///< 0 is no LoRA.
+  std::optional<double> alpha;
+  std::vector<std::string> targets;
+  bool merge = true;
+};
+
+struct TrainedModelJob : ModelJob {
+  RateSchedule rate;
+  OptimizerOptions optimizer;
+  LoraJob lora;
+  double balance_coef = 0;
+};
+
+struct RolloutJob {
+  int64_t prompts_per_step = 32;
+  int64_t samples_per_prompt = 1;
+  int64_t max_new_tokens = 128;
+  double temperature = 1;
+  int64_t top_k = 0;
+  double top_p = 1;
+  bool ignore_eos = false;
+  /// For benchmarks: each sample gets a random length limit between this and `max_new_tokens`.
+  std::optional<int64_t> random_min_new_tokens;
+  int64_t max_rows = 256;
+  std::optional<int64_t> cache_tokens;
+  std::vector<std::string> stop;        ///< Texts that end a response.
+  std::vector<int32_t> stop_token_ids;  ///< These end a response, as the model's own do.
+
+  int64_t samples_per_step() const { return prompts_per_step * samples_per_prompt; }
+};
+
+struct ValidationJob {
+  int64_t every = 0;  ///< 0 is only after the last step.
+  std::optional<int64_t> max_examples;
+  int64_t samples_per_prompt = 1;
+  std::optional<double> temperature;  ///< 0 is greedy.
+  int64_t top_k = 0;
+  double top_p = 1;
+  double pass_threshold = 1;
+};
+
+struct TrainJob {
+  int64_t steps = 100;
+  int64_t examples_per_step = 32;
+  int64_t epochs = 1;
+  std::optional<int64_t> minibatch_samples;
+  std::optional<int64_t> microbatch_tokens;
+  std::optional<Recompute> recompute;
+  std::string precision = "auto";
+  bool accumulate_allreduce_grads_in_fp32 = true;
+  LossScaleOptions loss_scale;
+  int64_t logged_samples = 32;
+  bool export_policy = true;
+  std::optional<double> peak_tflops;
+  std::optional<int64_t> profile_step;
+  bool timeline = false;
+  bool tensorboard = true;
+  std::optional<int64_t> export_shard_size;  ///< In bytes. Unset for the default of `save_model`.
+  int64_t max_skipped_updates = 10;          ///< So many in a row end the job as diverged.
+};
+
+struct MemoryJob {
+  enum class Offload { kAuto, kNone, kAll };
+
+  std::string backend = "auto";
+  Offload offload = Offload::kAuto;
+  std::optional<int64_t> device_budget;
+  std::optional<int64_t> host_budget;
+  double bucket_size_mb = 256;
+  bool overlap = true;
+};
+
+struct ParallelJob {
+  enum class Sharding { kNone, kOptimizer, kFull };
+
+  std::optional<int64_t> data;
+  int64_t tensor = 1;
+  int64_t pipeline = 1;
+  int64_t expert = 1;
+  Sharding sharding = Sharding::kOptimizer;
+  WrapOptions wrap;
+  int64_t timeout_seconds = 1800;
+
+  bool shards_optimizer() const { return sharding != Sharding::kNone; }
+};
+
+}  // namespace ebb

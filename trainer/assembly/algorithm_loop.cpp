@@ -1,0 +1,78 @@
+#include "trainer/assembly/algorithm_loop.h"
+
+namespace ebb {
+namespace {
+
+constexpr const char* kPromptsTaken = "prompts_drawn";  // The key in a checkpoint's manifest.
+
+}  // namespace
+
+AlgorithmLoop::AlgorithmLoop(const RunningJob& running)
+    : running_(running), parts_(running.job, running.inputs, role_options(running)) {
+  parts_.materialize(running);
+}
+
+StepOutcome AlgorithmLoop::run_step(int64_t step, Metrics& metrics) {
+  take_flops();  // Those of a validation are not the step's.
+  TrajectoryBatch batch;
+  run_stages(parts_.stages(step), running_.runtime.runner, batch, metrics);
+  return {std::ssize(batch.tokens), take_flops(),
+          sample_lines(batch, step, running_.job, running_.inputs.policy.tokenizer)};
+}
+
+void AlgorithmLoop::validate(Metrics& metrics) {
+  TrajectoryBatch batch;
+  run_stages(parts_.validation_stages(), running_.runtime.runner, batch, metrics);
+}
+
+Json AlgorithmLoop::state() const {
+  Json state = Json::object();
+  if (running_.job.algorithm.is_rl()) state[kPromptsTaken] = parts_.examples().prompts_taken();
+  state.update(parts_.algorithm().state());
+  return state;
+}
+
+void AlgorithmLoop::restore(const Json& state) {
+  if (running_.job.algorithm.is_rl()) parts_.examples().prompts_taken() = state.at(kPromptsTaken);
+  parts_.algorithm().restore(state);
+}
+
+std::vector<Role*> AlgorithmLoop::trained_roles() {
+  std::vector<Role*> trained;
+  for (Role& role : parts_.roles()) {
+    if (role.is_trained()) trained.push_back(&role);
+  }
+  return trained;
+}
+
+double AlgorithmLoop::take_flops() {
+  double flops = 0;
+  for (Role& role : parts_.roles()) flops += role.take_flops();
+  return flops;
+}
+
+std::string sample_lines(const TrajectoryBatch& batch, int64_t step, const Job& job,
+                         const Tokenizer& tokenizer) {
+  const auto listed = [](TokenSpan ids) { return Tokens(ids.begin(), ids.end()); };
+  std::string lines;
+  for (int64_t i = 0; i < std::min(job.train.logged_samples, std::ssize(batch.records)); ++i) {
+    Json rewards = Json::object();
+    for (size_t each = 0; !batch.rewards.empty() && each < job.rewards.size(); ++each) {
+      rewards[job.rewards[each].name] = batch.rewards[i][each];
+    }
+    const Json line = {
+        {"step", step},
+        {"prompt", tokenizer.decode(batch.prompt(i), /*skip_special_tokens=*/false)},
+        {"response", tokenizer.decode(batch.response(i), /*skip_special_tokens=*/true)},
+        {"finish_reason", finish_reason_name(batch.finish_reasons[i])},
+        {"label", batch.records[i]->label},
+        {"reward", batch.scores.empty() ? 0.0F : batch.scores[i]},
+        {"rewards", rewards},
+        {"prompt_ids", listed(batch.prompt(i))},
+        {"response_ids", listed(batch.response(i))}};
+    lines += line.dump() + "\n";
+  }
+  return lines;
+}
+
+}  // namespace ebb

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "trainer/assembly/job_parts.h"
+#include "trainer/assembly/loop.h"
+
+namespace ebb {
+
+/// Runs the stages of the job's algorithm.
+class AlgorithmLoop : public Loop {
+ public:
+  /// Loads the roles.
+  explicit AlgorithmLoop(const RunningJob& running);
+
+  StepOutcome run_step(int64_t step, Metrics& metrics) override;
+  void validate(Metrics& metrics) override;
+  Json state() const override;
+  void restore(const Json& state) override;
+  std::vector<Role*> trained_roles() override;
+
+ private:
+  double take_flops();
+
+  RunningJob running_;
+  JobParts parts_;
+};
+
+/// The first `train.logged_samples` samples of a step, as lines of `samples.jsonl`.
+std::string sample_lines(const TrajectoryBatch& batch, int64_t step, const Job& job,
+                         const Tokenizer& tokenizer);
+
+}  // namespace ebb

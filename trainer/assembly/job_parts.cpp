@@ -1,0 +1,58 @@
+#include "trainer/assembly/job_parts.h"
+
+#include "plan/phases.h"
+
+namespace ebb {
+
+RoleOptions role_options(const Job& job, at::Device device, at::ScalarType dtype,
+                         const RankGrid& grid, bool fully_sharded) {
+  RoleOptions options{device, dtype, grid, fully_sharded, job.train, job.memory, job.parallel};
+  for (const RoleSpec& role : role_specs(job)) options.idle_steps[role.name] = role.idle_steps;
+  return options;
+}
+
+RoleOptions role_options(const RunningJob& running) {
+  return role_options(running.job, running.device_context.device, running.device_context.dtype,
+                      running.grid, running.layout.fully_sharded);
+}
+
+JobParts::JobParts(const Job& job, const JobInputs& inputs, const RoleOptions& options)
+    : job_(job),
+      rewards_(job.rewards, roles_),
+      examples_(inputs.data.train, inputs.data.validation, inputs.order(job)),
+      algorithm_(make_algorithm(job)) {
+  for (const auto& [spec, settings, source] : inputs.roles(job)) {
+    if (source == nullptr) {
+      roles_.add(spec.name, roles_.policy());
+    } else {
+      roles_.add(spec.name, spec.head, *source,
+                 spec.trained ? &job.trained_model(spec.name) : nullptr, options);
+    }
+  }
+  if (job.algorithm.is_rl()) {
+    roles_.add_generator(job.rollout, job.validation, {static_cast<uint64_t>(job.seed)},
+                         inputs.data.longest);
+  }
+}
+
+void JobParts::materialize(const RunningJob& running) {
+  const JobInputs& inputs = running.inputs;
+  rewards_.start(inputs.rewards, {inputs.policy, inputs.data.has_text_prompts()}, job_.record,
+                 running.world(), running.runtime.stop);
+  roles_.materialize(running.runtime);
+}
+
+std::vector<Phase> JobParts::planned_phases() {
+  const bool validates = job_.evaluates || !job_.data.validation.empty();
+  const Stages validation = validates ? validation_stages() : Stages();
+  if (validates && validation.empty()) {
+    job_.record.refuse(job_.evaluates ? "algorithm.name" : "data.validation",
+                       job_.algorithm.word() + " has no validation");
+  }
+  if (job_.evaluates) return distinct_phases({validation});
+  std::vector<Stages> steps;
+  for (const int64_t step : algorithm_->planned_steps()) steps.push_back(stages(step));
+  return distinct_phases(steps, validation);
+}
+
+}  // namespace ebb

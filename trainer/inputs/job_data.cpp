@@ -1,0 +1,196 @@
+#include "trainer/inputs/job_data.h"
+
+#include "core/crc32c.h"
+#include "core/log.h"
+#include "core/random.h"
+#include "data/datasets/length_limit.h"
+#include "data/records/records.h"
+#include "rewards/reward.h"
+#include "trainer/inputs/example_cache.h"
+
+namespace ebb {
+namespace {
+
+/// The most tokens that an example may have.
+int64_t token_limit(const Job& job, int64_t positions) {
+  const bool rl = job.algorithm.is_rl();
+  const int64_t room = positions - (rl ? job.rollout.max_new_tokens : 0);
+  const std::string reason =
+      concat("too many: the models have ", positions, " positions",
+             rl ? concat(" for a prompt and ", job.rollout.max_new_tokens, " new tokens") : "");
+  if (room < 1) job.record.refuse("rollout.max_new_tokens", reason);
+  if (job.data.max_prompt_tokens > room) job.record.refuse("data.max_prompt_tokens", reason);
+  if (job.data.random_prompt_tokens > room) job.record.refuse("data.random_prompt_tokens", reason);
+  if (job.data.max_tokens > room) job.record.refuse("data.max_tokens", reason);
+  return (rl ? job.data.max_prompt_tokens : job.data.max_tokens).value_or(room);
+}
+
+std::vector<Prompt> random_prompts(const Job& job, int64_t vocab_size) {
+  const RandomKey key = RandomKey{static_cast<uint64_t>(job.seed)}.at("prompts");
+  std::vector<Prompt> prompts(job.rollout.prompts_per_step);
+  for (size_t prompt = 0; prompt < prompts.size(); ++prompt) {
+    for (int64_t i = 0; i < *job.data.random_prompt_tokens; ++i) {
+      prompts[prompt].tokens.push_back(
+          static_cast<TokenId>(key.at(prompt).at(i).below(vocab_size)));
+    }
+  }
+  return prompts;
+}
+
+/// Adds what the job's rewards ask of each prompt to `rule`. Returns their settings that decide
+/// which labels are usable.
+Json ask_for_labels(const Job& job, DataRule& rule) {
+  Json label_settings = Json::array();
+  for (const RewardJob& reward : job.rewards) {
+    if (!reward.text) continue;
+    const auto* by_rule = std::get_if<RuleOptions>(&*reward.text);
+    rule.needs_label |= by_rule != nullptr && by_rule->needs_label();
+    const bool registered = by_rule != nullptr && by_rule->create;
+    rule.passes_label |= by_rule == nullptr || registered;
+    rule.keeps_columns |= registered || std::holds_alternative<ProgramOptions>(*reward.text);
+    label_settings.push_back(by_rule != nullptr ? Json(by_rule->kind) : Json());
+  }
+  rule.drops_bad_labels = job.data.bad_labels == DataJob::BadLabels::kDrop;
+  rule.check_label = [&job](const Json& label) {
+    for (const RewardJob& reward : job.rewards) {
+      if (reward.text) with_context(reward.key, [&] { check_label(*reward.text, label); });
+    }
+  };
+  return label_settings;
+}
+
+/// The job's settings that decide how text becomes tokens, beside the files in the model's folder.
+Json encoder_settings(const Job& job) {
+  const fs::path& chat_template = job.data.chat_template;
+  return Json::array({job.policy.generated_tokenizer, job.policy.tokenizer_pipeline,
+                      chat_template.empty() ? "" : read_chat_template(chat_template).text});
+}
+
+Examples read_examples(const Job& job, const std::string& key, const std::vector<fs::path>& files,
+                       int64_t limit, TextEncoder& encoder, ExampleStorage storage) {
+  DataRule rule{with_context(job.record.locate(key), [&] { return find_data_files(files); }),
+                job.data.keys, job.data.format, limit, job.data.overlong};
+  Examples examples;
+  const auto load = [&]<typename Example>(
+                        std::vector<Example>& list,
+                        std::vector<Example> (*read)(const DataRule&, TextEncoder&),
+                        const Json& settings) {
+    if (!job.data.cache || !detail::ExampleCache::is_worthwhile(rule)) {
+      list = read(rule, encoder);
+      return;
+    }
+    const detail::ExampleCache cache(rule, encoder, Json::array({settings, encoder_settings(job)}));
+    const auto file = cache.load<Example>(
+        [&](const DataRule& recording) { return read(recording, encoder); }, list);
+    // Samples point to their prompts, so prompts are always copied.
+    if (storage == ExampleStorage::kMapped && !std::is_same_v<Example, Prompt>) {
+      examples.mapped = file;
+      examples.maps_preferences = file != nullptr && std::is_same_v<Example, Preference>;
+      return;
+    }
+    for (int64_t i = 0; file != nullptr && i < file->size(); ++i) {
+      list.push_back(file->template at<Example>(i));
+    }
+  };
+  if (job.algorithm.is_rl()) {
+    load(examples.prompts, read_prompts, ask_for_labels(job, rule));
+  } else if (job.algorithm.examples() == ExampleKind::kDemonstrations) {
+    load(examples.demonstrations, read_demonstrations, "demonstrations");
+  } else {
+    load(examples.preferences, read_preferences, "preferences");
+  }
+  return examples;
+}
+
+bool all_exist(const std::vector<fs::path>& patterns) {
+  try {
+    find_data_files(patterns);
+    return true;
+  } catch (const InputError& error) {
+    log::warning(error.what(), ", so the plan takes the job's limit on tokens");
+    return false;
+  }
+}
+
+/// Calls `visit` with each example, as its own type.
+template <typename Visit>
+void for_each_example(const Examples& examples, const Visit& visit) {
+  for (int64_t i = 0; i < examples.size(); ++i) {
+    if (!examples.prompts.empty()) {
+      visit(examples.prompts[i]);
+    } else if (examples.maps_preferences || !examples.preferences.empty()) {
+      visit(examples.preference(i));
+    } else {
+      visit(examples.demonstration(i));
+    }
+  }
+}
+
+void measure(const Examples& examples, JobData& data) {
+  for_each_example(examples, [&](const auto& example) {
+    data.longest = std::max(data.longest, datasets::length(example));
+    data.shortest = std::min(data.shortest, datasets::length(example));
+  });
+}
+
+struct Fingerprint {
+  void add(const Prompt& prompt) { add_lists(prompt.tokens, prompt.label.dump()); }
+  void add(const Demonstration& example) { add_lists(example.tokens, example.trained); }
+  void add(const Preference& pair) { add_lists(pair.prompt, pair.chosen, pair.rejected); }
+
+  void add_lists(const auto& list, const auto&... rest) {
+    sum = crc32c({reinterpret_cast<const char*>(list.data()), list.size() * sizeof(list[0])}, sum);
+    sum = crc32c(";", sum);
+    if constexpr (sizeof...(rest) > 0) add_lists(rest...);
+  }
+
+  uint32_t sum = 0;
+};
+
+}  // namespace
+
+bool JobData::has_text_prompts() const {
+  const auto is_text = [](const Prompt& prompt) { return prompt.content.is_string(); };
+  return std::ranges::any_of(train.prompts, is_text) ||
+         std::ranges::any_of(validation.prompts, is_text);
+}
+
+uint32_t JobData::fingerprint() const {
+  Fingerprint fingerprint;
+  for_each_example(train, [&](const auto& example) { fingerprint.add(example); });
+  return fingerprint.sum;
+}
+
+JobData JobData::read(const Job& job, TextEncoder& encoder, int64_t positions, bool for_planning,
+                      ExampleStorage storage) {
+  const int64_t limit = token_limit(job, positions);
+  const bool bounded = job.data.max_prompt_tokens || job.data.max_tokens;
+  if (for_planning && bounded && !all_exist(job.data.train))
+    return {.longest = limit, .shortest = 1};
+
+  JobData data;
+  if (job.data.random_prompt_tokens) {
+    data.train.prompts = random_prompts(job, encoder.tokenizer().size());
+  } else if (!job.evaluates || job.data.validation.empty()) {
+    data.train = read_examples(job, "data.train", job.data.train, limit, encoder,
+                               job.evaluates ? ExampleStorage::kLists : storage);
+  }
+  if (!job.data.validation.empty()) {
+    data.validation = read_examples(job, "data.validation", job.data.validation, limit, encoder,
+                                    ExampleStorage::kLists);
+  } else if (job.evaluates) {
+    log::warning("the job has no data.validation, so its training data is evaluated");
+    std::swap(data.train, data.validation);
+  }
+  const auto keep_first = [&](auto& list) {
+    list.resize(std::min(std::ssize(list), job.validation.max_examples.value_or(std::ssize(list))));
+  };
+  keep_first(data.validation.prompts);
+  keep_first(data.validation.demonstrations);
+  keep_first(data.validation.preferences);
+  measure(data.train, data);
+  measure(data.validation, data);
+  return data;
+}
+
+}  // namespace ebb

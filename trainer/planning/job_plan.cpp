@@ -1,0 +1,84 @@
+#include "trainer/planning/job_plan.h"
+
+#include "memory/backends.h"
+#include "trainer/assembly/job_parts.h"
+
+namespace ebb {
+namespace {
+
+MemoryBudget budget_of(const Machine& machine) {
+  return {machine.device_budget, machine.host_budget, machine.device_is_host};
+}
+
+Workload workload_of_fixed_examples(const Job& job, const JobInputs& inputs) {
+  const int64_t samples_each = job.algorithm.examples() == ExampleKind::kPreferences ? 2 : 1;
+  // A language model reads both responses of a pair after one copy of their prompt.
+  const bool shares_prompts =
+      samples_each == 2 && role_specs(job).front().head == HeadKind::kLanguage;
+  return {.longest_sequence = inputs.data.longest,
+          .context_ratio = shares_prompts ? 3.0 : 1.0,
+          .samples_per_step = job.samples_per_step(),
+          .validation_samples = inputs.data.validation.size() * samples_each,
+          .group_samples = samples_each,
+          .inseparable_samples = samples_each};
+}
+
+}  // namespace
+
+Workload workload_of(const Job& job, const JobInputs& inputs) {
+  if (!job.algorithm.is_rl()) return workload_of_fixed_examples(job, inputs);
+  const RolloutJob& rollout = job.rollout;
+  const auto group = static_cast<double>(rollout.samples_per_prompt);
+  const auto responses = group * static_cast<double>(rollout.max_new_tokens);
+  const auto prompt = static_cast<double>(inputs.data.longest);
+  const int64_t validated = inputs.data.validation.size() * job.validation.samples_per_prompt;
+  return {.longest_sequence = inputs.data.longest + rollout.max_new_tokens,
+          .response_share = responses / (responses + static_cast<double>(inputs.data.shortest - 1)),
+          .context_ratio = group > 1 ? 1 + group * prompt / (prompt + responses) : 1,
+          .samples_per_step = job.samples_per_step(),
+          .minibatches = job.minibatches(),
+          .validation_samples = validated,
+          .group_samples = rollout.samples_per_prompt,
+          .max_new_tokens = rollout.max_new_tokens,
+          .rollout_prompts = job.evaluates ? validated : rollout.prompts_per_step};
+}
+
+JobPlan JobPlan::make(const Job& job, const JobInputs& inputs, const Machine& machine) {
+  if (job.memory.backend != "auto") {
+    with_context(job.record.locate("memory.backend"),
+                 [&] { find_memory_backend(job.memory.backend); });
+  }
+  const Layout layout = Layout::of(job, inputs, machine.ranks);
+  PlanInputs request{machine.ranks, layout.shape, budget_of(machine), workload_of(job, inputs)};
+  for (const JobRole& role : inputs.roles(job)) {
+    request.offload_switches[role.spec.name] = role.settings->offloads;
+  }
+  request.describe = [&](const RankGrid& grid) -> RankDescription {
+    RoleOptions options =
+        role_options(job, machine.device, machine.dtype, grid, layout.fully_sharded);
+    options.planning_only = true;
+    const auto parts = std::make_shared<JobParts>(job, inputs, options);
+    return {{parts, &parts->roles()}, parts->planned_phases()};
+  };
+  const std::vector<StagePlan> plans =
+      job.record.with_locations([&] { return make_plan(request); });
+
+  const auto worst = std::ranges::max_element(plans, {}, [&](const StagePlan& stage) {
+    return std::pair(!request.budget.holds(stage.memory), stage.memory.device_peak_bytes());
+  });
+  const StagePlan& own = machine.rank && request.budget.holds(worst->memory)
+                             ? plans[*machine.rank / (machine.ranks / layout.shape.pipeline)]
+                             : *worst;
+  JobPlan plan{machine, layout, {}, own.memory, own.sizes};
+  for (const StagePlan& stage : plans) plan.stages.push_back(stage.memory);
+  return plan;
+}
+
+bool JobPlan::fits() const { return budget_of(machine).holds(memory); }
+
+int64_t JobPlan::allocator_limit() const {
+  return memory.request().workspaces[memory.workspace()].bytes + machine.device_budget -
+         memory.device_peak_bytes();
+}
+
+}  // namespace ebb

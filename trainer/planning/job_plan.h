@@ -1,0 +1,31 @@
+#pragma once
+
+#include "plan/plan.h"
+#include "roles/run_sizes.h"
+#include "trainer/assembly/layout.h"
+#include "trainer/planning/machine.h"
+
+namespace ebb {
+
+/// The sizes of the batches that a job's data and settings allow.
+Workload workload_of(const Job& job, const JobInputs& inputs);
+
+/// A job's memory on one rank, and the sizes chosen for it. It depends on the job and the models'
+/// configs alone, so all ranks make the same one.
+struct JobPlan {
+  static JobPlan make(const Job& job, const JobInputs& inputs, const Machine& machine);
+
+  bool fits() const;
+
+  /// What LibTorch's allocator may hold: its planned share, and whatever the plan leaves over.
+  int64_t allocator_limit() const;
+
+  Machine machine;
+  Layout layout;
+  std::vector<MemoryPlan> stages;
+  /// This rank's stage. If the ranks are not at hand, or some stage does not fit, it is the worst.
+  MemoryPlan memory;
+  RunSizes sizes;
+};
+
+}  // namespace ebb

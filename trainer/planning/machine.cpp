@@ -1,0 +1,65 @@
+#include "trainer/planning/machine.h"
+
+#include "core/cuda/runtime.h"
+#include "core/host_memory.h"
+#include "core/log.h"
+#include "core/text.h"
+#include "trainer/assembly/layout.h"
+
+namespace ebb {
+namespace {
+
+constexpr int64_t kImaginedCardBytes = int64_t{78} << 30;
+
+int64_t free_on_gpu() {
+  const cuda::MemoryUse use = cuda::memory_use();
+  return use.total - use.used;
+}
+
+Machine with_budgets(Machine machine, const Job& job, int64_t free_on_device,
+                     int64_t free_on_host) {
+  machine.host_budget = job.memory.host_budget.value_or(free_on_host) / machine.local_ranks;
+  machine.device_budget = job.memory.device_budget.value_or(
+      machine.device.is_cuda() ? free_on_device : free_on_host / machine.local_ranks);
+  machine.device_is_host =
+      machine.device.is_cpu() && !job.memory.device_budget && !job.memory.host_budget;
+  return machine;
+}
+
+}  // namespace
+
+Machine Machine::of(const Job& job, const DeviceContext& device_context) {
+  const int64_t free_on_device =
+      device_context.device.is_cuda() ? free_on_gpu() / device_context.ranks_on_device : 0;
+  Machine machine =
+      with_budgets({device_context.device, device_context.dtype, device_context.world.size(),
+                    device_context.local_ranks, device_context.world.rank()},
+                   job, free_on_device, available_host_bytes());
+  if (device_context.device.is_cuda() && machine.device_budget > free_on_device) {
+    log::warning("memory.device_budget is more than the ", format_bytes(free_on_device),
+                 " that are free, so the plan keeps within those");
+    machine.device_budget = free_on_device;
+  }
+  machine.device_budget = device_context.world.min(machine.device_budget);
+  machine.host_budget = device_context.world.min(machine.host_budget);
+  return machine;
+}
+
+Machine Machine::imagined(const Job& job, int ranks) {
+  const bool absent = job.device == "cuda" && cuda::device_count() == 0;
+  const at::Device device = absent ? at::Device(at::kCUDA) : open_device(job.device);
+  if (absent && !job.memory.device_budget) {
+    log::info("there is no GPU here, so the plan is for one with ",
+              format_bytes(kImaginedCardBytes));
+  }
+  const int all = ranks > 1 ? ranks : Layout::least_ranks(job);
+  return with_budgets({device, precision_dtype(job.train.precision, device), all,
+                       ranks > 1 ? ranks : std::min(all, 8)},
+                      job,
+                      absent             ? kImaginedCardBytes
+                      : device.is_cuda() ? free_on_gpu()
+                                         : 0,
+                      absent ? std::numeric_limits<int64_t>::max() : available_host_bytes());
+}
+
+}  // namespace ebb

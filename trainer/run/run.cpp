@@ -1,0 +1,265 @@
+#include "trainer/run/run.h"
+
+#include <chrono>
+
+#include "core/cuda/runtime.h"
+#include "core/durable_file.h"
+#include "core/log.h"
+#include "core/stop_signal.h"
+#include "core/text.h"
+#include "model/files/export.h"
+#include "model/hub/hub.h"
+#include "trainer/checkpoint/pruning.h"
+#include "trainer/checkpoint/run_files.h"
+#include "trainer/checkpoint/run_state.h"
+#include "trainer/run/divergence.h"
+#include "trainer/run/step_report.h"
+
+namespace ebb {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using detail::Stopped;
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+}  // namespace
+
+Run::Run(Loop& loop, const RunningJob& running, RunFolder* folder, int64_t done)
+    : loop_(loop),
+      running_(running),
+      job_(running.job),
+      peak_tflops_(peak_tflops(job_, running.device_context)),
+      folder_(folder),
+      resumed_step_(done),
+      step_(done),
+      saved_step_(done) {
+  if (done > 0) {
+    restore_checkpoint(loop, running, done);
+    log::info("resuming after step ", done);
+  }
+  loop_state_ = loop.state();
+  if (folder_ == nullptr) return;
+  folder_->begin(done);
+  if (job_.train.tensorboard) events_.emplace(job_.output_dir / "tensorboard", done + 1);
+  if (job_.train.timeline) {
+    running.runtime.engine.record_into(
+        &timeline_.emplace(job_.output_dir / "timeline.json", running.device_context.device));
+  }
+}
+
+bool Run::all_steps() {
+  const StopSignal signal;
+  try {
+    make_up_validation();
+    train_to_the_end();
+    finish();
+  } catch (const Stopped& stopped) {
+    return end_early(stopped);
+  }
+  return true;
+}
+
+void Run::train_to_the_end() {
+  enum Wish : int64_t { kGoOn, kSave, kStop };
+  const CheckpointJob& saving = job_.checkpoint;
+  start_ = Clock::now();
+  Clock::time_point saved = start_;
+  while (step_ < job_.train.steps) {
+    one_step();
+    const bool last = step_ == job_.train.steps;
+    const bool due = (saving.every > 0 && step_ % saving.every == 0) ||
+                     (saving.minutes > 0 && seconds_since(saved) > 60 * saving.minutes) ||
+                     (saving.final && last);
+    const int64_t wish = running_.world().max(StopSignal::asked() ? kStop : due ? kSave : kGoOn);
+    if (wish == kStop && !last) {
+      running_.runtime.stop->allow(true);
+      running_.runtime.stop->check();
+    }
+    if (wish != kGoOn && sound_) {
+      save();
+      saved = Clock::now();
+    } else if (folder_ != nullptr && saved_step_ > resumed_step_) {
+      // This step may have proven the newest checkpoint, which frees the one that was spared.
+      prune(detail::last_proven_checkpoint(loop_, running_));
+    }
+  }
+}
+
+void Run::one_step() {
+  std::string sample_lines;
+  Metrics metrics = train_step(sample_lines);
+  ++step_;
+  loop_state_ = loop_.state();
+  const auto record = [&] {
+    if (folder_ != nullptr) folder_->append(metrics.json_line(), sample_lines);
+    if (events_) events_->add_scalars(step_, metrics.values());
+    const double left = seconds_since(start_) / static_cast<double>(step_ - resumed_step_) *
+                        static_cast<double>(job_.train.steps - step_);
+    log::info(metrics.progress_line(job_.train.steps, left, job_.algorithm.is_rl()));
+    if (!metrics.validation().empty()) log::info("validation: ", metrics.validation_line());
+  };
+  try {
+    detail::require_few_skipped_updates(loop_, job_.train.max_skipped_updates);
+    sound_ = detail::weights_are_sound(loop_, running_);
+    if (validation_is_due()) validate(metrics);
+  } catch (const Stopped&) {
+    record();  // The step is whole. A resumed run adds the validation to its metrics.
+    throw;
+  }
+  record();
+}
+
+Metrics Run::train_step(std::string& sample_lines) {
+  const DeviceContext& device_context = running_.device_context;
+  const int64_t step = step_ + 1;
+  const Clock::time_point start = Clock::now();
+  Metrics metrics;
+  metrics.set("step", step);
+  const bool profiled = folder_ != nullptr && job_.train.profile_step == step;
+  Profiler profiler(device_context.device);
+  running_.runtime.runner.profile_into(profiled ? &profiler : nullptr);
+  running_.runtime.stop->allow(true);
+  StepOutcome outcome = loop_.run_step(step, metrics);
+  running_.runtime.stop->allow(false);
+  running_.runtime.runner.profile_into(nullptr);
+  if (profiled) write_file(job_.output_dir / "profile.txt", profiler.table());
+  PhaseReport phases = running_.runtime.runner.take_report();
+  phases.device_peak_bytes = device_context.world.max(phases.device_peak_bytes);
+  if (timeline_) timeline_->flush();
+  record_costs({seconds_since(start), outcome.tokens, outcome.flops / device_context.world.size(),
+                peak_tflops_, phases},
+               metrics);
+  if (device_context.device.is_cuda())
+    metrics.set("memory/activation_peak_bytes", cuda::take_allocator_peak());
+  sample_lines = std::move(outcome.sample_lines);
+  return metrics;
+}
+
+bool Run::validation_is_due() const {
+  const int64_t every = job_.validation.every;
+  return !job_.data.validation.empty() && step_ > 0 &&
+         (step_ == job_.train.steps || (every > 0 && step_ % every == 0));
+}
+
+/// A validation that is abandoned leaves `metrics` as they were.
+void Run::validate(Metrics& metrics) {
+  const Clock::time_point start = Clock::now();
+  Metrics extended = metrics;
+  running_.runtime.stop->allow(true);
+  loop_.validate(extended);
+  running_.runtime.stop->allow(false);
+  running_.runtime.runner.take_report();  // A step's figures are to compare with any other's.
+  extended.set("val/seconds", seconds_since(start));
+  metrics = std::move(extended);
+}
+
+/// Runs the validation of the step that the run resumes after, if that was interrupted or failed.
+void Run::make_up_validation() {
+  if (!validation_is_due()) return;
+  const bool missing = folder_ != nullptr && folder_->lacks_validation(step_);
+  if (running_.world().max(missing ? 1 : 0) == 0) return;
+  Metrics metrics;
+  validate(metrics);
+  if (folder_ != nullptr) folder_->add_to_last_metrics(metrics.values());
+  if (events_) events_->add_scalars(step_, metrics.values());
+  log::info("validation: ", metrics.validation_line());
+}
+
+void Run::save() {
+  const Clock::time_point start = Clock::now();
+  if (folder_ != nullptr) folder_->sync();
+  save_checkpoint(loop_, running_, step_);
+  saved_step_ = step_;
+  log::info("saved the checkpoint of step ", step_, " in ", format_fixed(seconds_since(start), 1),
+            " s");
+}
+
+void Run::prune(int64_t spared) const {
+  detail::prune_checkpoints(job_.output_dir, job_.checkpoint.keep, spared);
+}
+
+void Run::close_timeline() {
+  if (timeline_) timeline_->close();
+  running_.runtime.engine.record_into(nullptr);
+  timeline_.reset();
+}
+
+/// Signals no longer stop the job here: what is left is as short as a save.
+void Run::finish() {
+  close_timeline();
+  if (step_ > 0) detail::require_sound_result(loop_, running_);
+  if (job_.train.export_policy) export_policy();
+  if (folder_ == nullptr) return;
+  if (saved_step_ == step_) prune(/*spared=*/0);
+  folder_->mark_finished();
+}
+
+bool Run::end_early(const Stopped& stopped) {
+  running_.runtime.stop->allow(false);
+  running_.runtime.runner.profile_into(nullptr);
+  StopSignal::acknowledge();
+  loop_.restore(loop_state_);
+
+  std::string message;
+  if (stopped.cause() == Stopped::Cause::kDivergence) {
+    const int64_t proven = running_.world().max(
+        folder_ != nullptr ? detail::last_proven_checkpoint(loop_, running_) : 0);
+    if (folder_ != nullptr) folder_->mark_diverged(proven);
+    message = concat("the run has diverged after step ", step_, ": ", stopped.what(),
+                     ". Nothing is exported. ", detail::advice_after_divergence(running_, proven));
+  } else {
+    if (sound_ && step_ > saved_step_) save();
+    const std::string state =
+        !sound_      ? concat("Step ", step_, " is not saved, as its outputs are not finite")
+        : step_ == 0 ? "No step was whole yet, so there is nothing to save"
+                     : concat("Step ", step_, " is saved");
+    message = stopped.cause() == Stopped::Cause::kSignal
+                  ? concat("stopped by ", stopped.what(), ". ", state, ". The same command resumes")
+                  : concat(stopped.what(), ". ", state,
+                           ". The same command resumes: mend the reward first, or set its on_error "
+                           "to the score that a failing sample gets");
+  }
+  close_timeline();
+
+  const bool failed = stopped.cause() != Stopped::Cause::kSignal;
+  StopSignal::acknowledge();
+  if (folder_ != nullptr) log::write(failed ? log::Level::kError : log::Level::kWarning, message);
+  running_.world().barrier();  // A launcher ends all ranks as soon as one of them exits.
+  if (failed) throw Stopped(stopped.cause(), message);
+  return false;
+}
+
+/// Every rank takes part, because the weights may be spread over them all.
+void Run::export_policy() {
+  const Phase saving{"save", {{kPolicyRole, State::kWeights}}};
+  running_.runtime.runner.schedule({saving});
+  const auto scope = running_.runtime.runner.enter(saving);
+  const Model& model = loop_.trained_roles().front()->model();
+  const ModelSource& source = running_.inputs.policy;
+  const auto publish = [&](const char* name, const std::function<void(const fs::path&)>& save) {
+    const fs::path partial = job_.output_dir / concat(name, ".partial");
+    save(partial);
+    if (folder_ == nullptr) return;
+    source.save_tokenizer(partial);
+    publish_folder(partial, job_.output_dir / name);
+    write_file(detail::export_step_file(job_.output_dir, name), concat(step_, "\n"));
+    log::info("the ", name, " is in ", (job_.output_dir / name).string());
+  };
+  if (model.config().lora) {
+    SaveOptions options;
+    if (is_on_hub(job_.policy.path)) options.base_revision = source.folder.filename().string();
+    publish("adapter", [&](const fs::path& target) {
+      save_adapter(model, job_.policy.path, target, options);
+    });
+  }
+  if (job_.policy.lora.merge) {
+    publish("policy", [&](const fs::path& target) {
+      save_model(model, source.folder, target, {.shard_bytes = job_.train.export_shard_size});
+    });
+  }
+}
+
+}  // namespace ebb

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <chrono>
+
+#include "trainer/assembly/loop.h"
+#include "trainer/assembly/running_job.h"
+#include "trainer/run/run_folder.h"
+#include "trainer/watch/event_file.h"
+
+namespace ebb {
+
+/// Runs a job's steps, and on rank 0 keeps its output folder.
+class Run {
+ public:
+  /// `folder` is null on the other ranks. The run goes on after `done` steps, from their
+  /// checkpoint.
+  Run(Loop& loop, const RunningJob& running, RunFolder* folder, int64_t done);
+  ~Run() { running_.runtime.engine.record_into(nullptr); }
+  Run(const Run&) = delete;
+  Run& operator=(const Run&) = delete;
+
+  /// A job that ends early saves its last whole step if that is sound, and logs why it ends and how
+  /// to go on. After a signal it returns false. After a failed reward or divergence, all ranks
+  /// throw an Error.
+  bool all_steps();
+
+ private:
+  void train_to_the_end();
+  void one_step();
+  Metrics train_step(std::string& sample_lines);
+  bool validation_is_due() const;
+  void validate(Metrics& metrics);
+  void make_up_validation();
+  void save();
+  void prune(int64_t spared) const;
+  void close_timeline();
+  void finish();
+  void export_policy();
+  bool end_early(const detail::Stopped& stopped);
+
+  Loop& loop_;
+  RunningJob running_;
+  const Job& job_;
+  std::optional<double> peak_tflops_;
+  RunFolder* folder_;
+  const int64_t resumed_step_;
+  int64_t step_;        ///< The last whole step.
+  int64_t saved_step_;  ///< That of the newest checkpoint.
+  Json loop_state_;     ///< As it was after the last whole step.
+  bool sound_ = true;   ///< Whether the weights after that step are worth saving.
+  std::chrono::steady_clock::time_point start_;
+  std::optional<EventFile> events_;
+  std::optional<Timeline> timeline_;
+};
+
+}  // namespace ebb
