@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <deque>
 #include <string>
 #include <vector>
 
@@ -35,7 +36,7 @@ class Registry {
  private:
   std::string kind_;
   std::vector<std::string> names_;
-  std::vector<Entry> entries_;
+  std::deque<Entry> entries_;  // An entry keeps its address when others are added.
 };
 
 }  // namespace ebb

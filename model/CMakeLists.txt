@@ -1,12 +1,14 @@
 target_sources(ebb_base PRIVATE
-  files/architectures.cpp files/config_file.cpp files/fingerprint.cpp files/mapped_file.cpp
-  files/naming.cpp files/safetensors_header.cpp)
+  naming.cpp files/config_file.cpp files/fingerprint.cpp files/mapped_file.cpp
+  files/safetensors_header.cpp)
 target_sources(ebb PRIVATE
   autograd.cpp cost.cpp decoder.cpp encoder.cpp language_model.cpp model.cpp model_part.cpp
   scalar_model.cpp slice.cpp wrap_policy.cpp
   files/export.cpp files/safetensors.cpp files/stored_head.cpp files/weight_names.cpp
   files/weights.cpp
-  layers/attention.cpp layers/block.cpp layers/embedding.cpp layers/experts.cpp layers/linear.cpp
-  layers/low_rank.cpp layers/mlp.cpp layers/norm.cpp layers/token_split.cpp)
+  layers/attention.cpp layers/block.cpp layers/decoder_block.cpp layers/embedding.cpp
+  layers/experts.cpp layers/linear.cpp layers/low_rank.cpp layers/mlp.cpp
+  layers/norm.cpp layers/token_split.cpp)
 
+add_subdirectory(architectures)
 add_subdirectory(hub)

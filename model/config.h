@@ -9,7 +9,7 @@
 
 namespace ebb {
 
-/// Architectures of one family share their layers and their weights' names.
+/// The kind of backbone. Every decoder but GPT-2 is of the Llama family.
 enum class Family { kGpt2, kLlama, kDistilBert, kBert, kRoberta };
 
 enum class Activation { kSwiGlu, kGelu, kGeluTanh, kRelu };
@@ -62,15 +62,15 @@ struct ModelConfig {
 
   std::optional<RotaryConfig> rotary;  ///< Without it, positions have learned embeddings.
   Activation activation = Activation::kSwiGlu;
-  bool centered_norm = false;
+  bool centered_norm = false;  ///< The norms are LayerNorm, not RMSNorm.
   double norm_eps = 1e-6;
   bool query_key_norm = false;
   bool qkv_bias = false;
   bool attention_out_bias = false;
   bool mlp_bias = false;
   bool tied_embeddings = false;
-  double init_deviation = 0.02;
-  int64_t token_types = 0;  ///< BERT's. Every token is of the first.
+  double init_deviation = 0.02;  ///< The standard deviation of random weights.
+  int64_t token_types = 0;       ///< BERT's segment embeddings. Every token gets the first.
   std::optional<ExpertsConfig> experts;
   std::optional<LoraConfig> lora;
 
@@ -78,6 +78,7 @@ struct ModelConfig {
   std::vector<std::string> labels;  ///< A classifier's outputs.
   std::optional<TokenId> pad_token;
   Tokens stop_tokens;
+  std::string model_type;  ///< As in `config.json`. It selects the Architecture.
 
   bool is_decoder() const { return family == Family::kGpt2 || family == Family::kLlama; }
   bool has_experts_in(int64_t layer) const { return experts && experts->in_layer[layer]; }

@@ -1,3 +1,4 @@
+// Adds up the costs that a model's layers have stated.
 #include "model/cost.h"
 
 #include "kernels/cuda/attention_splits.h"
@@ -9,128 +10,135 @@ namespace {
 
 constexpr int64_t kFloatBytes = sizeof(float);
 
-/// Ranks that hold busy experts get more than their share of the tokens.
-constexpr int64_t kExpertImbalance = 2;
-
-/// The bytes of one token in each of a layer's tensors, on one rank.
-struct TokenBytes {
-  explicit TokenBytes(const Model& model) {
-    const ModelConfig config = model.part().own_shape();
-    const int64_t width = dtype_bytes(model.dtype());
-    const int ranks = model.grid().tensor.size();
-    hidden = config.hidden_size * width / ranks;
-    gathered = ranks > 1 ? 3 * config.hidden_size * width : 0;
-    queries = config.heads * config.head_size * width;
-    qkv = (queries + 2 * config.kv_heads * config.head_size * width) *
-          (config.query_key_norm ? 2 : 1);
-    activated = config.mlp_size * width;
-    log_sums = config.heads * kFloatBytes;
-    if (config.lora) adapters = std::ssize(config.lora->targets) * config.lora->rank * width;
-    if (const auto& experts = config.experts) {
-      const int64_t rows =
-          experts->per_token * (model.grid().expert.size() > 1 ? kExpertImbalance : 1);
-      const int64_t dense = std::ranges::count(experts->in_layer, false) > 0 ? config.mlp_size : 0;
-      activated = std::max(dense, rows * experts->mlp_size + experts->shared_mlp_size) * width;
-      routed = (rows + experts->per_token + 3) * config.hidden_size * width +
-               2 * model.config().experts->count * kFloatBytes;
+/// The costs of a rank's blocks. Sizes are in bytes for each token.
+struct BlockCosts {
+  explicit BlockCosts(const ModelPart& part, double context_ratio = 1) {
+    const auto& lora = part.config.lora;
+    const int64_t adapters =
+        lora ? std::ssize(lora->targets) * lora->rank * part.element_bytes() : 0;
+    for (const auto& [block, layers] : part.block_costs) {
+      int64_t of_block = adapters;
+      kept += adapters;
+      for (const LayerCost& layer : layers) {
+        add(layer, context_ratio);
+        of_block += layer.kept + layer.recomputable;
+      }
+      largest_block = std::max(largest_block, of_block);
     }
-    up = activated * (config.activation == Activation::kSwiGlu ? 2 : 1);
+    // Tensor parallelism gathers a layer's input, and holds its partial output and a gradient.
+    const int ranks = part.grid.tensor.size();
+    if (ranks > 1) communication += 3 * part.config.hidden_size * part.element_bytes();
   }
 
-  /// What a layer keeps for its backward pass.
-  int64_t kept(Recompute recompute) const {
-    if (recompute == Recompute::kFull) return 3 * hidden;
-    return 2 * hidden + qkv + queries + log_sums + up + adapters + routed +
-           (recompute == Recompute::kNone ? 2 * hidden + activated : 0);
+  void add(const LayerCost& layer, double context_ratio) {
+    kept += layer.kept;
+    recomputable += layer.recomputable;
+    largest_recomputable = std::max(largest_recomputable, layer.recomputable);
+    forward = std::max(forward, layer.forward_temporaries);
+    const auto of_keys =
+        static_cast<int64_t>(static_cast<double>(layer.backward_per_key) * context_ratio);
+    backward = std::max(backward, layer.backward_temporaries + of_keys);
+    communication = std::max(communication, layer.communication);
+    weight_grad_bytes = std::max(weight_grad_bytes, layer.weight_grad_bytes);
+    attention_heads = std::max(attention_heads, layer.attention_heads);
   }
 
-  /// What is there only while a layer runs.
-  int64_t passing() const { return gathered + 2 * routed; }
-
-  int64_t hidden, gathered, queries, qkv, activated, up, log_sums;
-  int64_t adapters = 0;
-  int64_t routed = 0;
+  // These two are sums over all the blocks.
+  int64_t kept = 0;
+  int64_t recomputable = 0;
+  // The rest are maxima.
+  int64_t largest_block = 0;
+  int64_t largest_recomputable = 0;
+  int64_t forward = 0;
+  int64_t backward = 0;
+  int64_t communication = 0;
+  int64_t weight_grad_bytes = 0;
+  int64_t attention_heads = 0;
 };
 
 int64_t head_bytes(const Model& model, const MicrobatchShape& shape) {
-  const auto [device, tokens, longest_sequence, response_share, context_ratio] = shape;
   if (!model.grid().is_last_stage()) return 0;
-  const auto rows = static_cast<int64_t>(static_cast<double>(tokens) * response_share) + 1;
+  const auto rows =
+      static_cast<int64_t>(static_cast<double>(shape.tokens) * shape.response_share) + 1;
   const ModelConfig config = model.part().own_shape();
   const auto* language_model = dynamic_cast<const LanguageModel*>(&model);
   if (language_model == nullptr) return rows * config.hidden_size * 3 * kFloatBytes;
-  const int64_t logit_rows = std::min(rows, language_model->most_chunk_rows(device));
+  const int64_t logit_rows = std::min(rows, language_model->most_chunk_rows(shape.device));
   return (logit_rows * config.vocab_size + 3 * rows * config.hidden_size) *
          dtype_bytes(model.dtype());
 }
 
-/// Where flash attention cannot run, a sequence's scores exist whole.
-int64_t attention_bytes(const Model& model, const MicrobatchShape& shape) {
-  const auto [device, tokens, longest_sequence, response_share, context_ratio] = shape;
-  if (device.is_cuda() && model.dtype() != at::kFloat) return 0;
-  return 4 * model.part().own_shape().heads * longest_sequence * longest_sequence * kFloatBytes;
+/// Where flash attention cannot run, the attention scores of a sequence exist whole.
+int64_t score_bytes(const Model& model, const BlockCosts& blocks, const MicrobatchShape& shape) {
+  if (shape.device.is_cuda() && model.dtype() != at::kFloat) return 0;
+  return 4 * blocks.attention_heads * shape.longest_sequence * shape.longest_sequence * kFloatBytes;
 }
 
 }  // namespace
 
-double Model::forward_flops(const PassShape& pass) const {
-  return pass.flops(config(), dynamic_cast<const LanguageModel*>(this) != nullptr);
-}
-
 int64_t Model::inference_bytes(const MicrobatchShape& shape) const {
-  const Model& model = *this;
-  const int64_t tokens = shape.tokens;
-  const TokenBytes token(model);
-  const int64_t layer =
-      tokens * (9 * token.hidden + token.passing() +
-                std::max(token.up + token.activated, 2 * token.qkv + token.queries));
-  return std::max(layer + attention_bytes(model, shape),
-                  tokens * token.hidden + head_bytes(model, shape));
+  const BlockCosts blocks(part_);
+  const int64_t hidden = part_.hidden_bytes();
+  const int64_t in_block = shape.tokens * (9 * hidden + blocks.communication + blocks.forward);
+  return std::max(in_block + score_bytes(*this, blocks, shape),
+                  shape.tokens * hidden + head_bytes(*this, shape));
 }
 
 int64_t Model::training_bytes(const MicrobatchShape& shape, Recompute recompute) const {
-  const Model& model = *this;
-  const int64_t tokens = shape.tokens;
-  const TokenBytes token(model);
-  const Group& stages = model.grid().pipeline;
-  const int64_t kept = (stages.size() - stages.rank()) * tokens *
-                       (model.part().own_layers().size() * token.kept(recompute) +
-                        (stages.size() > 1 ? 7 : 3) * token.hidden);
-  // One kernel gives all the experts' gradients, which are then added to the buffer.
-  const auto experts = model.part().own_shape().experts;
-  const int64_t expert_grads = experts ? 2 * experts->count * experts->mlp_size *
-                                             model.config().hidden_size * dtype_bytes(model.dtype())
-                                       : 0;
-  // Flash attention's backward pass has the queries' gradient in fp32, and a key's for every query
-  // head.
-  const auto attention =
-      static_cast<int64_t>(static_cast<double>(token.queries) * (5 + 2 * shape.context_ratio)) +
-      token.qkv;
-  const int64_t again = recompute == Recompute::kFull        ? token.kept(Recompute::kNone)
-                        : recompute == Recompute::kSelective ? token.activated
-                                                             : 0;
+  const BlockCosts blocks(part_, shape.context_ratio);
+  const int64_t hidden = part_.hidden_bytes();
+  int64_t of_blocks = blocks.kept + blocks.recomputable;
+  int64_t recomputed = 0;  // What the backward pass has computed again at one time.
+  if (recompute == Recompute::kSelective) {
+    of_blocks = blocks.kept;
+    recomputed = blocks.largest_recomputable;
+  } else if (recompute == Recompute::kFull) {
+    of_blocks = part_.own_layers().size() * 3 * hidden;  // The three parts of a HiddenState.
+    recomputed = blocks.largest_block;
+  }
+  // In a pipeline, a stage holds one microbatch for itself and one for each later stage.
+  const Group& stages = grid().pipeline;
+  const int64_t kept = (stages.size() - stages.rank()) * shape.tokens *
+                       (of_blocks + (stages.size() > 1 ? 7 : 3) * hidden);
   const int64_t backward =
-      expert_grads + tokens * (again + 3 * token.hidden + token.passing() +
-                               std::max(token.up + token.activated, attention));
-  return kept + std::max(backward + attention_bytes(model, shape), head_bytes(model, shape));
+      blocks.weight_grad_bytes + score_bytes(*this, blocks, shape) +
+      shape.tokens * (recomputed + 3 * hidden + blocks.communication + blocks.backward);
+  return kept + std::max(backward, head_bytes(*this, shape));
 }
 
 int64_t Model::decode_bytes(const MicrobatchShape& shape, bool truncates) const {
-  const Model& model = *this;
-  const int64_t rows = shape.tokens;
-  const TokenBytes token(model);
+  const BlockCosts blocks(part_);
   // Across tensor ranks, top-k and top-p work on several 64-bit copies of the logits.
-  const int64_t logit =
-      dtype_bytes(model.dtype()) + (truncates && model.grid().tensor.size() > 1 ? 56 : 0);
-  const ModelConfig config = model.part().own_shape();
+  const int64_t logit = dtype_bytes(dtype()) + (truncates && grid().tensor.size() > 1 ? 56 : 0);
+  const ModelConfig own = part_.own_shape();
   const int splits =
       detail::max_attention_splits(divide_up(shape.longest_sequence, cuda::kPageTokens));
   const int64_t attention_workspace =
-      kFloatBytes * detail::attention_workspace_floats(config.heads, config.head_size, splits);
+      kFloatBytes * detail::attention_workspace_floats(own.heads, own.head_size, splits);
   // All of this exists once in the graphs' pool, and once from the run before their capture.
-  return 2 * rows *
-         (config.vocab_size * logit + attention_workspace + token.kept(Recompute::kNone) +
-          token.passing());
+  return 2 * shape.tokens *
+         (own.vocab_size * logit + attention_workspace + blocks.largest_block +
+          blocks.communication);
+}
+
+double Model::forward_flops(const PassShape& pass) const {
+  if (!whole_cost_) {
+    const std::unique_ptr<Model> unsplit = grid().splits_model() ? whole() : nullptr;
+    whole_cost_.emplace();
+    for (const auto& [block, layers] : (unsplit ? unsplit->part_ : part_).block_costs) {
+      for (const LayerCost& layer : layers) {
+        whole_cost_->matmul_weights += layer.matmul_weights;
+        whole_cost_->attention_width += layer.attention_width;
+      }
+    }
+  }
+  const auto times = [](int64_t a, int64_t b) {
+    return static_cast<double>(a) * static_cast<double>(b);
+  };
+  const int64_t head_weights = language_head_ ? config().vocab_size * config().hidden_size : 0;
+  return 2 * times(pass.tokens, whole_cost_->matmul_weights) +
+         4 * times(pass.attended, whole_cost_->attention_width) +
+         2 * times(pass.response_tokens, head_weights);
 }
 
 }  // namespace ebb

@@ -4,6 +4,32 @@
 
 namespace ebb {
 
+/// What one layer costs on one rank. Each layer states it when it is built, and the model adds up
+/// its blocks' layers. Sizes are in bytes for each token of a microbatch.
+struct LayerCost {
+  /// What the forward pass keeps for the backward pass, even with selective recomputation.
+  int64_t kept = 0;
+  int64_t recomputable = 0;  ///< What it also keeps, unless that is recomputed.
+  /// The temporaries of the forward and of the backward pass. Only one layer has them at a time.
+  int64_t forward_temporaries = 0;
+  int64_t backward_temporaries = 0;
+  int64_t backward_per_key = 0;  ///< Further temporaries, for each key that attention reads.
+  int64_t communication = 0;     ///< The buffers of collectives, which come on top of those.
+
+  int64_t weight_grad_bytes = 0;  ///< A temporary of the backward pass, whatever the tokens.
+  int64_t attention_heads = 0;
+  int64_t matmul_weights = 0;   ///< The weights that each token is multiplied with.
+  int64_t attention_width = 0;  ///< The heads times their size.
+};
+
+/// The KV cache that one attention layer needs on one rank.
+struct LayerCache {
+  int64_t kv_heads = 0;
+  int64_t head_size = 0;
+
+  bool operator==(const LayerCache&) const = default;
+};
+
 /// The size of a microbatch, from which a model bounds the memory of a pass.
 struct MicrobatchShape {
   at::Device device = at::kCPU;

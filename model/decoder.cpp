@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "kernels/rotary.h"
+#include "model/architectures/registry.h"
 #include "model/autograd.h"
 
 namespace ebb {
@@ -17,6 +18,36 @@ Tensor rotary_frequencies(const RotaryConfig& rotary, int64_t count) {
   const auto [low, high, original_positions] = *rotary.bands;
   const Tensor turns = plain * (original_positions / (2 * std::numbers::pi));
   return at::lerp(stretched, plain, ((turns - low) / (high - low)).clamp(0, 1));
+}
+
+/// Activation checkpointing: keeps only the block's input, and runs it again in the backward pass.
+HiddenState checkpointed(const DecoderBlock& block, const HiddenState& input, const BlockPass& pass,
+                         const PackedAttention& attention) {
+  // Under frozen embeddings no gradient flows in, but the second pass needs one to hang on.
+  const Tensor hidden =
+      input.hidden.requires_grad() ? input.hidden : input.hidden.detach().requires_grad_();
+  const Tensors out =
+      recomputed({hidden, input.residual.rounded, input.residual.remainder},
+                 [&block, own = attention, cos_sin = pass.cos_sin, split = pass.split,
+                  watch = pass.watch](const Tensors& in) mutable {
+                   const HiddenState next = block.forward(
+                       {in[0], {in[1], in[2]}}, {own, cos_sin, split, /*selective=*/false, watch});
+                   return Tensors{next.hidden, next.residual.rounded, next.residual.remainder};
+                 });
+  return {out[0], {out[1], out[2]}};
+}
+
+/// Between pipeline stages the state travels as one fp32 tensor, which keeps all the residual's
+/// bits.
+Tensor for_next_stage(const HiddenState& state) {
+  const Tensor sum = state.hidden.to(at::kFloat) + state.residual.rounded;
+  return state.residual.remainder.defined() ? sum + state.residual.remainder.detach() : sum;
+}
+
+HiddenState from_previous_stage(const Tensor& carried, caffe2::TypeMeta dtype) {
+  const Tensor rounded = carried.to(dtype);
+  if (rounded.is_same(carried)) return {carried};
+  return {rounded, {(carried.detach() - rounded.detach()).to(dtype)}};
 }
 
 }  // namespace
@@ -35,7 +66,12 @@ Decoder::Decoder(ModelPart& part, bool tied_head)
   if (grid.is_first_stage() && !part.config.rotary) {
     positions_.emplace(part, "positions", part.config.max_positions);
   }
-  blocks_ = make_blocks(part);
+  const BlockFactory& make_block = architecture_of(part.config).make_block;
+  for (int64_t layer = part.own_layers().begin; layer < part.own_layers().end; ++layer) {
+    const std::string name = concat("layers.", layer);
+    blocks_.push_back(make_block ? make_block(part, layer, name)
+                                 : std::make_unique<PreNormBlock>(part, layer, name));
+  }
   if (grid.is_last_stage()) final_norm_.emplace(part, "final_norm");
 }
 
@@ -43,74 +79,38 @@ Tensor Decoder::angles_of(const Tensor& positions) const {
   return frequencies_ != nullptr ? rotary_angles(positions, frequencies_->read()) : Tensor();
 }
 
-Decoder::Flow Decoder::embed(const Tensor& tokens, const Tensor& positions,
-                             const TokenSplit& split) const {
+HiddenState Decoder::embed(const Tensor& tokens, const Tensor& positions,
+                           const TokenSplit& split) const {
   return {split.reduce((*tokens_)(tokens)),
           {positions_ ? split.reduce((*positions_)(positions)) : Tensor()}};
 }
 
-Decoder::Flow Decoder::pass_block(const Block& block, const Flow& flow, const Pass& pass,
-                                  Attention& attention) {
-  const auto operand = [&](const Norm& norm, const Normed& output) {
-    return pass.split.gather(pass.selective ? norm.recomputable(output) : Operand(output.normed));
-  };
-  const Normed first = block.attention_norm(flow.update, flow.residual);
-  const Tensor attended = pass.split.reduce(
-      block.attention(operand(block.attention_norm, first), pass.cos_sin, attention));
-  const Normed second = block.mlp_norm(attended, first.sum);
-  return {pass.split.reduce(
-              block.feed_forward(operand(block.mlp_norm, second), pass.selective, pass.watch)),
-          second.sum};
-}
-
-Decoder::Flow Decoder::pass_block_twice(const Block& block, const Flow& flow, const Pass& pass,
-                                        const PackedAttention& attention) {
-  // Under frozen embeddings no gradient flows in, but the second pass needs one to hang on.
-  const Tensor update =
-      flow.update.requires_grad() ? flow.update : flow.update.detach().requires_grad_();
-  const Tensors out =
-      recomputed({update, flow.residual.rounded, flow.residual.remainder},
-                 [&block, pass, own = attention](const Tensors& in) mutable {
-                   const Flow next = pass_block(block, {in[0], {in[1], in[2]}}, pass, own);
-                   return Tensors{next.update, next.residual.rounded, next.residual.remainder};
-                 });
-  return {out[0], {out[1], out[2]}};
-}
-
-/// Between stages the flow travels as one fp32 tensor, which loses none of the residual's bits.
-Tensor Decoder::summed(const Flow& flow) {
-  const Tensor sum = flow.update.to(at::kFloat) + flow.residual.rounded;
-  return flow.residual.remainder.defined() ? sum + flow.residual.remainder.detach() : sum;
-}
-
-Decoder::Flow Decoder::resumed(const Tensor& carried) const {
-  const Tensor rounded = carried.to(part_.parameters.options().dtype());
-  if (rounded.is_same(carried)) return {carried};
-  return {rounded, {(carried.detach() - rounded.detach()).to(rounded.dtype())}};
-}
-
 Tensor Decoder::forward(const Tensor& tokens, const Tensor& positions, Attention& attention) const {
   require(part_.grid.pipeline.size() == 1, "forward: a pipeline stage takes packed batches only");
-  const Pass pass{angles_of(positions), {part_.grid.tensor, tokens.numel(), /*scattered=*/false}};
-  Flow flow = embed(tokens, positions, pass.split);
-  for (const Block& block : blocks_) flow = pass_block(block, flow, pass, attention);
-  return (*final_norm_)(flow.update, flow.residual).normed;
+  const BlockPass pass{
+      attention, angles_of(positions), {part_.grid.tensor, tokens.numel(), /*scattered=*/false}};
+  HiddenState state = embed(tokens, positions, pass.split);
+  for (const auto& block : blocks_) state = block->forward(state, pass);
+  return (*final_norm_)(state.hidden, state.residual).normed;
 }
 
 Tensor Decoder::forward_packed(const PackedBatch& batch, const PassOptions& options) const {
   PackedAttention attention(batch.boundaries);
-  const Pass pass{angles_of(batch.positions),
-                  {part_.grid.tensor, batch.tokens.numel(), /*scattered=*/true},
-                  options.recompute == Recompute::kSelective,
-                  options.watch};
-  Flow flow = part_.grid.is_first_stage() ? embed(batch.tokens, batch.positions, pass.split)
-                                          : resumed(options.carried);
-  for (const Block& block : blocks_) {
-    flow = options.recompute == Recompute::kFull ? pass_block_twice(block, flow, pass, attention)
-                                                 : pass_block(block, flow, pass, attention);
+  const BlockPass pass{attention,
+                       angles_of(batch.positions),
+                       {part_.grid.tensor, batch.tokens.numel(), /*scattered=*/true},
+                       options.recompute == Recompute::kSelective,
+                       options.watch};
+  HiddenState state =
+      part_.grid.is_first_stage()
+          ? embed(batch.tokens, batch.positions, pass.split)
+          : from_previous_stage(options.carried, part_.parameters.options().dtype());
+  for (const auto& block : blocks_) {
+    state = options.recompute == Recompute::kFull ? checkpointed(*block, state, pass, attention)
+                                                  : block->forward(state, pass);
   }
-  if (!final_norm_) return summed(flow);
-  return pass.split.gather((*final_norm_)(flow.update, flow.residual).normed).value;
+  if (!final_norm_) return for_next_stage(state);
+  return pass.split.gather((*final_norm_)(state.hidden, state.residual).normed).value;
 }
 
 void Decoder::fill_derived_tables() {

@@ -1,6 +1,7 @@
 #include "model/encoder.h"
 
 #include "core/error.h"
+#include "model/architectures/registry.h"
 
 namespace ebb {
 namespace {
@@ -15,7 +16,8 @@ Tensor positions_without(TokenId padding, const Tensor& tokens, const Tensor& po
 }  // namespace
 
 Encoder::Encoder(ModelPart& part)
-    : skipped_token_(part.config.family == Family::kRoberta ? part.config.pad_token : std::nullopt),
+    : skipped_token_(architecture_of(part.config).positions_follow_padding ? part.config.pad_token
+                                                                           : std::nullopt),
       tokens_(part, "tokens", part.config.vocab_size),
       positions_(part, "positions", part.config.max_positions + skipped_token_.value_or(-1) + 1),
       types_(part.config.token_types > 0

@@ -4,7 +4,7 @@
 
 namespace ebb {
 
-/// The work of one forward pass, in matrix products and attention. All else counts as free.
+/// The size of one forward pass, from which its FLOPs in matmuls and attention follow.
 struct PassShape {
   /// Adds a sequence's positions from `first` on. The earlier ones were computed for another.
   void add(int64_t first, int64_t length) {
@@ -12,6 +12,7 @@ struct PassShape {
     attended += (length * (length + 1) - first * (first + 1)) / 2;
   }
 
+  /// The count for the usual block, from a config alone. `Model::forward_flops` serves any block.
   double flops(const ModelConfig& config, bool language_head) const {
     const int64_t queries = config.heads * config.head_size;
     const int64_t mlp_products = config.activation == Activation::kSwiGlu ? 3 : 2;

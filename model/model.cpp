@@ -6,7 +6,7 @@
 namespace ebb {
 
 Model::Model(ModelConfig config, at::TensorOptions options, RankGrid grid, bool language_head)
-    : part_(std::move(config), options, std::move(grid)) {
+    : part_(std::move(config), options, std::move(grid)), language_head_(language_head) {
   if (part_.config.is_decoder()) {
     backbone_ = std::make_unique<Decoder>(part_, language_head && part_.config.tied_embeddings);
   } else {

@@ -59,6 +59,9 @@ class Model {
  private:
   ModelPart part_;
   std::unique_ptr<Backbone> backbone_;
+  bool language_head_;
+  mutable std::optional<LayerCost>
+      whole_cost_;  // Of all the blocks on one rank, once it is needed.
 };
 
 }  // namespace ebb

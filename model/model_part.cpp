@@ -5,21 +5,21 @@
 namespace ebb {
 
 Parameter& ModelPart::add(const std::string& name, const std::string& suffix,
-                          const std::vector<Band>& bands, std::optional<Columns> columns,
+                          const std::vector<RowShard>& shards, std::optional<Columns> columns,
                           bool expert, int64_t least_rows) {
   const size_t first = slices.size();
   int64_t rows = 0;
-  for (const Band& band : bands) {
-    slices.push_back({.layer = band.layer,
+  for (const RowShard& shard : shards) {
+    slices.push_back({.layer = shard.layer,
                       .suffix = suffix,
-                      .whole_shape = {band.whole_rows},
-                      .rows = band.rows,
+                      .whole_shape = {shard.whole_rows},
+                      .rows = shard.rows,
                       .columns = columns ? columns->own : Range{0, 1},
-                      .copies = band.copies,
-                      .across_stages = band.across_stages,
+                      .copies = shard.copies,
+                      .across_stages = shard.across_stages,
                       .first_row = rows});
     if (columns) slices.back().whole_shape.push_back(columns->whole);
-    rows += band.rows.size();
+    rows += shard.rows.size();
   }
   std::vector<int64_t> shape = {std::max(rows, least_rows)};
   if (columns) shape.push_back(columns->own.size());
@@ -30,6 +30,15 @@ Parameter& ModelPart::add(const std::string& name, const std::string& suffix,
                       .expert = expert});
   for (size_t i = first; i < slices.size(); ++i) slices[i].parameter = &parameter;
   return parameter;
+}
+
+void ModelPart::add_cost(const std::string& name, const LayerCost& cost) {
+  const std::string blocks = "layers.";
+  if (name.starts_with(blocks)) block_costs[std::stoll(name.substr(blocks.size()))].push_back(cost);
+}
+
+int64_t ModelPart::element_bytes() const {
+  return dtype_bytes(parameters.options().dtype().toScalarType());
 }
 
 Range ModelPart::own_layers() const {

@@ -1,5 +1,6 @@
 #include "model/scalar_model.h"
 
+#include "model/architectures/registry.h"
 #include "model/autograd.h"
 
 namespace ebb {
@@ -18,7 +19,7 @@ Tensor ScalarModel::scores(const Tensor& hidden) const {
   parameters().require_resident("scores");
   if (pooler_) {
     const Tensor pooled = (*pooler_)(hidden);
-    return head_->in_fp32(config().family == Family::kDistilBert ? pooled.relu() : pooled.tanh());
+    return head_->in_fp32(architecture_of(config()).relu_pooler ? pooled.relu() : pooled.tanh());
   }
   Tensor scores = head_->in_fp32(hidden);
   const int ranks = grid().tensor.size();

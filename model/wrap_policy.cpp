@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "model/architectures/registry.h"
 
 namespace ebb {
 namespace {
@@ -14,7 +15,7 @@ bool is_half_block(const std::string& layer_class, const ModelConfig& config) {
   std::vector<std::string> halves = {"SelfAttention", "Mlp"};
   const std::string& stem = config.class_stem;
   if (!stem.empty()) {
-    blocks.push_back(stem + (config.family == Family::kGpt2 ? "Block" : "DecoderLayer"));
+    blocks.push_back(stem + architecture_of(config).block_class);
     halves.insert(halves.end(), {stem + "Attention", stem + "MLP"});
   }
   const bool is_half = std::ranges::count(halves, layer_class) > 0;

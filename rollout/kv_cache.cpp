@@ -1,12 +1,20 @@
 #include "rollout/kv_cache.h"
 
+#include "core/error.h"
 #include "kernels/paged_attention.h"
 
 namespace ebb {
 namespace {
 
-std::vector<int64_t> cache_shape(const ModelConfig& config, int64_t pages) {
-  return {config.layers, pages * kPageTokens, 2 * config.kv_heads, config.head_size};
+/// The layers share one tensor, so that one kernel copies a page for them all.
+std::vector<int64_t> cache_shape(const Model& model, int64_t pages) {
+  const std::map<int64_t, LayerCache>& layers = model.part().caches;
+  const LayerCache first = layers.empty() ? LayerCache() : layers.begin()->second;
+  for (const auto& [index, layer] : layers) {
+    require(layer == first, "KvCache: layer ", index, " needs another shape than the first");
+  }
+  return {model.part().own_layers().size(), pages * kPageTokens, 2 * first.kv_heads,
+          first.head_size};
 }
 
 }  // namespace
@@ -14,14 +22,18 @@ std::vector<int64_t> cache_shape(const ModelConfig& config, int64_t pages) {
 KvCache::KvCache(const Model& model, int64_t pages, CopyEngine& engine)
     : engine_(engine),
       pages_(pages),
-      region_(
-          Region::reserve(model.device(), bytes(model.part().own_shape(), model.dtype(), pages))),
-      layers_(region_->view(0, cache_shape(model.part().own_shape(), pages), model.dtype())) {
+      region_(Region::reserve(model.device(), bytes(model, pages))),
+      layers_(region_->view(0, cache_shape(model, pages), model.dtype())) {
   region_->map();
 }
 
 int64_t KvCache::bytes(const ModelConfig& config, at::ScalarType dtype, int64_t pages) {
-  return c10::multiply_integers(cache_shape(config, pages)) * dtype_bytes(dtype);
+  return config.layers * pages * kPageTokens * 2 * config.kv_heads * config.head_size *
+         dtype_bytes(dtype);
+}
+
+int64_t KvCache::bytes(const Model& model, int64_t pages) {
+  return c10::multiply_integers(cache_shape(model, pages)) * dtype_bytes(model.dtype());
 }
 
 void KvCache::copy_pages(const std::vector<int64_t>& sources,

@@ -12,11 +12,9 @@ class KvCache : public MemoryManager {
   KvCache(const Model& model, int64_t pages, CopyEngine& engine);
 
   /// The size of a cache for this rank's part of the model.
-  static int64_t bytes(const Model& model, int64_t pages) {
-    return bytes(model.part().own_shape(), model.dtype(), pages);
-  }
+  static int64_t bytes(const Model& model, int64_t pages);
 
-  /// `config` is the shape of a rank's own part.
+  /// The same for a model with the usual blocks, whose part on this rank has the shape `config`.
   static int64_t bytes(const ModelConfig& config, at::ScalarType dtype, int64_t pages);
 
   int64_t pages() const { return pages_; }

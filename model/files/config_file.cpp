@@ -1,7 +1,7 @@
 #include "model/files/config_file.h"
 
 #include "data/model_file.h"
-#include "model/files/architectures.h"
+#include "model/architectures/registry.h"
 #include "model/files/openrlhf.h"
 
 namespace ebb {

@@ -3,8 +3,8 @@
 #include <iomanip>
 
 #include "core/json.h"
+#include "model/architectures/registry.h"
 #include "model/files/config_file.h"
-#include "model/files/naming.h"
 #include "model/files/safetensors.h"
 #include "model/files/safetensors_header.h"
 #include "model/files/stored_head.h"
@@ -146,7 +146,7 @@ bool write_shards(const Collector& collector, const std::vector<Shard>& shards,
 }
 
 Json adapter_config(const ModelConfig& config, const std::string& base, bool scalar_head) {
-  const Naming& naming = Naming::of(config.family);
+  const Naming& naming = architecture_of(config).naming;
   std::vector<std::string> modules(config.lora->targets.size());
   std::ranges::transform(config.lora->targets, modules.begin(),
                          [&](const std::string& layer) { return naming.block.at(layer); });

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "model/files/config_fields.h"
+#include "model/config_fields.h"
 
 /// OpenRLHF saves reward models and critics under classes of its own. Each is a decoder with a head
 /// of one row, which scores a sequence's last token.

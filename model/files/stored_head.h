@@ -2,7 +2,7 @@
 
 #include "core/files.h"
 #include "model/config.h"
-#include "model/files/config_fields.h"
+#include "model/config_fields.h"
 
 /// Published configs sometimes misdescribe a model's head. The weights then decide.
 namespace ebb::detail {

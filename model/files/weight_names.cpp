@@ -1,6 +1,6 @@
 #include "model/files/weight_names.h"
 
-#include "model/files/naming.h"
+#include "model/architectures/registry.h"
 
 namespace ebb {
 
@@ -15,7 +15,7 @@ void StoredTensor::for_each_tile(
 }
 
 std::vector<StoredTensor> stored_tensors(const Model& model) {
-  const Naming& naming = Naming::of(model.config().family);
+  const Naming& naming = architecture_of(model.config()).naming;
   std::vector<StoredTensor> tensors;
   for (const Slice& slice : model.part().slices) {
     const std::string name = naming.name_of(slice.layer) + slice.suffix;

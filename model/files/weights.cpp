@@ -2,7 +2,7 @@
 
 #include "core/error.h"
 #include "kernels/random_fill.h"
-#include "model/files/naming.h"
+#include "model/architectures/registry.h"
 #include "model/files/safetensors.h"
 #include "model/files/stored_head.h"
 #include "model/files/weight_names.h"
@@ -67,7 +67,7 @@ TensorMap in_usual_form(const TensorMap& stored) {
 
 std::vector<Source> match(const Model& model, const fs::path& folder) {
   TensorMap tensors = in_usual_form(read_model_tensors(folder));
-  const std::string& prefix = Naming::of(model.config().family).prefix;
+  const std::string& prefix = architecture_of(model.config()).naming.prefix;
   std::vector<Source> sources;
   for (const StoredTensor& stored : stored_tensors(model)) {
     Tensor values = take(tensors, stored.name);

@@ -2,6 +2,7 @@
 
 #include "kernels/head_norm.h"
 #include "kernels/rotary.h"
+#include "model/architectures/registry.h"
 #include "model/autograd.h"
 
 namespace ebb {
@@ -13,7 +14,7 @@ Parameter* head_norm(ModelPart& part, const std::string& name) {
 }
 
 /// With fewer KV heads than tensor ranks, several ranks hold each.
-std::vector<Band> qkv_bands(const ModelPart& part, const std::string& name) {
+std::vector<RowShard> qkv_shards(const ModelPart& part, const std::string& name) {
   const ModelConfig& config = part.config;
   const Group& ranks = part.grid.tensor;
   const int sharing = static_cast<int>(divide_up(ranks.size(), config.kv_heads));
@@ -21,7 +22,7 @@ std::vector<Band> qkv_bands(const ModelPart& part, const std::string& name) {
   const int64_t keys = config.kv_heads * config.head_size;
   const Range own = Range{0, keys}.part(ranks.rank() / sharing, ranks.size() / sharing);
   const Group copies = ranks.split("kv-head", sharing);
-  if (config.family != Family::kGpt2) {
+  if (!architecture_of(config).fused_qkv) {
     return {part.divided(name + ".query", queries),
             {name + ".key", keys, own, copies},
             {name + ".value", keys, own, copies}};
@@ -64,12 +65,33 @@ SelfAttention::SelfAttention(ModelPart& part, const std::string& name, int64_t l
             .kv_heads = part.own_shape().kv_heads,
             .causal = part.config.is_decoder(),
             .window = part.config.windows.at(layer)},
-      qkv_(part, name + ".qkv", part.config.hidden_size, qkv_bands(part, name),
+      qkv_(part, name + ".qkv", part.config.hidden_size, qkv_shards(part, name),
            part.config.qkv_bias),
       query_norm_(head_norm(part, name + ".query_norm")),
       key_norm_(head_norm(part, name + ".key_norm")),
-      out_(Linear::over_divided_inputs(part, name + ".out", part.config.heads * head_size_,
-                                       part.config.hidden_size, part.config.attention_out_bias)) {}
+      out_(Linear::row_parallel(part, name + ".out", part.config.heads * head_size_,
+                                part.config.hidden_size, part.config.attention_out_bias)) {
+  const int64_t queries = rule_.heads * head_size_;
+  const int64_t qkv = queries + 2 * rule_.kv_heads * head_size_;
+  const int64_t query_bytes = queries * part.element_bytes();
+  // A norm of the queries and keys makes a second copy.
+  const int64_t qkv_bytes = qkv * part.element_bytes() * (query_norm_ != nullptr ? 2 : 1);
+  const int64_t log_sum_bytes = rule_.heads * dtype_bytes(at::kFloat);
+  // Flash attention's backward pass has the queries' gradient in fp32, and the gradient of each key
+  // and value once for every query head.
+  part.add_cost(name, {.kept = part.hidden_bytes() + qkv_bytes + query_bytes + log_sum_bytes,
+                       .forward_temporaries = 2 * qkv_bytes + query_bytes,
+                       .backward_temporaries = 5 * query_bytes + qkv_bytes,
+                       .backward_per_key = 2 * query_bytes,
+                       .attention_heads = rule_.heads,
+                       .matmul_weights = part.config.hidden_size * (qkv + queries),
+                       .attention_width = queries});
+  part.caches[layer] = {rule_.kv_heads, head_size_};
+}
+
+Tensor SelfAttention::forward(const Operand& input, const BlockPass& pass) const {
+  return pass.split.reduce((*this)(pass.split.gather(input), pass.cos_sin, pass.attention));
+}
 
 Tensor SelfAttention::operator()(const Operand& input, const Tensor& cos_sin,
                                  Attention& attention) const {

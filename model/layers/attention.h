@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/attention.h"
+#include "model/layers/block_pass.h"
 #include "model/layers/linear.h"
 
 namespace ebb {
@@ -33,6 +34,9 @@ class PackedAttention : public Attention {
 class SelfAttention {
  public:
   SelfAttention(ModelPart& part, const std::string& name, int64_t layer);
+
+  /// The output for this tensor rank's tokens. It runs the collectives of tensor parallelism.
+  Tensor forward(const Operand& input, const BlockPass& pass) const;
 
   /// This tensor rank's term of the output, from its heads. `cos_sin` is undefined for a model
   /// without rotary positions.

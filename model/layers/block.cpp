@@ -1,15 +1,12 @@
 #include "model/layers/block.h"
 
 namespace ebb {
-namespace {
 
 std::variant<Mlp, MixtureOfExperts> make_mlp(ModelPart& part, int64_t layer,
                                              const std::string& name) {
   if (part.config.has_experts_in(layer)) return MixtureOfExperts(part, name, layer);
   return Mlp(part, name, part.config.mlp_size);
 }
-
-}  // namespace
 
 Block::Block(ModelPart& part, int64_t layer, const std::string& name)
     : attention_norm(part, name + ".attention_norm"),

@@ -8,7 +8,11 @@
 
 namespace ebb {
 
-/// One transformer layer's parts. Where the norms stand is up to the backbone.
+/// The MLP of a layer, or its experts if the config gives it some.
+std::variant<Mlp, MixtureOfExperts> make_mlp(ModelPart& part, int64_t layer,
+                                             const std::string& name);
+
+/// The layers of an encoder's block. A decoder has a DecoderBlock.
 struct Block {
   Block(ModelPart& part, int64_t layer, const std::string& name);
 
@@ -22,7 +26,7 @@ struct Block {
   std::variant<Mlp, MixtureOfExperts> mlp;
 };
 
-/// This stage's.
+/// The blocks of this pipeline stage.
 std::vector<Block> make_blocks(ModelPart& part);
 
 }  // namespace ebb

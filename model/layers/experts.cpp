@@ -40,19 +40,38 @@ Parameter* add_experts(ModelPart& part, const std::string& name, bool down) {
   const int64_t size = part.config.experts->mlp_size;
   const int64_t hidden = part.config.hidden_size;
   const Range own = part.grid.expert.shard(part.config.experts->count);
-  std::vector<Band> bands;
+  std::vector<RowShard> shards;
   for (int64_t expert = own.begin; expert < own.end; ++expert) {
     const std::string layer = concat(name, ".experts.", expert);
     if (down) {
-      bands.push_back({layer + ".down", hidden, {0, hidden}});
+      shards.push_back({layer + ".down", hidden, {0, hidden}});
     } else {
-      bands.push_back(part.divided(layer + ".gate", size));
-      bands.push_back(part.divided(layer + ".up", size));
+      shards.push_back(part.divided(layer + ".gate", size));
+      shards.push_back(part.divided(layer + ".up", size));
     }
   }
-  return &part.add(name + (down ? ".experts.down" : ".experts.up"), ".weight", bands,
+  return &part.add(name + (down ? ".experts.down" : ".experts.up"), ".weight", shards,
                    down ? Columns{size, part.grid.tensor.shard(size)} : Columns{hidden},
                    /*expert=*/true);
+}
+
+/// The cost of the routed experts. A shared expert states its own.
+LayerCost routed_cost(const ModelPart& part) {
+  constexpr int64_t kImbalance = 2;  // Ranks that hold busy experts get more than their share.
+  const ExpertsConfig own = *part.own_shape().experts;
+  const int64_t rows = own.per_token * (part.grid.expert.size() > 1 ? kImbalance : 1);
+  const int64_t row_bytes = part.config.hidden_size * part.element_bytes();
+  const int64_t routing = (rows + own.per_token + 3) * row_bytes +
+                          2 * part.config.experts->count * dtype_bytes(at::kFloat);
+  LayerCost cost = Mlp::cost(part, rows * own.mlp_size);
+  cost.kept += routing;
+  cost.communication = 2 * routing;
+  cost.forward_temporaries = cost.backward_temporaries =
+      Mlp::cost(part, rows * own.mlp_size + own.shared_mlp_size).forward_temporaries;
+  // One kernel computes the gradients of all the experts, which are then added to the buffer.
+  cost.weight_grad_bytes = 2 * own.count * own.mlp_size * row_bytes;
+  cost.matmul_weights = Mlp::cost(part, own.per_token * own.mlp_size).matmul_weights;
+  return cost;
 }
 
 }  // namespace
@@ -65,6 +84,7 @@ MixtureOfExperts::MixtureOfExperts(ModelPart& part, const std::string& name, int
                              /*bias=*/false)),
       up_(add_experts(part, name, /*down=*/false)),
       down_(add_experts(part, name, /*down=*/true)) {
+  part.add_cost(name, routed_cost(part));
   if (config_.shared_mlp_size == 0) return;
   shared_.emplace(part, name + ".shared", config_.shared_mlp_size);
   shared_gate_ =

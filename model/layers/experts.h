@@ -1,14 +1,10 @@
 #pragma once
 
 #include "kernels/grouped_products.h"
+#include "model/layers/block_pass.h"
 #include "model/layers/mlp.h"
 
 namespace ebb {
-
-/// Sees a layer's probabilities, [tokens, experts], and the experts chosen for each token. It
-/// returns the probabilities, to which it may add a gradient.
-using RouterWatch =
-    std::function<Tensor(int64_t layer, const Tensor& probabilities, const Tensor& chosen)>;
 
 /// Qwen's mixture of experts. Each token goes to the ranks that hold its experts, and none is
 /// dropped. The tensor ranks divide each expert as they do an MLP.

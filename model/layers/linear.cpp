@@ -7,9 +7,9 @@ namespace ebb {
 namespace {
 
 /// Ranks that hold the same rows but other columns hold no copies.
-std::vector<Band> weight_bands(std::vector<Band> outputs, Columns inputs) {
-  for (Band& band : outputs) {
-    if (inputs.own.size() < inputs.whole) band.copies = {};
+std::vector<RowShard> weight_shards(std::vector<RowShard> outputs, Columns inputs) {
+  for (RowShard& shard : outputs) {
+    if (inputs.own.size() < inputs.whole) shard.copies = {};
   }
   return outputs;
 }
@@ -17,14 +17,14 @@ std::vector<Band> weight_bands(std::vector<Band> outputs, Columns inputs) {
 }  // namespace
 
 Linear::Linear(ModelPart& part, const std::string& name, Columns inputs,
-               const std::vector<Band>& outputs, bool bias)
-    : weight_(&part.add(name, ".weight", weight_bands(outputs, inputs), inputs)),
+               const std::vector<RowShard>& outputs, bool bias)
+    : weight_(&part.add(name, ".weight", weight_shards(outputs, inputs), inputs)),
       bias_(bias ? &part.add(name, ".bias", outputs) : nullptr),
       adds_bias_(bias && inputs.own.begin == 0),
       adapters_(LowRank::of(part, name, inputs, outputs)) {}
 
-Linear Linear::over_divided_inputs(ModelPart& part, const std::string& name, int64_t in,
-                                   int64_t out, bool bias) {
+Linear Linear::row_parallel(ModelPart& part, const std::string& name, int64_t in, int64_t out,
+                            bool bias) {
   return {part, name, Columns{in, part.grid.tensor.shard(in)}, {part.copied(name, out)}, bias};
 }
 

@@ -7,16 +7,23 @@ namespace ebb {
 
 class Linear {
  public:
-  /// Column-parallel: this rank computes its bands of the outputs, from all of the input.
-  Linear(ModelPart& part, const std::string& name, int64_t in, const std::vector<Band>& outputs,
+  /// Column-parallel: this rank computes its shards of the outputs, from all of the input.
+  Linear(ModelPart& part, const std::string& name, int64_t in, const std::vector<RowShard>& outputs,
          bool bias)
       : Linear(part, name, Columns{in}, outputs, bias) {}
 
-  /// Row-parallel: from its run of the inputs, this rank computes one term of the output's sum.
-  static Linear over_divided_inputs(ModelPart& part, const std::string& name, int64_t in,
-                                    int64_t out, bool bias);
+  /// Row-parallel: from its shard of the inputs, this rank computes one term of the output's sum.
+  static Linear row_parallel(ModelPart& part, const std::string& name, int64_t in, int64_t out,
+                             bool bias);
 
-  /// Every tensor rank computes all of it.
+  [[deprecated("use row_parallel")]] static Linear over_divided_inputs(ModelPart& part,
+                                                                       const std::string& name,
+                                                                       int64_t in, int64_t out,
+                                                                       bool bias) {
+    return row_parallel(part, name, in, out, bias);
+  }
+
+  /// Replicated: every tensor rank computes all of it.
   static Linear copied(ModelPart& part, const std::string& name, int64_t in, int64_t out,
                        bool bias) {
     return {part, name, in, {part.copied(name, out)}, bias};
@@ -24,16 +31,16 @@ class Linear {
 
   Tensor operator()(const Operand& input) const;
 
-  /// The same product in fp32, for narrow heads, whose outputs 16 bits would make coarse.
+  /// The same matmul in fp32, for narrow heads, whose outputs 16 bits would make coarse.
   Tensor in_fp32(const Tensor& input) const { return (*this)(input.to(at::kFloat)); }
 
  private:
-  Linear(ModelPart& part, const std::string& name, Columns inputs, const std::vector<Band>& outputs,
-         bool bias);
+  Linear(ModelPart& part, const std::string& name, Columns inputs,
+         const std::vector<RowShard>& outputs, bool bias);
 
   Parameter* weight_;
   Parameter* bias_;
-  bool adds_bias_;  // Of the terms of a sum, only the first does.
+  bool adds_bias_;  // Of the ranks of a row-parallel layer, only the first adds the bias.
   std::optional<LowRank> adapters_;
 };
 

@@ -5,24 +5,24 @@
 namespace ebb {
 
 std::optional<LowRank> LowRank::of(ModelPart& part, const std::string& name, Columns inputs,
-                                   const std::vector<Band>& outputs) {
+                                   const std::vector<RowShard>& outputs) {
   if (!part.config.lora) return std::nullopt;
   const LoraConfig& lora = *part.config.lora;
   LowRank adapters;
-  std::vector<Band> downs;
-  std::vector<Band> ups;
+  std::vector<RowShard> downs;
+  std::vector<RowShard> ups;
   Range columns;
   Range up_rows;
-  for (const Band& band : outputs) {
-    columns = {columns.end, columns.end + band.rows.size()};
-    const auto names_it = [&](const std::string& end) { return band.layer.ends_with("." + end); };
+  for (const RowShard& shard : outputs) {
+    columns = {columns.end, columns.end + shard.rows.size()};
+    const auto names_it = [&](const std::string& end) { return shard.layer.ends_with("." + end); };
     if (std::ranges::none_of(lora.targets, names_it)) continue;
-    if (downs.empty() || downs.back().layer != band.layer) {
-      downs.push_back(part.copied(band.layer, lora.rank));
+    if (downs.empty() || downs.back().layer != shard.layer) {
+      downs.push_back(part.copied(shard.layer, lora.rank));
       if (inputs.own.size() < inputs.whole) downs.back().copies = {};
     }
-    ups.push_back(band);
-    up_rows = {up_rows.end, up_rows.end + band.rows.size()};
+    ups.push_back(shard);
+    up_rows = {up_rows.end, up_rows.end + shard.rows.size()};
     adapters.targets_.push_back(
         {columns, up_rows, Range{-lora.rank, 0}.shifted(lora.rank * std::ssize(downs))});
   }

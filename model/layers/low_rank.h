@@ -9,7 +9,7 @@ class LowRank {
  public:
   /// Nothing if no output is.
   static std::optional<LowRank> of(ModelPart& part, const std::string& name, Columns inputs,
-                                   const std::vector<Band>& outputs);
+                                   const std::vector<RowShard>& outputs);
 
   bool is_on() const { return *on_; }
   Parameter* down() const { return down_; }
@@ -23,7 +23,7 @@ class LowRank {
                 const Tensor& grad_x) const;
 
  private:
-  /// One band: its columns in the output, its rows in `up_`, and its adapter's rows in `down_`.
+  /// One shard: its columns in the output, its rows in `up_`, and its adapter's rows in `down_`.
   struct Target {
     Range outputs, up_rows, down_rows;
   };

@@ -15,7 +15,7 @@ Tensor activate(const Tensor& input, Activation activation) {
                        [gate_up](const Tensor& grad) { return swiglu_backward(grad, gate_up); });
 }
 
-std::vector<Band> up_bands(const ModelPart& part, const std::string& name, int64_t size) {
+std::vector<RowShard> up_shards(const ModelPart& part, const std::string& name, int64_t size) {
   if (part.config.activation != Activation::kSwiGlu) return {part.divided(name + ".up", size)};
   return {part.divided(name + ".gate", size), part.divided(name + ".up", size)};
 }
@@ -24,10 +24,23 @@ std::vector<Band> up_bands(const ModelPart& part, const std::string& name, int64
 
 Mlp::Mlp(ModelPart& part, const std::string& name, int64_t size)
     : activation_(part.config.activation),
-      up_(part, name + ".up", part.config.hidden_size, up_bands(part, name, size),
+      up_(part, name + ".up", part.config.hidden_size, up_shards(part, name, size),
           part.config.mlp_bias),
-      down_(Linear::over_divided_inputs(part, name + ".down", size, part.config.hidden_size,
-                                        part.config.mlp_bias)) {}
+      down_(Linear::row_parallel(part, name + ".down", size, part.config.hidden_size,
+                                 part.config.mlp_bias)) {
+  part.add_cost(name, cost(part, size / part.grid.tensor.size()));
+}
+
+LayerCost Mlp::cost(const ModelPart& part, int64_t units) {
+  const int64_t projections = part.config.activation == Activation::kSwiGlu ? 2 : 1;
+  const int64_t activated = units * part.element_bytes();
+  const int64_t temporaries = (projections + 1) * activated;
+  return {.kept = projections * activated,
+          .recomputable = activated,
+          .forward_temporaries = temporaries,
+          .backward_temporaries = temporaries,
+          .matmul_weights = (projections + 1) * units * part.config.hidden_size};
+}
 
 Tensor Mlp::operator()(const Operand& input, bool selective) const {
   const Tensor before = up_(input);

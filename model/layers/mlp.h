@@ -8,6 +8,9 @@ class Mlp {
  public:
   Mlp(ModelPart& part, const std::string& name, int64_t size);
 
+  /// The cost of an MLP of which this rank computes `units` hidden units for each token.
+  static LayerCost cost(const ModelPart& part, int64_t units);
+
   /// This tensor rank's term of the output. With `selective`, the activation is not kept.
   Tensor operator()(const Operand& input, bool selective = false) const;
 

@@ -8,7 +8,9 @@ Norm::Norm(ModelPart& part, const std::string& name)
     : rule_{.centered = part.config.centered_norm, .eps = part.config.norm_eps},
       weight_(&part.add(name, ".weight", {part.copied(name, part.config.hidden_size)})),
       bias_(rule_.centered ? &part.add(name, ".bias", {part.copied(name, part.config.hidden_size)})
-                           : nullptr) {}
+                           : nullptr) {
+  part.add_cost(name, {.kept = part.hidden_bytes()});
+}
 
 Normed Norm::operator()(const Tensor& input, const Residual& residual) const {
   const Normed result =

@@ -1,7 +1,7 @@
 #include "algorithms/maths.h"
 
 #include "core/json.h"
-#include "roles/trajectory_batch.h"
+#include "roles/microbatch.h"
 #include "tests/support/devices.h"
 
 namespace ebb::testing {

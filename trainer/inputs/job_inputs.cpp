@@ -4,11 +4,11 @@
 #include "core/text.h"
 #include "data/text_encoder.h"
 #include "model/files/config_file.h"
-#include "model/files/naming.h"
 #include "model/files/stored_head.h"
 #include "model/files/weights.h"
 #include "model/hub/hub.h"
 #include "model/language_model.h"
+#include "model/naming.h"
 #include "model/scalar_model.h"
 #include "trainer/inputs/stop_tokens.h"
 

@@ -11,17 +11,18 @@ namespace ebb {
 struct Naming {
   using Names = std::map<std::string, std::string>;
 
+  /// The names of a built-in family. `architecture_of` serves registered ones too.
   static const Naming& of(Family family);
 
   /// "model.layers.0.self_attn.q_proj" for "layers.0.attention.query".
   std::string name_of(const std::string& layer) const;
 
   std::string prefix;  ///< Of the backbone's names. Checkpoints of the bare backbone leave it out.
-  std::string blocks;
-  Names backbone;
-  Names block;
-  Names heads;
-  bool transposed_blocks = false;
+  std::string blocks;  ///< What stands between the prefix and a block's number.
+  Names backbone;      ///< The layers outside the blocks.
+  Names block;         ///< The layers of one block.
+  Names heads;         ///< These names have no prefix.
+  bool transposed_blocks = false;  ///< A block's matrices are stored as [inputs, outputs].
 };
 
 /// Ebb's layers for modules named as for `peft`, such as "q_proj". No names stand for every linear

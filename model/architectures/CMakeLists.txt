@@ -1,0 +1,2 @@
+target_sources(ebb_base PRIVATE
+  bert.cpp config_readers.cpp gpt2.cpp llama.cpp mistral.cpp qwen.cpp registry.cpp)

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "model/architectures/registry.h"
+
+namespace ebb::detail::architectures {
+
+Architecture bert();
+Architecture distilbert();
+Architecture gpt2();
+Architecture llama();
+Architecture mistral();
+Architecture qwen2();
+Architecture qwen2_moe();
+Architecture qwen3();
+Architecture qwen3_moe();
+Architecture roberta();
+
+}  // namespace ebb::detail::architectures

@@ -1,0 +1,81 @@
+#include "model/architectures/config_readers.h"
+
+namespace ebb {
+
+namespace {
+
+constexpr int64_t kMaxLayers = 10000;
+
+}  // namespace
+
+int64_t read_layers(const ConfigFields& fields, const std::string& key,
+                    std::optional<int64_t> fallback) {
+  const int64_t layers = fields.positive(key, fallback);
+  if (layers > kMaxLayers) fields.refuse(key, concat("the limit is ", kMaxLayers));
+  return layers;
+}
+
+Activation read_plain_activation(const ConfigFields& fields, const std::string& key,
+                                 const std::string& fallback) {
+  const std::string name = fields.get(key, fallback);
+  if (name == "gelu") return Activation::kGelu;
+  if (name == "gelu_new" || name == "gelu_pytorch_tanh") return Activation::kGeluTanh;
+  if (name == "relu") return Activation::kRelu;
+  fields.refuse(key, "supported are gelu, gelu_new, gelu_pytorch_tanh and relu");
+}
+
+/// Transformers 4 has `rope_theta` beside `rope_scaling`; 5 nests both in `rope_parameters`.
+RotaryConfig read_rotary(const ConfigFields& fields) {
+  const std::string nest = fields.has("rope_parameters") ? "rope_parameters" : "rope_scaling";
+  const ConfigFields rope = fields.child(nest);
+  const ConfigFields older = fields.child("rope_scaling");
+  const auto kind_key = [](const ConfigFields& in) {
+    return in.has("rope_type") ? "rope_type" : "type";
+  };
+  for (const auto& [key, value] : older.json().items()) {
+    if (rope.json().value(key == "type" ? kind_key(rope) : key, nlohmann::json()) != value) {
+      older.refuse(key, "rope_parameters says otherwise");
+    }
+  }
+  for (const auto& [key, value] : rope.json().items()) {
+    if (value.is_object()) rope.refuse(key, "settings by kind of layer are not supported");
+  }
+  fields.only("partial_rotary_factor", 1.0);
+  rope.only("partial_rotary_factor", 1.0);
+
+  RotaryConfig rotary;
+  rotary.theta = rope.positive<double>("rope_theta", fields.positive<double>("rope_theta", 10000));
+  if (fields.get("rope_theta", rotary.theta) != rotary.theta) {
+    fields.refuse("rope_theta", concat(nest, " says ", rotary.theta));
+  }
+  const auto kind = rope.get<std::string>(kind_key(rope), "default");
+  if (kind == "default") return rotary;
+  if (kind != "linear" && kind != "llama3") {
+    rope.refuse(kind_key(rope), "supported are default, linear and llama3");
+  }
+  rotary.factor = rope.positive<double>("factor");
+  if (kind == "llama3") {
+    rotary.bands = {rope.positive<double>("low_freq_factor"),
+                    rope.positive<double>("high_freq_factor"),
+                    rope.positive<double>("original_max_position_embeddings")};
+  }
+  return rotary;
+}
+
+int64_t read_window(const ConfigFields& fields) {
+  return fields.is_null("sliding_window") ? 0 : fields.positive("sliding_window", 4096);
+}
+
+ModelConfig with_classic_layers(ModelConfig config, const ConfigFields& fields,
+                                const std::string& heads_key) {
+  config.heads = config.kv_heads = fields.positive(heads_key, 12);
+  if (config.hidden_size % config.heads != 0) {
+    fields.refuse(heads_key, concat("that does not divide the width of ", config.hidden_size));
+  }
+  config.head_size = config.hidden_size / config.heads;
+  config.windows.assign(config.layers, 0);
+  config.centered_norm = config.qkv_bias = config.attention_out_bias = config.mlp_bias = true;
+  return config;
+}
+
+}  // namespace ebb

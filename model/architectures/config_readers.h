@@ -1,0 +1,41 @@
+// The parts of config.json that several model families read alike.
+#pragma once
+
+#include "model/config.h"
+#include "model/config_fields.h"
+#include "model/naming.h"
+
+namespace ebb {
+
+/// The number of layers, within Ebb's limit.
+int64_t read_layers(const ConfigFields& fields, const std::string& key,
+                    std::optional<int64_t> fallback = std::nullopt);
+
+/// An activation function without a gate: GELU or ReLU.
+Activation read_plain_activation(const ConfigFields& fields, const std::string& key,
+                                 const std::string& fallback);
+
+/// The rotary position embedding, as `transformers` 4 or 5 writes it.
+RotaryConfig read_rotary(const ConfigFields& fields);
+
+/// The value of `sliding_window`, or 0 if it is null.
+int64_t read_window(const ConfigFields& fields);
+
+/// What an architecture's config class in `transformers` assumes for keys that are absent.
+struct LlamaDefaults {
+  int64_t max_positions = 2048;
+  std::optional<int64_t> kv_heads;   ///< Unset, it is the number of heads.
+  std::optional<int64_t> head_size;  ///< Unset, it is the hidden size over the number of heads.
+};
+
+/// The keys that decoders share with Llama: the sizes, RMSNorm, SwiGLU and rotary positions.
+ModelConfig read_llama_shape(const ConfigFields& fields, const LlamaDefaults& defaults);
+
+/// The names in Llama's checkpoints, which most decoders share.
+Naming llama_naming();
+
+/// Completes a config with what GPT-2 and BERT share: LayerNorm, biases, and no grouped queries.
+ModelConfig with_classic_layers(ModelConfig config, const ConfigFields& fields,
+                                const std::string& heads_key);
+
+}  // namespace ebb

@@ -1,0 +1,47 @@
+#include "model/layers/decoder_block.h"
+
+namespace ebb {
+
+Tensor HiddenState::sum() const {
+  if (!residual.rounded.defined()) return hidden;
+  return residual.remainder.defined() ? hidden + residual.remainder.detach() + residual.rounded
+                                      : hidden + residual.rounded;
+}
+
+PreNorm::PreNorm(ModelPart& part, const std::string& name) : norm_(part, name) {
+  // The next layer counts its input as kept. After this norm, that input can be recomputed.
+  part.add_cost(name, {.kept = -part.hidden_bytes(), .recomputable = part.hidden_bytes()});
+}
+
+PreNorm::Output PreNorm::forward(const HiddenState& input, const BlockPass& pass) const {
+  const Normed output = norm_(input.hidden, input.residual);
+  return {pass.selective ? norm_.recomputable(output) : Operand(output.normed), output.sum};
+}
+
+FeedForward::FeedForward(ModelPart& part, const std::string& name, int64_t layer)
+    : mlp_(make_mlp(part, layer, name)) {
+  part.add_cost(name, {.kept = part.hidden_bytes()});
+}
+
+Tensor FeedForward::forward(const Operand& input, const BlockPass& pass) const {
+  const Operand all_tokens = pass.split.gather(input);
+  const Mlp* dense = std::get_if<Mlp>(&mlp_);
+  return pass.split.reduce(
+      dense != nullptr ? (*dense)(all_tokens, pass.selective)
+                       : std::get<MixtureOfExperts>(mlp_)(all_tokens, pass.selective, pass.watch));
+}
+
+PreNormBlock::PreNormBlock(ModelPart& part, int64_t layer, const std::string& name)
+    : attention_norm_(part, name + ".attention_norm"),
+      attention_(part, name + ".attention", layer),
+      mlp_norm_(part, name + ".mlp_norm"),
+      mlp_(part, name + ".mlp", layer) {}
+
+HiddenState PreNormBlock::forward(const HiddenState& input, const BlockPass& pass) const {
+  const auto [normed, residual] = attention_norm_.forward(input, pass);
+  const Tensor attended = attention_.forward(normed, pass);
+  const auto [normed_again, sum] = mlp_norm_.forward({attended, residual}, pass);
+  return {mlp_.forward(normed_again, pass), sum};
+}
+
+}  // namespace ebb

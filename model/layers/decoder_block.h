@@ -1,0 +1,72 @@
+#pragma once
+
+#include "model/layers/block.h"
+
+namespace ebb {
+
+/// What passes from block to block. The hidden state is `hidden + residual`: the addition is left
+/// to the next PreNorm, whose kernel fuses it.
+struct HiddenState {
+  /// For a block that does not start with a PreNorm.
+  Tensor sum() const;
+
+  Tensor hidden;
+  Residual residual;
+};
+
+/// One transformer layer of a decoder. It serves training, scoring and decoding alike. Its layers
+/// run the collectives, and state their memory, FLOPs and KV cache, so the block is only the
+/// formula.
+class DecoderBlock {
+ public:
+  DecoderBlock() = default;
+  DecoderBlock(const DecoderBlock&) = delete;
+  DecoderBlock& operator=(const DecoderBlock&) = delete;
+  virtual ~DecoderBlock() = default;
+
+  virtual HiddenState forward(const HiddenState& input, const BlockPass& pass) const = 0;
+};
+
+/// A norm in front of attention or an MLP. It first adds the pending residual.
+class PreNorm {
+ public:
+  struct Output {
+    Operand normed;
+    Residual residual;  ///< The sum that was normalised.
+  };
+
+  PreNorm(ModelPart& part, const std::string& name);
+
+  Output forward(const HiddenState& input, const BlockPass& pass) const;
+
+ private:
+  Norm norm_;
+};
+
+/// A block's MLP, or its mixture of experts.
+class FeedForward {
+ public:
+  FeedForward(ModelPart& part, const std::string& name, int64_t layer);
+
+  /// The output for this tensor rank's tokens. It runs the collectives of tensor parallelism.
+  Tensor forward(const Operand& input, const BlockPass& pass) const;
+
+ private:
+  std::variant<Mlp, MixtureOfExperts> mlp_;
+};
+
+/// The block of GPT-2, Llama and Qwen: x + attention(norm(x)), and then x + mlp(norm(x)).
+class PreNormBlock : public DecoderBlock {
+ public:
+  PreNormBlock(ModelPart& part, int64_t layer, const std::string& name);
+
+  HiddenState forward(const HiddenState& input, const BlockPass& pass) const override;
+
+ private:
+  PreNorm attention_norm_;
+  SelfAttention attention_;
+  PreNorm mlp_norm_;
+  FeedForward mlp_;
+};
+
+}  // namespace ebb
