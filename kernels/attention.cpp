@@ -52,11 +52,9 @@ Tensor grouped(const Tensor& heads, const AttentionRule& rule) {
 Tensor ungrouped(const Tensor& heads) { return heads.flatten(0, 1).transpose(0, 1); }
 
 /// The keys and the values that the segments attend to.
-std::vector<Tensor> contexts_of(const Tensor& qkv, const Boundaries& boundaries,
-                                const AttentionRule& rule) {
+Tensor contexts_of(const Tensor& qkv, const Boundaries& boundaries, const AttentionRule& rule) {
   const Tensor both = rule.keys_and_values(qkv);
-  return (boundaries.contexts ? both.index_select(0, boundaries.contexts->tokens) : both)
-      .chunk(2, 1);
+  return boundaries.contexts ? both.index_select(0, boundaries.contexts->tokens) : both;
 }
 
 /// `grads` is those of the queries, and of the contexts' keys and values.
@@ -91,12 +89,12 @@ Tensor join_grads(const std::vector<Tensor>& grads, const Boundaries& boundaries
 
 /// One segment's attention in plain fp32. Its queries are the last of its context's tokens.
 struct Reference {
-  Reference(const Tensor& qkv, const std::vector<Tensor>& contexts, const Boundaries& boundaries,
-            size_t segment, const AttentionRule& rule)
+  Reference(const Tensor& qkv, const std::vector<Tensor>& contexts, const Segments& of_queries,
+            const Segments& of_keys, size_t segment, const AttentionRule& rule)
       : scale(1 / std::sqrt(qkv.size(2))),
-        queries(grouped(boundaries.of(rule.queries(qkv), segment), rule)),
-        keys(grouped(boundaries.keys().of(contexts[0], segment), rule)),
-        values(grouped(boundaries.keys().of(contexts[1], segment), rule)) {
+        queries(grouped(of_queries.of(rule.queries(qkv), segment), rule)),
+        keys(grouped(of_keys.of(contexts[0], segment), rule)),
+        values(grouped(of_keys.of(contexts[1], segment), rule)) {
     const Tensor scores = queries.matmul(keys.mT()).mul_(scale);
     if (rule.causal) {
       const int64_t earlier = keys.size(2) - queries.size(2);
@@ -105,49 +103,56 @@ struct Reference {
       if (rule.window > 0) seen = seen.triu(earlier + 1 - rule.window);
       scores.masked_fill_(~seen, -std::numeric_limits<float>::infinity());
     }
-    shares = scores.softmax(-1);
+    probabilities = scores.softmax(-1);
   }
 
-  Tensor forward() const { return ungrouped(shares.matmul(values)); }
+  Tensor forward() const { return ungrouped(probabilities.matmul(values)); }
 
   std::vector<Tensor> backward(const Tensor& grad) const {
-    const Tensor grad_shares = grad.matmul(values.mT());
+    const Tensor grad_probabilities = grad.matmul(values.mT());
     const Tensor grad_scores =
-        (grad_shares - (grad_shares * shares).sum(-1, true)) * shares * scale;
+        (grad_probabilities - (grad_probabilities * probabilities).sum(-1, true)) * probabilities *
+        scale;
     return {ungrouped(grad_scores.matmul(keys)),
             ungrouped(grad_scores.mT().matmul(queries).sum(1, true)),
-            ungrouped(shares.mT().matmul(grad).sum(1, true))};
+            ungrouped(probabilities.mT().matmul(grad).sum(1, true))};
   }
 
   double scale;
   Tensor queries;
   Tensor keys;
   Tensor values;
-  Tensor shares;
+  Tensor probabilities;
 };
 
 }  // namespace
 
 Attended attend_packed(const Tensor& qkv, const Boundaries& boundaries, const AttentionRule& rule) {
-  const std::vector<Tensor> contexts = contexts_of(qkv, boundaries, rule);
+  return attend_segments(qkv, boundaries, contexts_of(qkv, boundaries, rule), boundaries.keys(),
+                         rule);
+}
+
+Attended attend_segments(const Tensor& qkv, const Segments& queries, const Tensor& keys_and_values,
+                         const Segments& keys, const AttentionRule& rule) {
+  const std::vector<Tensor> contexts = keys_and_values.chunk(2, 1);
   if (uses_flash(qkv)) {
     const auto [out, log_sum, rng_state, unused, debug_mask] = at::_flash_attention_forward(
-        rule.queries(qkv), contexts[0], contexts[1], boundaries.device_offsets,
-        boundaries.keys().device_offsets, flash_length(boundaries), flash_length(boundaries.keys()),
+        rule.queries(qkv), contexts[0], contexts[1], queries.device_offsets, keys.device_offsets,
+        flash_length(queries), flash_length(keys),
         /*dropout_p=*/0, rule.causal, /*return_debug_mask=*/false,
         /*scale=*/std::optional<double>(), window_left(rule), window_right(rule));
     return {out, {log_sum, rng_state, unused}};
   }
   const Tensor out = at::empty({qkv.size(0), rule.heads, qkv.size(2)}, qkv.options());
-  for (size_t i = 0; i < boundaries.size(); ++i) {
-    boundaries.of(out, i).copy_(Reference(qkv, contexts, boundaries, i, rule).forward());
+  for (size_t i = 0; i < queries.size(); ++i) {
+    queries.of(out, i).copy_(Reference(qkv, contexts, queries, keys, i, rule).forward());
   }
   return {out, {}};
 }
 
 Tensor attend_packed_backward(const Tensor& grad, const Tensor& qkv, const Attended& attended,
                               const Boundaries& boundaries, const AttentionRule& rule) {
-  const std::vector<Tensor> contexts = contexts_of(qkv, boundaries, rule);
+  const std::vector<Tensor> contexts = contexts_of(qkv, boundaries, rule).chunk(2, 1);
   if (uses_flash(qkv)) {
     const DeterministicScope deterministic;
     const auto [queries, keys, values] = at::_flash_attention_backward(
@@ -159,7 +164,7 @@ Tensor attend_packed_backward(const Tensor& grad, const Tensor& qkv, const Atten
   }
   std::array<std::vector<Tensor>, 3> parts;
   for (size_t i = 0; i < boundaries.size(); ++i) {
-    const auto grads = Reference(qkv, contexts, boundaries, i, rule)
+    const auto grads = Reference(qkv, contexts, boundaries, boundaries.keys(), i, rule)
                            .backward(grouped(boundaries.of(grad, i), rule));
     for (size_t part = 0; part < parts.size(); ++part) {
       parts[part].push_back(grads[part].to(qkv.scalar_type()));

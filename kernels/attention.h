@@ -27,7 +27,12 @@ struct Attended {
 /// Attention within each packed sequence. 16-bit tensors on a GPU use flash attention.
 Attended attend_packed(const Tensor& qkv, const Boundaries& boundaries, const AttentionRule& rule);
 
-/// The gradient of `qkv`.
+/// Attention of each segment of `queries` to the same segment of `keys`, whose rows are those of
+/// `keys_and_values`, [rows, 2 * kv_heads, head_size]. A segment's queries belong to its last keys.
+Attended attend_segments(const Tensor& qkv, const Segments& queries, const Tensor& keys_and_values,
+                         const Segments& keys, const AttentionRule& rule);
+
+/// The gradient of `qkv` in `attend_packed`.
 Tensor attend_packed_backward(const Tensor& grad, const Tensor& qkv, const Attended& attended,
                               const Boundaries& boundaries, const AttentionRule& rule);
 

@@ -205,8 +205,7 @@ TrajectoryBatch Generator::run_requests(RolloutEngine& engine,
       const int64_t start = (own[i] * group + sample) * width;
       std::ranges::copy(response.tokens, tokens.data_ptr<TokenId>() + start);
       std::ranges::copy(response.logprobs, logprobs.data_ptr<float>() + start);
-      tokens.data_ptr<TokenId>()[start + width - 2] =
-          static_cast<TokenId>(response.stopped ? FinishReason::kStop : FinishReason::kLength);
+      tokens.data_ptr<TokenId>()[start + width - 2] = static_cast<TokenId>(response.finish.value());
       tokens.data_ptr<TokenId>()[start + width - 1] = static_cast<TokenId>(response.tokens.size());
     }
   }

@@ -29,7 +29,7 @@ class DecodeAttention : public Attention {
   Tensor positions_;
 };
 
-/// A few sizes stand for all, since each needs a graph of its own.
+/// Rows are padded to a few batch sizes, because each size needs a CUDA graph of its own.
 int64_t padded(int64_t rows, at::Device device) {
   if (device.is_cpu()) return rows;
   return rows <= 64 ? static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max<int64_t>(rows, 8)))
@@ -57,14 +57,14 @@ Sampled DecodeRunner::run(const std::vector<DecodeRow>& rows, int64_t steps) {
   const int64_t padded_rows = padded(count, model_.device());
   model_.parameters().await_updates();
   load(rows, padded_rows);
-  const Sampled drawn{at::empty({steps, count}, state_.options()),
-                      at::empty({steps, count}, logprobs_.options())};
+  const Sampled sampled{at::empty({steps, count}, state_.options()),
+                        at::empty({steps, count}, logprobs_.options())};
   for (int64_t i = 0; i < steps; ++i) {
     captures_ ? replay_step(padded_rows) : step(padded_rows);
-    drawn.tokens[i].copy_(state_[kToken].slice(0, 0, count));
-    drawn.logprobs[i].copy_(logprobs_.slice(0, 0, count));
+    sampled.tokens[i].copy_(state_[kToken].slice(0, 0, count));
+    sampled.logprobs[i].copy_(logprobs_.slice(0, 0, count));
   }
-  return {download(drawn.tokens), download(drawn.logprobs)};
+  return {download(sampled.tokens), download(sampled.logprobs)};
 }
 
 void DecodeRunner::load(const std::vector<DecodeRow>& rows, int64_t padded_rows) {
@@ -91,9 +91,9 @@ void DecodeRunner::step(int64_t rows) {
   const Tensor positions = state[kPosition];
   DecodeAttention attention(cache_, page_table_.slice(0, 0, rows), positions);
   const Tensor hidden = model_.hidden_states(state[kToken], positions, attention);
-  const Sampled drawn = model_.sample(hidden, state[kKey], positions, rule_);
-  state[kToken].copy_(drawn.tokens);
-  logprobs_.slice(0, 0, rows).copy_(drawn.logprobs);
+  const Sampled sampled = model_.sample(hidden, state[kKey], positions, rule_);
+  state[kToken].copy_(sampled.tokens);
+  logprobs_.slice(0, 0, rows).copy_(sampled.logprobs);
   positions.add_(1).clamp_max_(state[kLastPosition]);
 }
 

@@ -13,9 +13,9 @@ namespace ebb {
 
 /// Where a row stands before a burst.
 struct DecodeRow {
-  TokenId token;          ///< The next to be fed.
-  int64_t position;       ///< That token's.
-  int64_t last_position;  ///< The last that has a slot in `pages`.
+  TokenId token;          ///< The next input.
+  int64_t position;       ///< The position of `token`.
+  int64_t last_position;  ///< The last position that has a slot in `pages`.
   RandomKey key;
   std::span<const int64_t> pages;
 };
@@ -28,7 +28,7 @@ class DecodeRunner {
                int64_t max_rows, int64_t max_row_pages);
 
   /// Returns [steps, rows] on the host. A row that reaches its last position stays there, and its
-  /// later draws mean nothing.
+  /// later tokens mean nothing.
   Sampled run(const std::vector<DecodeRow>& rows, int64_t steps);
 
  private:

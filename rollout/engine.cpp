@@ -1,43 +1,24 @@
 #include "rollout/engine.h"
 
+#include <c10/util/ScopeExit.h>
+
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "core/arithmetic.h"
 #include "core/error.h"
 #include "core/not_finite.h"
 #include "data/batching.h"
 #include "kernels/paged_attention.h"
+#include "rollout/prefill.h"
 
 namespace ebb {
 namespace {
 
-/// Between bursts a GPU idles while the host reads; within one, finished rows are dead weight.
+/// Between bursts the GPU idles while the host reads the tokens. Within one, rows that have ended
+/// go on computing.
 constexpr int64_t kGpuBurstSteps = 16;
-
-class PrefillAttention : public PackedAttention {
- public:
-  PrefillAttention(const Boundaries& boundaries, const KvCache& cache, Tensor slots)
-      : PackedAttention(boundaries), cache_(cache), slots_(std::move(slots)) {}
-
-  Tensor attend(int64_t layer, const Tensor& qkv, const Tensor& cos_sin,
-                const AttentionRule& rule) override {
-    Tensor out = PackedAttention::attend(layer, qkv, cos_sin, rule);  // It rotates `qkv` in place.
-    cache_.layer(layer).index_copy_(0, slots_, rule.keys_and_values(qkv));
-    return out;
-  }
-
- private:
-  const KvCache& cache_;
-  Tensor slots_;
-};
-
-int64_t tokens_left(const Row& row, const Request& request, const Response& response) {
-  const int64_t limit = request.limits.empty()
-                            ? request.max_new_tokens
-                            : std::min(request.limits.at(row.sample), request.max_new_tokens);
-  return response.stopped ? 0 : limit - std::ssize(response.tokens);
-}
 
 }  // namespace
 
@@ -47,7 +28,8 @@ RolloutEngine::RolloutEngine(const LanguageModel& model, const KvCache& cache,
       cache_(cache),
       options_(std::move(options)),
       runner_(model, cache, options_.sampling, options_.max_rows,
-              divide_up(options_.max_sequence_tokens, kPageTokens)) {
+              divide_up(options_.max_sequence_tokens, kPageTokens)),
+      scheduler_({}, cache.pages(), options_.max_rows) {
   require(options_.burst_steps.value_or(1) > 0, "RolloutEngine: burst_steps must be at least 1");
 }
 
@@ -57,92 +39,201 @@ std::vector<std::vector<Response>> RolloutEngine::generate(const std::vector<Req
 
 std::vector<std::vector<Response>> RolloutEngine::generate(const std::vector<Request>& requests,
                                                            const std::function<bool()>& goes_on) {
-  model_.parameters().require_resident("generate");
-  cache_.require_resident();
-  const at::NoGradGuard no_grad;
-  std::vector<RequestShape> shapes;
-  Responses responses;
-  for (const Request& request : requests) {
-    const int64_t tokens = std::ssize(request.prompt) + request.max_new_tokens;
-    require(tokens <= options_.max_sequence_tokens, "generate: a request may reach ", tokens,
-            " tokens, but the engine was made for ", options_.max_sequence_tokens);
-    shapes.push_back(
-        {std::ssize(request.prompt), std::ssize(request.keys), request.max_new_tokens});
-    responses.emplace_back(request.keys.size());
-  }
-  Scheduler scheduler(std::move(shapes), cache_.pages(), options_.max_rows);
-  while (!scheduler.done()) {
-    prefill(scheduler.admit(), requests, goes_on);
-    if (!goes_on()) break;
-    decode_burst(scheduler.running(), requests, responses);
-    scheduler.retire([&](const Row& row) {
-      return tokens_left(row, requests[row.request], responses[row.request][row.sample]) == 0;
-    });
+  require(sequences_.empty(), "generate: the engine still holds ", sequences_.size(), " sequences");
+  const auto forget_all = c10::make_scope_exit([&] {
+    sequences_.clear();
+    scheduler_ = Scheduler({}, cache_.pages(), options_.max_rows);
+  });
+  std::vector<int64_t> numbers(requests.size());
+  std::ranges::transform(requests, numbers.begin(),
+                         [&](const Request& request) { return add(request); });
+  bool going_on = true;
+  while (going_on && has_work()) step_while([&] { return going_on = goes_on(); });
+
+  std::vector<std::vector<Response>> responses(requests.size());
+  for (size_t i = 0; i < requests.size(); ++i) {
+    for (int64_t sample = 0; sample < std::ssize(requests[i].keys); ++sample) {
+      responses[i].push_back(remove({numbers[i], sample}));
+    }
   }
   return responses;
 }
 
-void RolloutEngine::prefill(const Admission& admission, const std::vector<Request>& requests,
-                            const std::function<bool()>& goes_on) const {
-  std::vector<int64_t> lengths;
-  lengths.reserve(admission.prefills.size());
-  for (const Row& row : admission.prefills) {
-    lengths.push_back(std::ssize(requests[row.request].prompt) - 1);
+void RolloutEngine::require_length(int64_t tokens) const {
+  require(tokens <= options_.max_sequence_tokens, "generate: a request may reach ", tokens,
+          " tokens, but the engine was made for ", options_.max_sequence_tokens);
+}
+
+int64_t RolloutEngine::add(const Request& request) {
+  const int64_t prompt_tokens = std::ssize(request.prompt);
+  require_length(prompt_tokens + request.max_new_tokens);
+  require(request.limits.empty() || request.limits.size() >= request.keys.size(),
+          "generate: a request has ", request.limits.size(), " limits for ", request.keys.size(),
+          " samples");
+  const int64_t number =
+      scheduler_.add({prompt_tokens, std::ssize(request.keys), request.max_new_tokens});
+  const auto prompt = std::make_shared<const Tokens>(request.prompt.begin(), request.prompt.end());
+  for (int64_t sample = 0; sample < std::ssize(request.keys); ++sample) {
+    const int64_t limit = request.limits.empty() ? request.max_new_tokens
+                                                 : std::clamp<int64_t>(request.limits[sample], 0,
+                                                                       request.max_new_tokens);
+    sequences_.emplace(SequenceId{number, sample},
+                       Sequence{.prompt = prompt,
+                                .key = request.keys[sample],
+                                .limit = prompt_tokens + limit,
+                                .reserved = prompt_tokens + request.max_new_tokens,
+                                .keeps_cache = request.keeps_cache});
   }
+  return number;
+}
+
+const RolloutEngine::Sequence& RolloutEngine::sequence(SequenceId id) const {
+  const auto found = sequences_.find(id);
+  require(found != sequences_.end(), "RolloutEngine: there is no sample ", id.sample,
+          " of request ", id.request);
+  return found->second;
+}
+
+RolloutEngine::Sequence& RolloutEngine::sequence(SequenceId id) {
+  return const_cast<Sequence&>(std::as_const(*this).sequence(id));
+}
+
+const Response& RolloutEngine::response(SequenceId id) const { return sequence(id).response; }
+
+void RolloutEngine::extend(SequenceId id, TokenSpan tokens, int64_t max_new_tokens) {
+  Sequence& extended = sequence(id);
+  Response& response = extended.response;
+  require(extended.paused || response.finish, "extend: the sequence is still decoding");
+  require(max_new_tokens > 0, "extend: a turn needs at least one new token");
+  const int64_t limit = extended.length() + std::ssize(tokens) + max_new_tokens;
+  require_length(limit);
+  scheduler_.pause(id);
+  scheduler_.resume(id, limit - 1);  // The last token is never fed back.
+  response.tokens.insert(response.tokens.end(), tokens.begin(), tokens.end());
+  response.logprobs.resize(response.tokens.size(), 0);
+  response.sampled.resize(response.tokens.size(), false);
+  response.finish.reset();
+  extended.turn_start = std::ssize(response.tokens);
+  extended.limit = extended.reserved = limit;
+  extended.paused = false;
+}
+
+void RolloutEngine::pause(SequenceId id) {
+  Sequence& paused = sequence(id);
+  require(!paused.response.finish, "pause: the sequence's turn has ended");
+  scheduler_.pause(id);
+  paused.paused = true;
+}
+
+void RolloutEngine::resume(SequenceId id) {
+  Sequence& resumed = sequence(id);
+  require(resumed.paused, "resume: the sequence is not paused");
+  scheduler_.resume(id, resumed.reserved - 1);
+  resumed.paused = false;
+}
+
+Response RolloutEngine::remove(SequenceId id) {
+  Response response = std::move(sequence(id).response);
+  if (!response.finish) response.finish = FinishReason::kAborted;
+  scheduler_.remove(id);
+  sequences_.erase(id);
+  return response;
+}
+
+std::vector<SequenceId> RolloutEngine::step() {
+  return step_while([] { return true; });
+}
+
+std::vector<SequenceId> RolloutEngine::step_while(const std::function<bool()>& goes_on) {
+  model_.parameters().require_resident("generate");
+  cache_.require_resident();
+  if (!has_work()) return {};
+  const at::NoGradGuard no_grad;
+  prefill(scheduler_.admit(), goes_on);
+  if (!goes_on()) return {};
+  decode_burst();
+  std::vector<SequenceId> ended;
+  for (const Row& row : scheduler_.running()) {
+    if (sequence(row.id()).response.finish) ended.push_back(row.id());
+  }
+  for (const SequenceId id : ended) {
+    sequence(id).keeps_cache ? scheduler_.pause(id) : scheduler_.remove(id);
+  }
+  return ended;
+}
+
+void RolloutEngine::prefill(const Admission& admission, const std::function<bool()>& goes_on) {
+  std::deque<Tokens> texts;
+  std::vector<detail::PrefillRow> rows;
+  std::vector<int64_t> lengths;
+  const auto add_row = [&](const Row& row, int64_t cached) {
+    const Sequence& own = sequence(row.id());
+    const int64_t end = own.length() - 1;
+    if (cached >= end) return;
+    Tokens& all = texts.emplace_back(*own.prompt);
+    all.insert(all.end(), own.response.tokens.begin(), own.response.tokens.end());
+    rows.push_back({TokenSpan(all).subspan(cached, end - cached), cached, row.pages});
+    lengths.push_back(end);
+  };
+  for (const Row& row : admission.prefills) add_row(row, 0);
+  for (const Row& row : admission.recomputed) add_row(row, 0);
+  for (const Row& row : admission.resumed) add_row(row, sequence(row.id()).cached);
+
   for (const Indices& members :
        cut_by_tokens(all_indices(std::ssize(lengths)), lengths, options_.prefill_tokens)) {
     if (!goes_on()) return;
-    std::vector<TokenSpan> prompts;
-    std::vector<int64_t> slots;
-    for (const int64_t member : members) {
-      const Row& row = admission.prefills[member];
-      prompts.push_back(requests[row.request].prompt.first(lengths[member]));
-      for (int64_t position = 0; position < lengths[member]; ++position) {
-        slots.push_back(row.pages[position / kPageTokens] * kPageTokens + position % kPageTokens);
-      }
-    }
-    const PackedBatch batch = pack(prompts, model_.device());
-    PrefillAttention attention(batch.boundaries, cache_, upload(slots, model_.device()));
-    model_.hidden_states(batch.tokens, batch.positions, attention);
+    std::vector<detail::PrefillRow> batch;
+    for (const int64_t member : members) batch.push_back(rows[member]);
+    detail::prefill(model_, cache_, batch);
   }
   cache_.copy_pages(admission.copy_sources, admission.copy_targets);
 }
 
-void RolloutEngine::decode_burst(const std::vector<Row>& rows, const std::vector<Request>& requests,
-                                 Responses& responses) {
+void RolloutEngine::decode_burst() {
+  const std::vector<Row>& rows = scheduler_.running();
   std::vector<DecodeRow> inputs;
   int64_t most_left = 0;
   for (const Row& row : rows) {
-    const Request& request = requests[row.request];
-    const Response& response = responses[row.request][row.sample];
-    const int64_t prompt_end = std::ssize(request.prompt) - 1;
+    const Sequence& own = sequence(row.id());
     inputs.push_back(
-        {.token = response.tokens.empty() ? request.prompt.back() : response.tokens.back(),
-         .position = prompt_end + std::ssize(response.tokens),
-         .last_position = prompt_end + request.max_new_tokens - 1,
-         .key = request.keys[row.sample],
+        {.token = own.response.tokens.empty() ? own.prompt->back() : own.response.tokens.back(),
+         .position = own.length() - 1,
+         .last_position = own.reserved - 2,
+         .key = own.key,
          .pages = row.pages});
-    most_left = std::max(most_left, tokens_left(row, request, response));
+    most_left = std::max(most_left, own.tokens_left());
   }
   const int64_t steps = std::min(
       most_left, options_.burst_steps.value_or(model_.device().is_cuda() ? kGpuBurstSteps : 1));
-  const Sampled drawn = runner_.run(inputs, steps);
-  const auto tokens = drawn.tokens.accessor<int64_t, 2>();
-  const auto logprobs = drawn.logprobs.accessor<float, 2>();
+  const Sampled sampled = runner_.run(inputs, steps);
+  const auto tokens = sampled.tokens.accessor<int64_t, 2>();
+  const auto logprobs = sampled.logprobs.accessor<float, 2>();
   for (int64_t i = 0; i < std::ssize(rows); ++i) {
-    Response& response = responses[rows[i].request][rows[i].sample];
-    for (int64_t step = 0;
-         step < steps && tokens_left(rows[i], requests[rows[i].request], response) > 0; ++step) {
-      if (std::isnan(logprobs[step][i])) {
-        throw detail::NotFinite("generate: the model's logits are not finite in ",
-                                precision_name(model_.dtype()),
-                                "; its weights have diverged, or overflow that precision");
-      }
-      response.tokens.push_back(static_cast<TokenId>(tokens[step][i]));
-      response.logprobs.push_back(logprobs[step][i]);
-      response.stopped = std::ranges::count(options_.stop_tokens, response.tokens.back()) > 0 ||
-                         (options_.ends_response && options_.ends_response(response.tokens));
+    Sequence& own = sequence(rows[i].id());
+    for (int64_t step = 0; step < steps && own.tokens_left() > 0; ++step) {
+      append(own, static_cast<TokenId>(tokens[step][i]), logprobs[step][i]);
     }
+    if (own.tokens_left() == 0 && !own.response.finish) own.response.finish = FinishReason::kLength;
+    // The rest of a burst overwrites the slot of a row's last position, so that slot does not
+    // count.
+    own.cached = std::min(own.length() - 1, inputs[i].last_position);
+  }
+}
+
+void RolloutEngine::append(Sequence& sequence, TokenId token, float logprob) const {
+  if (std::isnan(logprob)) {
+    throw detail::NotFinite("generate: the model's logits are not finite in ",
+                            precision_name(model_.dtype()),
+                            "; its weights have diverged, or overflow that precision");
+  }
+  Response& response = sequence.response;
+  response.tokens.push_back(token);
+  response.logprobs.push_back(logprob);
+  response.sampled.push_back(true);
+  const TokenSpan turn = TokenSpan(response.tokens).subspan(sequence.turn_start);
+  if (std::ranges::count(options_.stop_tokens, token) > 0 ||
+      (options_.ends_response && options_.ends_response(turn))) {
+    response.finish = FinishReason::kStop;
   }
 }
 

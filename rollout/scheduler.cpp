@@ -1,6 +1,7 @@
 #include "rollout/scheduler.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/arithmetic.h"
 #include "core/error.h"
@@ -23,55 +24,79 @@ int64_t RequestShape::pages(int64_t rows) const {
   return shared_pages(*this) + rows * (of_one_row - shared_pages(*this));
 }
 
-Scheduler::Scheduler(std::vector<RequestShape> requests, int64_t pages, int64_t max_rows)
-    : requests_(std::move(requests)), max_rows_(max_rows), page_users_(pages) {
+Scheduler::Scheduler(const std::vector<RequestShape>& requests, int64_t pages, int64_t max_rows)
+    : max_rows_(max_rows), page_users_(pages) {
   require(max_rows > 0, "Scheduler: expected room for at least one row");
   for (int64_t page = pages - 1; page > kScratchPage; --page) free_pages_.push_back(page);
-  for (const RequestShape& request : requests_) {
-    require(request.prompt_tokens > 0 && request.samples > 0 && request.max_new_tokens > 0,
-            "Scheduler: a request needs a prompt, a sample and a new token");
-    require(request.pages(1) <= std::ssize(free_pages_), "the KV cache holds ",
-            free_pages_.size() * kPageTokens, " tokens, but one sequence needs ",
-            request.pages(1) * kPageTokens);
-  }
+  for (const RequestShape& request : requests) add(request);
+}
+
+void Scheduler::require_room(int64_t pages) const {
+  const int64_t usable = std::ssize(page_users_) - kScratchPages;
+  require(pages <= usable, "the KV cache holds ", usable * kPageTokens,
+          " tokens, but one sequence needs ", pages * kPageTokens);
+}
+
+int64_t Scheduler::add(const RequestShape& request) {
+  require(request.prompt_tokens > 0 && request.samples > 0 && request.max_new_tokens > 0,
+          "Scheduler: a request needs a prompt, a sample and a new token");
+  require_room(request.pages(1));
+  std::deque<int64_t> samples(request.samples);
+  std::iota(samples.begin(), samples.end(), 0);
+  waiting_.push_back({next_request_, request, std::move(samples)});
+  return next_request_++;
 }
 
 Admission Scheduler::admit() {
   Admission admission;
-  while (next_request_ < std::ssize(requests_)) {
-    const int64_t rows = rows_to_start_together();
-    if (std::ssize(running_) + rows > max_rows_ ||
-        requests_[next_request_].pages(rows) > std::ssize(free_pages_)) {
-      break;
-    }
-    start_rows(rows, admission);
+  while (!resuming_.empty() || !waiting_.empty()) {
+    const bool admitted = resuming_.empty() ? admit_waiting(admission) : admit_resuming(admission);
+    // Running rows will free pages when they end. Without any, only an eviction can.
+    if (!admitted && (!running_.empty() || !evict_one())) break;
   }
   return admission;
 }
 
-/// All of a prompt's rows, so that it is computed once, unless even an idle cache has no room.
-int64_t Scheduler::rows_to_start_together() const {
-  const RequestShape& request = requests_[next_request_];
-  int64_t rows = std::min(request.samples - next_sample_, max_rows_);
-  while (request.pages(rows) >= std::ssize(page_users_)) --rows;
-  return rows;
+bool Scheduler::admit_resuming(Admission& admission) {
+  auto& [row, pages] = resuming_.front();
+  if (std::ssize(running_) == max_rows_ ||
+      pages - std::ssize(row.pages) > std::ssize(free_pages_)) {
+    return false;
+  }
+  std::vector<Row>& list = row.pages.empty() ? admission.recomputed : admission.resumed;
+  grow(row, pages);
+  list.push_back(row);
+  running_.push_back(std::move(row));
+  resuming_.pop_front();
+  return true;
+}
+
+/// Starts all of a prompt's rows together, so that the prompt is computed once, unless even an idle
+/// cache has no room for them.
+bool Scheduler::admit_waiting(Admission& admission) {
+  const Waiting& next = waiting_.front();
+  int64_t rows = std::min(std::ssize(next.samples), max_rows_);
+  while (next.shape.pages(rows) >= std::ssize(page_users_)) --rows;
+  if (std::ssize(running_) + rows > max_rows_ || next.shape.pages(rows) > std::ssize(free_pages_)) {
+    return false;
+  }
+  start_rows(rows, admission);
+  return true;
 }
 
 void Scheduler::start_rows(int64_t count, Admission& admission) {
-  const RequestShape& request = requests_[next_request_];
-  const int64_t shared = shared_pages(request);
-  const int64_t cached = request.prompt_tokens - 1;
+  Waiting& next = waiting_.front();
+  const int64_t shared = shared_pages(next.shape);
+  const int64_t cached = next.shape.prompt_tokens - 1;
   const size_t first = running_.size();
   for (int64_t i = 0; i < count; ++i) {
-    Row row{.request = next_request_, .sample = next_sample_++};
+    Row row{.request = next.request, .sample = next.samples.front()};
+    next.samples.pop_front();
     if (i > 0) {
       row.pages.assign(running_[first].pages.begin(), running_[first].pages.begin() + shared);
+      for (const int64_t page : row.pages) ++page_users_[page];
     }
-    while (std::ssize(row.pages) < request.pages(1)) {
-      row.pages.push_back(free_pages_.back());
-      free_pages_.pop_back();
-    }
-    for (const int64_t page : row.pages) ++page_users_[page];
+    grow(row, next.shape.pages(1));
     if (i == 0 && cached > 0) admission.prefills.push_back(row);
     if (i > 0 && cached % kPageTokens != 0) {
       admission.copy_sources.push_back(running_[first].pages[shared]);
@@ -79,20 +104,85 @@ void Scheduler::start_rows(int64_t count, Admission& admission) {
     }
     running_.push_back(std::move(row));
   }
-  if (next_sample_ == request.samples) {
-    ++next_request_;
-    next_sample_ = 0;
+  if (next.samples.empty()) waiting_.pop_front();
+}
+
+/// Takes the pages of the row that has been paused longest, or else of the last in the queue.
+bool Scheduler::evict_one() {
+  std::vector<Row*> idle;
+  for (Row& row : paused_) idle.push_back(&row);
+  for (auto next = resuming_.rbegin(); next != resuming_.rend(); ++next) idle.push_back(&next->row);
+  const auto found = std::ranges::find_if(idle, [](const Row* row) { return !row->pages.empty(); });
+  if (found == idle.end()) return false;
+  free_pages_of(**found);
+  return true;
+}
+
+void Scheduler::grow(Row& row, int64_t pages) {
+  while (std::ssize(row.pages) < pages) {
+    row.pages.push_back(free_pages_.back());
+    free_pages_.pop_back();
+    ++page_users_[row.pages.back()];
   }
 }
 
+void Scheduler::free_pages_of(Row& row) {
+  for (const int64_t page : row.pages) {
+    if (--page_users_[page] == 0) free_pages_.push_back(page);
+  }
+  row.pages.clear();
+}
+
 void Scheduler::retire(const std::function<bool(const Row&)>& finished) {
-  std::erase_if(running_, [&](const Row& row) {
-    if (!finished(row)) return false;
-    for (const int64_t page : row.pages) {
-      if (--page_users_[page] == 0) free_pages_.push_back(page);
-    }
-    return true;
-  });
+  for (Row& row : running_) {
+    if (finished(row)) free_pages_of(row);
+  }
+  std::erase_if(running_, [](const Row& row) { return row.pages.empty(); });
+}
+
+void Scheduler::pause(SequenceId id) {
+  if (std::ranges::count(paused_, id, &Row::id) > 0) return;
+  Row& paused = paused_.emplace_back(Row{id.request, id.sample});
+  if (const auto row = std::ranges::find(running_, id, &Row::id); row != running_.end()) {
+    paused = std::move(*row);
+    running_.erase(row);
+    return;
+  }
+  const auto queued =
+      std::ranges::find(resuming_, id, [](const Resuming& each) { return each.row.id(); });
+  if (queued != resuming_.end()) {
+    paused = std::move(queued->row);
+    resuming_.erase(queued);
+    return;
+  }
+  const auto waiting = std::ranges::find(waiting_, id.request, &Waiting::request);
+  if (waiting == waiting_.end()) return;
+  std::erase(waiting->samples, id.sample);
+  if (waiting->samples.empty()) waiting_.erase(waiting);
+}
+
+void Scheduler::resume(SequenceId id, int64_t cached_tokens) {
+  const int64_t pages = divide_up(cached_tokens, kPageTokens);
+  require_room(pages);
+  const auto row = std::ranges::find(paused_, id, &Row::id);
+  require(row != paused_.end(), "Scheduler: only a paused sequence can resume");
+  resuming_.push_back({std::move(*row), pages});
+  paused_.erase(row);
+}
+
+void Scheduler::remove(SequenceId id) {
+  pause(id);
+  const auto row = std::ranges::find(paused_, id, &Row::id);
+  free_pages_of(*row);
+  paused_.erase(row);
+}
+
+void Scheduler::drop_pages() {
+  for (; !running_.empty(); running_.pop_back()) {
+    resuming_.push_front({running_.back(), std::ssize(running_.back().pages)});
+  }
+  while (evict_one()) {
+  }
 }
 
 }  // namespace ebb

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <vector>
 
@@ -16,55 +18,102 @@ struct RequestShape {
   int64_t pages(int64_t rows) const;
 };
 
-/// A sample that is being decoded.
+/// One sample of one request.
+struct SequenceId {
+  int64_t request = 0;
+  int64_t sample = 0;
+
+  auto operator<=>(const SequenceId&) const = default;
+};
+
+/// A sequence that has started, with its pages of the KV cache.
 struct Row {
   int64_t request = 0;
   int64_t sample = 0;
-  std::vector<int64_t> pages;  ///< For all that it may come to cache.
+  std::vector<int64_t> pages;  ///< Enough for the longest that its current turn may become.
+
+  SequenceId id() const { return {request, sample}; }
 };
 
-/// What must be cached before newly admitted rows can decode: all of each prompt but its last
-/// token, which is the first that the rows are fed.
+/// What must be cached before newly admitted rows can decode: all of each sequence but its last
+/// token, which is the first input of decoding.
 struct Admission {
-  std::vector<Row> prefills;  ///< The first row of each prompt.
-  /// Then these pages, which prompts fill only in part, are copied for the other rows.
+  std::vector<Row> prefills;  ///< The first row of each new prompt.
+  /// After the prefill, these partly filled pages of prompts are copied for the prompts' other
+  /// rows.
   std::vector<int64_t> copy_sources;
   std::vector<int64_t> copy_targets;
+  std::vector<Row> resumed;     ///< Paused rows that go on. Their pages hold what they held.
+  std::vector<Row> recomputed;  ///< Paused rows that go on after their pages were taken away.
 };
 
-/// Decides which samples decode together, and in which pages. It holds no tensors.
+/// Decides which sequences decode together, and in which pages. It holds no tensors.
 ///
-/// A row gets all its pages when it starts, so none is ever evicted. Rows wait, in order, until
-/// others have finished and given back their places and pages.
+/// A row gets all the pages for its turn when it starts, so a running row is never preempted.
+/// Others wait in order, resumed rows before new ones. A paused row keeps its pages, unless nothing
+/// could run without them.
 class Scheduler {
  public:
-  /// Never handed out: rows that only pad a batch write here.
+  /// This page is never handed out. Rows that only pad a batch write to it.
   static constexpr int64_t kScratchPage = 0;
   static constexpr int64_t kScratchPages = 1;
 
-  /// Throws if one row of some request needs more pages than there are.
-  Scheduler(std::vector<RequestShape> requests, int64_t pages, int64_t max_rows);
+  /// Starts with `requests` added.
+  Scheduler(const std::vector<RequestShape>& requests, int64_t pages, int64_t max_rows);
+
+  /// Queues a request, and returns its number. Throws if one row needs more pages than there are.
+  int64_t add(const RequestShape& request);
 
   /// Starts as many waiting rows as fit.
   Admission admit();
 
-  /// Ends the running rows for which `finished` holds.
+  /// Ends the running rows for which `finished` holds, and frees their pages.
   void retire(const std::function<bool(const Row&)>& finished);
 
+  /// Takes a sequence out of the batch or the queue. It keeps any pages that it has.
+  void pause(SequenceId id);
+
+  /// Queues a paused sequence, which will need pages for this many tokens.
+  void resume(SequenceId id, int64_t cached_tokens);
+
+  /// Forgets a sequence, in whatever state it is, and frees its pages.
+  void remove(SequenceId id);
+
+  /// Takes the pages from every row. Those that were running are queued again.
+  void drop_pages();
+
   const std::vector<Row>& running() const { return running_; }
-  bool done() const { return running_.empty() && next_request_ == std::ssize(requests_); }
+
+  /// Whether no sequence runs or waits. Some may be paused.
+  bool done() const { return running_.empty() && resuming_.empty() && waiting_.empty(); }
 
  private:
-  int64_t rows_to_start_together() const;
-  void start_rows(int64_t count, Admission& admission);
+  struct Waiting {
+    int64_t request;
+    RequestShape shape;
+    std::deque<int64_t> samples;
+  };
+  struct Resuming {
+    Row row;
+    int64_t pages;
+  };
 
-  std::vector<RequestShape> requests_;
+  void require_room(int64_t pages) const;
+  bool admit_resuming(Admission& admission);
+  bool admit_waiting(Admission& admission);
+  void start_rows(int64_t count, Admission& admission);
+  bool evict_one();
+  void grow(Row& row, int64_t pages);
+  void free_pages_of(Row& row);
+
   int64_t max_rows_;
   std::vector<int64_t> page_users_;
   std::vector<int64_t> free_pages_;
   std::vector<Row> running_;
+  std::vector<Row> paused_;
+  std::deque<Resuming> resuming_;
+  std::deque<Waiting> waiting_;
   int64_t next_request_ = 0;
-  int64_t next_sample_ = 0;
 };
 
 }  // namespace ebb

@@ -148,6 +148,96 @@ TEST_P(Rollout, TheCpuDecodesInBurstsOnlyWhenAsked) {
   EXPECT_LT(weight_reads(16), weight_reads(1));
 }
 
+TEST_P(Rollout, SequencesThatComeGoAndPauseDoNotChangeTheOthers) {
+  const Responses expected = Generator(device, 100, options()).engine.generate(requests());
+  // With 7 pages, the paused sequence loses its pages and is prefilled again.
+  for (const int64_t pages : {100, 7}) {
+    RolloutOptions bursts = options(4);
+    bursts.burst_steps = 3;
+    Generator generator(device, pages, bursts);
+    RolloutEngine& engine = generator.engine;
+    const int64_t first = engine.add(requests()[0]);
+    engine.step();
+    engine.pause({first, 0});
+    const Response removed = engine.remove({first, 1});
+    EXPECT_EQ(removed.finish, FinishReason::kAborted);
+    const int64_t second = engine.add(requests()[3]);
+    engine.pause({second, 2});  // It has not started.
+    while (engine.has_work()) engine.step();
+    EXPECT_EQ(engine.response({first, 0}).tokens.size(), 3);
+    EXPECT_FALSE(engine.response({first, 0}).finish);
+
+    engine.resume({first, 0});
+    engine.resume({second, 2});
+    while (engine.has_work()) engine.step();
+    for (const int64_t sample : {0, 2}) {
+      EXPECT_EQ(engine.response({first, sample}).tokens, expected[0][sample].tokens) << pages;
+      EXPECT_EQ(engine.response({second, sample}).tokens, expected[3][sample].tokens) << pages;
+      EXPECT_EQ(engine.response({first, sample}).finish, FinishReason::kLength);
+    }
+    EXPECT_REFUSED(engine.response({first, 1}), Error, "no sample 1");
+    EXPECT_REFUSED(engine.generate(requests()), Error, "still holds 5 sequences");
+  }
+}
+
+TEST_P(Rollout, AnExtendedSequenceHasTheLogprobsOfOneFullPass) {
+  ModelConfig windowed = tiny_config();
+  windowed.windows = {0, 7};
+  for (const auto& [pages, keeps_cache] : {std::pair{100, true}, {100, false}, {8, true}}) {
+    RolloutOptions bursts = options(5);
+    bursts.burst_steps = 4;  // Rows of the first turn end in the middle of a burst.
+    bursts.stop_tokens = {3, 50, 51};
+    Generator generator(device, pages, bursts, windowed);
+    RolloutEngine& engine = generator.engine;
+    for (size_t i = 0; i < prompts.size(); ++i) {
+      const RandomKey key{i};
+      engine.add(
+          {prompts[i], 5 + std::ssize(prompts[i]) % 3, {key.at(0), key.at(1)}, {}, keeps_cache});
+    }
+    std::map<SequenceId, int64_t> turns;
+    while (engine.has_work()) {
+      for (const SequenceId id : engine.step()) {
+        // The second turn follows some tokens of a tool, and the third follows none.
+        const Tokens result = tiny_sequence(++turns[id] == 1 ? 9 + id.sample : 0, id.request);
+        if (turns[id] < 3) engine.extend(id, result, 6);
+      }
+    }
+    ASSERT_EQ(turns.size(), 2 * prompts.size());
+    for (const auto& [id, count] : turns) {
+      const Response response = engine.remove(id);
+      EXPECT_EQ(count, 3);
+      EXPECT_EQ(std::ranges::count(response.sampled, false), 9 + id.sample);
+      Tokens whole = prompts[id.request];
+      whole.insert(whole.end(), response.tokens.begin(), response.tokens.end());
+      const auto full = to_vector<float>(sequence_logprobs(generator.model, whole, kTemperature)
+                                             .slice(0, -std::ssize(response.tokens)));
+      for (size_t i = 0; i < full.size(); ++i) {
+        EXPECT_NEAR(response.logprobs[i], response.sampled[i] ? full[i] : 0, 1e-4) << pages;
+      }
+    }
+  }
+}
+
+TEST_P(Rollout, ExtendingReadsTheCacheUntilThatIsDropped) {
+  for (const bool drops : {false, true}) {
+    Generator generator(device, 100, options());
+    RolloutEngine& engine = generator.engine;
+    const SequenceId id{engine.add({prompts[3], 4, {RandomKey{1}}, {}, /*keeps_cache=*/true}), 0};
+    EXPECT_REFUSED(engine.extend(id, prompts[4], 4), Error, "still decoding");
+    while (engine.has_work()) engine.step();
+    EXPECT_REFUSED(engine.extend(id, prompts[3], 4), Error, "may reach 88 tokens");
+    generator.cache.layer(0).fill_(NAN);
+    if (drops) engine.drop_cache();
+    engine.extend(id, prompts[4], 4);
+    if (drops) {
+      while (engine.has_work()) engine.step();
+      EXPECT_EQ(engine.response(id).tokens.size(), 13);
+    } else {
+      EXPECT_REFUSED(engine.step(), Error, "not finite");
+    }
+  }
+}
+
 TEST_P(Rollout, NeverDrawsAnIdWithoutAToken) {
   RolloutOptions narrow = options();
   narrow.sampling.softmax.vocab_size = 3;

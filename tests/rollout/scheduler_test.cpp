@@ -32,5 +32,26 @@ TEST(Scheduler, RowsWaitForPagesAndSharedOnesAreFreedLast) {
                  "holds 48 tokens, but one sequence needs 64");
 }
 
+TEST(Scheduler, APausedRowKeepsItsPagesUntilNothingElseCouldRun) {
+  Scheduler scheduler({{10, 1, 10}, {1, 1, 16}, {1, 1, 32}}, 4, 8);
+  scheduler.admit();
+  scheduler.pause({0, 0});
+  scheduler.resume({0, 0}, 19);
+  EXPECT_THAT(scheduler.admit().resumed.at(0).pages, ElementsAre(1, 2));
+
+  scheduler.pause({0, 0});
+  scheduler.admit();
+  EXPECT_EQ(scheduler.running().size(), 1);  // The third request waits for the second.
+  scheduler.remove({1, 0});
+  scheduler.admit();
+  EXPECT_EQ(scheduler.running().at(0).request, 2);
+
+  scheduler.remove({2, 0});
+  EXPECT_TRUE(scheduler.done());
+  EXPECT_REFUSED(scheduler.resume({0, 0}, 49), Error, "one sequence needs 64");
+  scheduler.resume({0, 0}, 48);
+  EXPECT_EQ(scheduler.admit().recomputed.at(0).pages.size(), 3);
+}
+
 }  // namespace
 }  // namespace ebb::testing
