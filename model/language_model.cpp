@@ -51,6 +51,10 @@ Tensor LanguageModel::loss(const Tensor& hidden, const Tensor& targets, SoftmaxR
                            const ChunkLoss& loss_of, std::optional<int64_t> chunk_rows) const {
   require_resident(head_->home().main_grad, "loss", "the grad buffers");
   const int64_t count = hidden.size(0);
+  if (count == 0) {  // The loss mask has left this microbatch no targets.
+    return with_backward(at::zeros({}, hidden.options().dtype(at::kFloat)), hidden, {head_},
+                         [grad = at::zeros_like(hidden)](const Tensor& /*one*/) { return grad; });
+  }
   const int64_t rows = chunk_rows.value_or(even_chunk_rows(count));
   Tensors losses;
   Tensors grad_hidden;
