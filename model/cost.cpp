@@ -79,7 +79,10 @@ int64_t score_bytes(const Model& model, const BlockCosts& blocks, const Microbat
 int64_t Model::inference_bytes(const MicrobatchShape& shape) const {
   const BlockCosts blocks(part_);
   const int64_t hidden = part_.hidden_bytes();
-  const int64_t in_block = shape.tokens * (9 * hidden + blocks.communication + blocks.forward);
+  // The CPU computes a 16-bit layer through fp32 copies.
+  const int64_t temporaries =
+      blocks.forward * (shape.device.is_cpu() && dtype() != at::kFloat ? 2 : 1);
+  const int64_t in_block = shape.tokens * (9 * hidden + blocks.communication + temporaries);
   return std::max(in_block + score_bytes(*this, blocks, shape),
                   shape.tokens * hidden + head_bytes(*this, shape));
 }
