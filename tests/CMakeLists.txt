@@ -25,23 +25,27 @@ add_executable(ebb_base_tests
   model/hub/download_test.cpp model/hub/hub_test.cpp model/hub/mock_server.cpp
   model/hub/shared_hub_test.cpp
   parallel/health_test.cpp parallel/placement_test.cpp parallel/resources_test.cpp
-  rollout/scheduler_test.cpp trainer/job_test.cpp trainer/same_job_test.cpp
+  plan/phases_test.cpp rollout/scheduler_test.cpp trainer/job_test.cpp trainer/same_job_test.cpp
   rewards/program_test.cpp rewards/rules_test.cpp rewards/server_test.cpp
   trainer/watch/watch_test.cpp)
 target_link_libraries(ebb_base_tests PRIVATE ebb_base GTest::gmock GTest::gtest_main)
 
 add_executable(ebb_tests
+  algorithms/maths_test.cpp algorithms/registered_test.cpp compat/released_api_test.cpp
   core/memory_test.cpp core/stream_checker_test.cpp
   kernels/attention_test.cpp kernels/grouped_products_test.cpp kernels/huge_tensors_test.cpp
   kernels/layer_kernels_test.cpp kernels/logits_test.cpp
   memory/flat_tensors_test.cpp memory/managers_test.cpp memory/phases_test.cpp
   memory/stream_order_test.cpp trainer/stream_order_test.cpp
-  model/model_test.cpp optim/layouts_test.cpp optim/optimizer_test.cpp
+  model/cost_test.cpp model/model_test.cpp optim/layouts_test.cpp optim/optimizer_test.cpp
   optim/sharded_parameters_test.cpp rollout/engine_test.cpp
   trainer/algorithms_test.cpp trainer/checkpoint_test.cpp trainer/failures_test.cpp
-  trainer/layouts_test.cpp trainer/maths_test.cpp trainer/plan_test.cpp trainer/train_test.cpp)
+  trainer/layouts_test.cpp trainer/plan_test.cpp trainer/train_test.cpp)
 target_link_libraries(ebb_tests PRIVATE ebb_manager_contract GTest::gtest_main)
 target_precompile_headers(ebb_tests REUSE_FROM ebb_manager_contract)
+
+set_source_files_properties(compat/released_api_test.cpp PROPERTIES
+  COMPILE_OPTIONS -Wno-deprecated-declarations)
 
 # Test code is not worth optimising, and compiles in half the time without.
 foreach(target ebb_base_tests ebb_manager_contract ebb_tests)
