@@ -49,7 +49,7 @@ endif()
 
 configure_package_config_file(cmake/ebb-config.cmake.in package/ebb-config.cmake
   INSTALL_DESTINATION ${package_dir} PATH_VARS CMAKE_INSTALL_LIBDIR NO_SET_AND_CHECK_MACRO)
-write_basic_package_version_file(package/ebb-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(package/ebb-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/package/ DESTINATION ${package_dir})
 install(FILES cmake/Arrow.cmake cmake/Dependencies.cmake cmake/LibTorch.cmake
   DESTINATION ${package_dir})
