@@ -5,6 +5,10 @@ target_link_libraries(ebb_manager_contract PUBLIC ebb GTest::gmock)
 target_precompile_headers(ebb_manager_contract PRIVATE
   <ATen/ATen.h> <filesystem> <gmock/gmock.h> <nlohmann/json.hpp>)
 
+# LibTorch is built with NDEBUG, and without it RecordFunction has another layout.
+set_source_files_properties(support/stream_checker_hooks.cpp PROPERTIES
+  COMPILE_DEFINITIONS NDEBUG SKIP_PRECOMPILE_HEADERS ON)
+
 if(NOT EBB_TESTS)
   return()
 endif()
