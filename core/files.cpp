@@ -1,10 +1,12 @@
 #include "core/files.h"
 
+#include <iconv.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <memory>
 
 #include "core/durable_file.h"
 #include "core/error.h"
@@ -66,21 +68,23 @@ std::string TextDecoder::complete_utf8(std::string bytes) {
 
 std::string TextDecoder::convert_utf16(std::string bytes) {
   require_input(bytes.size() % 2 == 0, path_.string(), ": UTF-16 text ends in half a character");
-  const auto unit = [&](size_t at) -> char32_t {
-    const auto first = static_cast<unsigned char>(bytes[at]);
-    const auto second = static_cast<unsigned char>(bytes[at + 1]);
-    return encoding_ == Encoding::kUtf16Big ? first << 8 | second : second << 8 | first;
-  };
-  const auto starts_pair = [&](size_t at) { return unit(at) >> 10 == 0x36; };
-  if (!bytes.empty() && starts_pair(bytes.size() - 2)) bytes += read_bytes(file_, 2, path_);
-  std::string text;
-  for (size_t at = 0; at + 1 < bytes.size(); at += 2) {
-    char32_t code_point = unit(at);
-    if (starts_pair(at) && at + 3 < bytes.size() && unit(at + 2) >> 10 == 0x37) {
-      at += 2;
-      code_point = 0x10000 + ((code_point & 0x3FF) << 10 | (unit(at) & 0x3FF));
-    }
-    append_utf8(text, code_point);
+  iconv_t opened = iconv_open("UTF-8", encoding_ == Encoding::kUtf16Big ? "UTF-16BE" : "UTF-16LE");
+  require(reinterpret_cast<intptr_t>(opened) != -1, path_.string(),
+          ": this system's iconv cannot convert UTF-16; save the file as UTF-8");
+  const std::unique_ptr<void, int (*)(iconv_t)> converter(opened, iconv_close);
+  std::string text(2 * bytes.size() + 4, '\0');
+  char* in = bytes.data();
+  char* out = text.data();
+  size_t unread = bytes.size();
+  size_t room = text.size();
+  const bool failed = iconv(converter.get(), &in, &unread, &out, &room) == static_cast<size_t>(-1);
+  const bool ends_in_a_pair = failed && errno == EINVAL;
+  text.resize(text.size() - room);
+  if (ends_in_a_pair && file_.peek() != EOF) {
+    file_.seekg(-static_cast<std::streamoff>(unread),
+                std::ios::cur);  // The next piece has it whole.
+  } else if (failed) {
+    text += '\xFF';  // This is not UTF-8, so `require_text` names the line of the lone surrogate.
   }
   return text;
 }
