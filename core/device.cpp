@@ -28,7 +28,7 @@ void copy_by_kernel(const Tensor& target, const Tensor& source, at::Device gpu) 
   at::bitwise_or_out(out, bytes_of(source), 0);
 }
 
-/// oneDNN keeps the code for a thousand shapes of product, and packed batches rarely repeat one.
+/// oneDNN keeps the code for a thousand shapes of matmul, and packed batches rarely repeat one.
 void limit_cpu_kernel_caches() {
   for (const char* name : {"ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"}) {
     setenv(name, "64", /*overwrite=*/0);

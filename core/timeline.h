@@ -18,7 +18,7 @@ class Timeline {
   /// Waits for the remaining spans, and ends the file.
   void close();
 
-  /// Spans of one track must not overlap. With `bytes`, a span also shows its rate.
+  /// Spans of one track must not overlap. With `bytes`, a span also shows its bandwidth.
   void add(const std::string& track, const std::string& name, const Event& begin, const Event& end,
            int64_t bytes = 0);
 
@@ -34,7 +34,7 @@ class Timeline {
 
   struct Track {
     size_t id;
-    int64_t end = 0;  ///< Of its last span, in microseconds.
+    int64_t end = 0;  ///< The end of its last span, in microseconds.
   };
 
   void write(const Span& span);

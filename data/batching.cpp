@@ -46,15 +46,15 @@ std::vector<Indices> balance_by_tokens(const Indices& items, const std::vector<i
                                        int parts) {
   Indices longest_first = items;
   std::ranges::stable_sort(longest_first, {}, [&](int64_t item) { return -lengths[item]; });
-  std::vector<Indices> dealt(parts);
+  std::vector<Indices> assigned(parts);
   std::vector<int64_t> tokens(parts);
   for (const int64_t item : longest_first) {
     const auto lightest = std::ranges::min_element(tokens);
-    dealt[lightest - tokens.begin()].push_back(item);
+    assigned[lightest - tokens.begin()].push_back(item);
     *lightest += lengths[item];
   }
-  for (Indices& part : dealt) std::ranges::sort(part);
-  return dealt;
+  for (Indices& part : assigned) std::ranges::sort(part);
+  return assigned;
 }
 
 }  // namespace ebb

@@ -7,7 +7,7 @@
 
 namespace ebb {
 
-/// Runs of rows, end to end.
+/// Packed sequences: ranges of rows that lie end to end, as `cu_seqlens` describes them.
 struct Segments {
   Segments(const std::vector<int64_t>& lengths, at::Device device);
 
@@ -21,7 +21,7 @@ struct Segments {
   int64_t longest = 0;
 };
 
-/// A segment that continues none.
+/// The prefix of a segment that continues no other.
 constexpr int64_t kNoPrefix = -1;
 
 /// Where packed sequences begin and end. A segment may continue an earlier one, its prefix, so that
@@ -38,7 +38,7 @@ struct Boundaries : Segments {
     Tensor copies;
     Tensor copy_offsets;
   };
-  std::optional<Contexts> contexts;  ///< Only if there are prefixes.
+  std::optional<Contexts> contexts;  ///< It is set only if some segment has a prefix.
 
   const Segments& keys() const {
     return contexts ? static_cast<const Segments&>(*contexts) : *this;

@@ -34,7 +34,7 @@ Tensor RowRuns::linear(const Tensor& x, const Tensor& weights) const {
 
 void RowRuns::accumulate(const Tensor& total, const Tensor& grad, const Tensor& x) const {
   if (suits_grouped_kernel(x, total.size(1), total.size(2))) {
-    // The kernel leaves an empty run's product unwritten.
+    // The kernel leaves the output of an expert without tokens unwritten.
     total.add_(at::_grouped_mm(grad.t(), x, ends_).masked_fill_(sizes_.view({-1, 1, 1}) == 0, 0));
     return;
   }

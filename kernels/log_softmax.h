@@ -18,7 +18,7 @@ struct SoftmaxRule {
 
 /// One fp32 value for each row of logits.
 struct TokenScores {
-  Tensor logprob;  ///< Of the row's target.
+  Tensor logprob;  ///< The log-probability of the row's target.
   Tensor entropy;
   Tensor log_sum;  ///< The softmax's normaliser, for the backward pass.
 };

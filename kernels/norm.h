@@ -13,7 +13,7 @@ struct NormRule {
 /// error of a 16-bit model, so what the rounding lost is carried into the next addition.
 struct Residual {
   Tensor rounded;
-  Tensor remainder;  ///< Undefined counts as zero.
+  Tensor remainder;  ///< The rounding error. An undefined tensor counts as zero.
 };
 
 struct Normed {
@@ -26,9 +26,9 @@ Normed add_norm(const Tensor& x, const Residual& residual, const Tensor& weight,
                 NormRule rule);
 
 struct NormGrads {
-  Tensor input;   ///< Of x, and equally of the residual.
-  Tensor weight;  ///< In fp32.
-  Tensor bias;    ///< In fp32. Undefined for RMSNorm.
+  Tensor input;   ///< The gradient of x, which is also that of the residual.
+  Tensor weight;  ///< The weight's gradient, in fp32.
+  Tensor bias;    ///< The bias's gradient, in fp32. It is undefined for RMSNorm.
 };
 
 /// `grad_sum` may be undefined.

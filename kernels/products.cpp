@@ -5,7 +5,7 @@
 namespace ebb {
 namespace {
 
-/// LibTorch gives fp32 products to MKL, which is half as fast as oneDNN on processors that are not
+/// LibTorch gives fp32 matmuls to MKL, which is half as fast as oneDNN on processors that are not
 /// Intel's. Small ones are not worth generating code for.
 bool suits_onednn(const Tensor& x, const Tensor& weight) {
   return x.is_cpu() && x.scalar_type() == at::kFloat && weight.numel() >= 1 << 18 &&

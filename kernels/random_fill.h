@@ -5,7 +5,8 @@
 
 namespace ebb {
 
-/// Fills a contiguous tensor with normal draws that depend only on `key` and the element's index.
+/// Fills a contiguous tensor with normal random numbers that depend only on `key` and the element's
+/// index.
 void fill_normal(const Tensor& tensor, RandomKey key, double deviation);
 
 }  // namespace ebb

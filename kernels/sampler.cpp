@@ -30,8 +30,8 @@ double log_time(RandomKey key) {
   return std::log(-std::log1p(-static_cast<double>(key.uniform())));
 }
 
-/// The kernel's two races, for one row. Heats draw from even indices of `key`, and tokens from odd.
-/// Gives the token, and its heat's score.
+/// The kernel's two races, for one row. Tiles use the even indices of `key`, and tokens the odd.
+/// Gives the token, and its tile's score.
 std::pair<int64_t, double> race(const Tensor& logp, RandomKey key, int64_t first_token) {
   const auto winner = [](const Tensor& log_shares, const auto& key_of) {
     std::vector<double> scores = to_vector<double>(log_shares);
@@ -39,17 +39,17 @@ std::pair<int64_t, double> race(const Tensor& logp, RandomKey key, int64_t first
     const auto best = std::ranges::max_element(scores);
     return std::pair(best - scores.begin(), *best);
   };
-  const Tensor heats =
-      at::constant_pad_nd(logp.exp(), {0, round_up(logp.numel(), cuda::kHeatSize) - logp.numel()})
-          .view({-1, cuda::kHeatSize});
-  const auto [heat, score] = winner(heats.sum(1).log(), [&](int64_t index) {
-    return key.at(2 * (first_token / cuda::kHeatSize + index));
+  const Tensor tiles =
+      at::constant_pad_nd(logp.exp(), {0, round_up(logp.numel(), cuda::kTileSize) - logp.numel()})
+          .view({-1, cuda::kTileSize});
+  const auto [tile, score] = winner(tiles.sum(1).log(), [&](int64_t index) {
+    return key.at(2 * (first_token / cuda::kTileSize + index));
   });
-  const int64_t first = heat * cuda::kHeatSize;
-  const auto in_heat = winner(logp.slice(0, first, first + cuda::kHeatSize), [&](int64_t index) {
+  const int64_t first = tile * cuda::kTileSize;
+  const auto in_tile = winner(logp.slice(0, first, first + cuda::kTileSize), [&](int64_t index) {
     return key.at(2 * (first_token + first + index) + 1);
   });
-  return {first + in_heat.first, score};
+  return {first + in_tile.first, score};
 }
 
 Sampled sample_reference(const Tensor& logits, const Tensor& keys, const Tensor& positions,

@@ -11,9 +11,9 @@ class SplitSoftmax {
  public:
   explicit SplitSoftmax(Group group) : group_(std::move(group)) {}
 
-  /// The columns that each rank holds. A heat of the sampler never spans two.
+  /// The columns that each rank holds. A tile of the sampler never spans two.
   static int64_t width(int64_t vocab_size, int ranks) {
-    return ranks == 1 ? vocab_size : round_up(divide_up(vocab_size, ranks), cuda::kHeatSize);
+    return ranks == 1 ? vocab_size : round_up(divide_up(vocab_size, ranks), cuda::kTileSize);
   }
 
   TokenScores score(const Tensor& logits, const Tensor& targets, SoftmaxRule rule) const;

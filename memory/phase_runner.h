@@ -14,14 +14,14 @@ namespace ebb {
 /// What the phases since the last report took.
 struct PhaseReport {
   std::vector<std::pair<std::string, double>> seconds;  ///< By phase name, in order of first use.
-  std::map<std::string, int64_t> device_bytes;          ///< The most, by phase name.
-  double memory_wait_seconds = 0;                       ///< Between phases, for state to move.
-  int64_t device_peak_bytes = 0;  ///< The driver's figure on a GPU; the resident state on the CPU.
+  std::map<std::string, int64_t> device_bytes;          ///< The peak of each phase, by its name.
+  double memory_wait_seconds = 0;  ///< The time spent between phases, waiting for state to move.
+  int64_t device_peak_bytes = 0;   ///< The driver's figure on a GPU; the resident state on the CPU.
   int64_t host_bytes = 0;
   int64_t moved_bytes = 0;
 };
 
-/// Makes each phase's needs true, so that an algorithm contains no offload call.
+/// Offloads and onloads state as the phases need it, so that an algorithm contains no offload call.
 ///
 /// Each role has a stream of its own, on which its manager is called. So a manager's moves are
 /// ordered among themselves and after a step in the background, and compute waits only for what a

@@ -138,7 +138,7 @@ void MemoryPlan::overlap_weights(int direction) {
       for (size_t phase = after(use, direction); phase != use && may_extend(state, phase);
            phase = after(phase, direction)) {
         if (!attempt([&] { placements_[state].allowed[phase] = true; })) break;
-        // A running step has the link to itself, so what comes in must be queued before it.
+        // A running step has PCIe to itself, so what comes in must be queued before it.
         if (direction < 0 && has_running_step(phase)) continue;
         if (!request_.phases[phase].brief || (direction < 0 && after(phase) != use &&
                                               streams(request_.phases[phase].stepped_role))) {

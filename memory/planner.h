@@ -12,7 +12,7 @@ namespace ebb {
 struct StateSize {
   struct Bucket {
     int64_t device_bytes = 0;
-    int64_t store_bytes = 0;  ///< On the host, if it is offloaded. 0 for state that is dropped.
+    int64_t store_bytes = 0;  ///< Its size on the host. It is 0 for state that is dropped.
   };
 
   Need what;
@@ -26,12 +26,12 @@ struct StateSize {
 /// One way to run the passes over a model.
 struct WorkspaceChoice {
   int64_t bytes = 0;    ///< LibTorch's allocator keeps them through every phase.
-  double slowdown = 1;  ///< Against the fastest way there could be.
+  double slowdown = 1;  ///< Its time over that of the fastest way there could be.
 };
 
 struct PlanRequest {
-  std::vector<StateSize> states;  ///< Without the KV cache.
-  std::vector<Phase> phases;      ///< One step's, each once. The first follows the last.
+  std::vector<StateSize> states;  ///< All the states but the KV cache.
+  std::vector<Phase> phases;      ///< Each phase of a step, once. They repeat in a cycle.
   /// The choices that are open, each list from the smallest to the largest and fastest.
   std::vector<WorkspaceChoice> workspaces = {{}};
   std::vector<int64_t> kv_cache_bytes = {0};
@@ -42,7 +42,7 @@ struct PlanRequest {
   int64_t host_budget = std::numeric_limits<int64_t>::max();
 };
 
-/// What is where during each phase, from plain sizes.
+/// Decides which state is on the device in each phase. It works from sizes alone.
 ///
 /// It starts from the least device memory that the host budget allows, and spends the rest where
 /// that saves the most time. The start is the best of a set that no budget changes, so a larger
@@ -51,13 +51,13 @@ class MemoryPlan {
  public:
   explicit MemoryPlan(PlanRequest request);
 
-  /// If not, the plan is the smallest there is.
+  /// Whether the plan is within both budgets. If it is not, it is the smallest plan there is.
   bool fits() const {
     return device_peak_bytes() <= request_.device_budget && host_bytes() <= request_.host_budget;
   }
 
-  /// Whether the state may be on the device during the phase. One that is not in the request has
-  /// the rights of the first that needs all that it does.
+  /// Whether the state may be on the device during the phase. A phase that was not planned is
+  /// treated as the first planned phase whose needs cover its own.
   bool allows(const Need& need, const Phase& phase) const;
 
   /// Of streamed state, how many of the first buckets stay on the device.
@@ -69,7 +69,7 @@ class MemoryPlan {
   size_t workspace() const { return workspace_; }
   size_t kv_cache() const { return kv_cache_; }
 
-  /// By index into the request's states and phases.
+  /// These take indices into the request's states and phases.
   int64_t device_bytes(size_t state, size_t phase) const;
   int64_t host_bytes(size_t state) const;
 
@@ -89,7 +89,7 @@ class MemoryPlan {
  private:
   /// What has been decided for one state.
   struct Placement {
-    std::vector<bool> allowed;  ///< By phase.
+    std::vector<bool> allowed;  ///< For each phase, whether the state may be on the device.
     size_t kept = 0;
   };
 

@@ -40,7 +40,7 @@ struct Phase {
   std::string name;
   std::vector<Need> needs;
   std::string stepped_role;  ///< The role whose optimizer steps in it, if any.
-  bool brief = false;        ///< Too short for a copy to hide behind.
+  bool brief = false;        ///< The phase is too short for a copy to overlap with it.
 
   bool operator==(const Phase&) const = default;
   bool uses(const Need& need) const;

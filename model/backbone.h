@@ -25,7 +25,8 @@ class Backbone {
   virtual Tensor forward(const Tensor& tokens, const Tensor& positions,
                          Attention& attention) const = 0;
 
-  /// The same for scoring and training. A stage before the last gives what the next is to carry.
+  /// The same for scoring and training. A pipeline stage before the last returns the next stage's
+  /// input.
   virtual Tensor forward_packed(const PackedBatch& batch, const PassOptions& /*options*/) const {
     PackedAttention attention(batch.boundaries);
     return forward(batch.tokens, batch.positions, attention);

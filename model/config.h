@@ -32,7 +32,7 @@ struct ExpertsConfig {
   int64_t count = 0;
   int64_t per_token = 0;
   int64_t mlp_size = 0;
-  int64_t shared_mlp_size = 0;  ///< Of an expert that every token passes. 0 is none.
+  int64_t shared_mlp_size = 0;  ///< The size of an expert that every token passes. 0 is none.
   bool normalized = false;      ///< The chosen experts' weights are scaled to sum to 1.
   std::vector<bool> in_layer;
 };

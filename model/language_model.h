@@ -24,7 +24,7 @@ class LanguageModel : public Model {
   /// This tensor rank's columns of the logits, for a few rows. Not differentiable.
   Tensor logits(const Tensor& hidden) const;
 
-  /// Draws a token for each row, as `ebb::sample` does.
+  /// Samples a token for each row, as `ebb::sample` does.
   Sampled sample(const Tensor& hidden, const Tensor& keys, const Tensor& positions,
                  const SamplingRule& rule) const {
     return softmax_.sample(logits(hidden), keys, positions, rule);

@@ -20,7 +20,8 @@ class Model {
   Tensor hidden_states(const Tensor& tokens, const Tensor& positions, Attention& attention) const;
   Tensor hidden_states(const PackedBatch& batch, const PassOptions& options = {}) const;
 
-  /// Room for what the previous stage gives for this batch. Undefined on the first.
+  /// A buffer for the previous pipeline stage's output for this batch. It is undefined on the first
+  /// stage.
   Tensor room_to_carry(const PackedBatch& batch) const;
 
   /// Upper bounds on what a pass takes from LibTorch's allocator, with and without gradients.

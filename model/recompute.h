@@ -6,8 +6,8 @@ namespace ebb {
 /// the same bits.
 enum class Recompute {
   kNone,
-  kSelective,  ///< The outputs of norms and activation functions: no matrix product.
-  kFull,       ///< All but each block's input.
+  kSelective,  ///< The outputs of norms and activation functions: no matmul is repeated.
+  kFull,       ///< Activation checkpointing: only each block's input is kept.
 };
 
 }  // namespace ebb

@@ -33,14 +33,15 @@ struct Slice {
   bool across_stages = false;
 
   Parameter* parameter = nullptr;
-  int64_t first_row = 0;  ///< In the parameter.
+  int64_t first_row = 0;  ///< Where the block starts in the parameter.
 
-  /// In the flat parameter.
+  /// The block's elements in the flattened parameter.
   Range elements() const {
     return {first_row * columns.size(), (first_row + rows.size()) * columns.size()};
   }
 
-  /// What lies in a run of the flat parameter, with offsets from the run's start.
+  /// The parts of the block that lie in a range of the flattened parameter. Their offsets count
+  /// from the start of that range.
   std::vector<Tile> tiles_in(Range run) const;
 
   bool is_adapter() const { return suffix.starts_with(".lora_"); }

@@ -11,7 +11,7 @@ struct WrapOptions {
     kClass,     ///< Each layer of `layer_class`, and each run of what lies between them.
     kSize,      ///< Runs of layers with at least `min_parameters`.
     kLora,      ///< As by class, but each layer's adapters are a unit of their own.
-    kDisabled,  ///< One unit.
+    kDisabled,  ///< The whole model is one unit.
   };
 
   Policy policy = Policy::kClass;

@@ -35,8 +35,8 @@ class BufferLayout {
 
 struct BucketRule {
   int64_t elements = 0;        ///< A bucket closes once it holds this many. 0 is no limit.
-  int64_t start_multiple = 1;  ///< Of each parameter's offset.
-  int64_t end_multiple = 1;    ///< Of each bucket's capacity.
+  int64_t start_multiple = 1;  ///< Each parameter's offset is a multiple of this.
+  int64_t end_multiple = 1;    ///< Each bucket's capacity is a multiple of this.
 };
 
 /// Lays parameters end to end. None is split between buckets.

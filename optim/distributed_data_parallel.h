@@ -29,7 +29,7 @@ struct SharedElements {
 struct DdpOptions {
   bool use_distributed_optimizer = false;  ///< Reduce-scatter, not all-reduce.
   bool accumulate_allreduce_grads_in_fp32 = true;
-  double bucket_size_mb = 256;  ///< Of gradients. 0 is no limit.
+  double bucket_size_mb = 256;  ///< The size of a gradient bucket. 0 is no limit.
 };
 
 struct PlannedBucket : BucketPlan {

@@ -23,7 +23,7 @@ class MixedPrecisionOptimizer {
   struct BucketState {
     const Bucket* bucket;
     Range owned;
-    Tensor main_weights;  ///< Undefined if all the weights are fp32, and so their own.
+    Tensor main_weights;  ///< It is undefined if the weights are fp32, and so need no copy.
     Tensor moments;       ///< The first moments, then the second.
   };
 

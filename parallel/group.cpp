@@ -39,7 +39,7 @@ Group::Group(const c10::intrusive_ptr<c10d::Backend>& backend, at::Device device
       rank_(backend->getRank()),
       size_(backend->getSize()) {}
 
-Group Group::imagined(int rank, int size) {
+Group Group::fake(int rank, int size) {
   Group group;
   group.rank_ = rank;
   group.size_ = size;
@@ -47,7 +47,7 @@ Group Group::imagined(int rank, int size) {
 }
 
 c10d::Backend& Group::backend() const {
-  require(backend_ != nullptr, "Group: an imagined group has no collectives");
+  require(backend_ != nullptr, "Group: a fake process group has no collectives");
   return *backend_;
 }
 
@@ -64,7 +64,7 @@ Group Group::ends() const {
 }
 
 Group Group::join(const std::string& name, int member, int size) const {
-  if (size == 1 || backend_ == nullptr) return imagined(member, size);
+  if (size == 1 || backend_ == nullptr) return fake(member, size);
   require(family_->connect != nullptr, "Group: this group was made without the means to split");
   if (!family_->children.contains(name)) {
     const Connect nested = [name, connect = family_->connect](const std::string& inner, int index,

@@ -44,8 +44,9 @@ class Group {
   Group(const c10::intrusive_ptr<c10d::Backend>& backend, at::Device device,
         Connect connect = nullptr);
 
-  /// A place among ranks that are not at hand, for working out sizes. It has no collectives.
-  static Group imagined(int rank, int size);
+  /// A fake process group, for working out sizes. It has no collectives.
+  static Group fake(int rank, int size);
+  [[deprecated("use fake")]] static Group imagined(int rank, int size) { return fake(rank, size); }
 
   /// The `size` ranks around this one that lie `stride` apart, with a backend of their own. All
   /// ranks call it, in the same order. The same name gives the same group again.

@@ -11,11 +11,11 @@ struct StagePass {
 };
 
 struct StageWork {
-  int64_t microbatches = 0;  ///< The same on all stages. Their shapes may differ.
+  int64_t microbatches = 0;  ///< All stages have as many. Their shapes may differ.
   std::function<StagePass(int64_t index)> prepare;
   /// `grad` is undefined on the last stage. Without this, microbatches only go forward.
   std::function<void(const Tensor& output, const Tensor& grad, bool last_microbatch)> backward;
-  at::ScalarType grad_dtype = at::kFloat;  ///< In which gradients travel.
+  at::ScalarType grad_dtype = at::kFloat;  ///< The dtype in which stages send gradients.
   /// If set, it is asked before each microbatch. All stages must first get false for the same one,
   /// and then finish only those that they have started.
   std::function<bool()> goes_on;

@@ -14,7 +14,7 @@ struct GridShape {
 /// A rank's groups. Tensor ranks are neighbours, since they talk most, and stages lie furthest
 /// apart. The default is one rank alone.
 struct RankGrid {
-  /// All of `world` call it.
+  /// All the ranks of `world` call this together.
   static RankGrid over(const Group& world, GridShape shape);
 
   bool splits_model() const { return tensor.size() * pipeline.size() * expert.size() > 1; }

@@ -9,7 +9,8 @@
 #include "core/error.h"
 #include "rewards/reward.h"
 
-/// What the kinds of reward share in reading a judge's reply, and in reporting on it.
+/// What the kinds of reward share in reading the reply of a server or a program, and in reporting
+/// on it.
 namespace ebb::rewards {
 
 /// A failure that another attempt may not meet.

@@ -17,7 +17,7 @@ int64_t aligned_bytes(const Parameter& parameter) {
 RankGrid InferenceCopy::grid_for(const RankGrid& training) {
   const int tensor_ranks = training.tensor.size();
   const Group replicas =
-      Group::imagined(training.world.rank() / tensor_ranks, training.world.size() / tensor_ranks);
+      Group::fake(training.world.rank() / tensor_ranks, training.world.size() / tensor_ranks);
   return {.world = training.world,
           .data = replicas,
           .tensor = training.tensor,

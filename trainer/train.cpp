@@ -126,7 +126,7 @@ void evaluate(Job job, const std::string& model, const Placement& placement, std
 
 void print_plan(const Job& job, int ranks, bool as_json, std::ostream& out) {
   const JobInputs inputs = JobInputs::open(job, /*for_planning=*/true, ExampleStorage::kMapped);
-  const JobPlan plan = JobPlan::make(job, inputs, Machine::imagined(job, ranks));
+  const JobPlan plan = JobPlan::make(job, inputs, Machine::assumed(job, ranks));
   out << (as_json ? plan_as_json(plan).dump() : plan_as_text(plan)) << '\n';
   require_fit(plan, job, inputs);
 }

@@ -92,7 +92,7 @@ void select_device(int index) {
   log::debug(
       "the CUDA allocator's expandable segments are ",
       c10::CachingAllocator::AcceleratorAllocatorConfig::use_expandable_segments() ? "on" : "off");
-  // Otherwise cuBLAS may round the partial sums of a product to 16 bits.
+  // Otherwise cuBLAS may round the partial sums of a matmul to 16 bits.
   at::globalContext().setAllowBF16ReductionCuBLAS(false);
   at::globalContext().setAllowFP16ReductionCuBLAS(false);
   at::globalContext().lazyInitDevice(at::kCUDA);

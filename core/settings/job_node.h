@@ -12,7 +12,7 @@ struct JobNode {
   enum class Kind { kNull, kScalar, kList, kMap };
 
   Kind kind = Kind::kNull;
-  std::string key;                ///< In its parent: a map's key or a list's index.
+  std::string key;                ///< Its key in the parent map, or its index in the parent list.
   std::string text;               ///< A scalar's, with `${...}` not yet replaced.
   std::vector<JobNode> children;  ///< A list's or a map's.
   std::string origin;             ///< "job.yaml:12", or "command line".

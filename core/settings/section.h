@@ -40,8 +40,8 @@ inline constexpr Bounds kBelowOne{.least = 0, .most = 1, .most_excluded = true};
 struct JobRecord {
   std::string yaml;                            ///< Every setting with its final value.
   std::vector<std::string> keys;               ///< Every dotted key that the schema asked for.
-  std::map<std::string, std::string> origins;  ///< Of the keys that were given.
-  std::map<std::string, std::string> values;   ///< By dotted key, as `yaml` has them.
+  std::map<std::string, std::string> origins;  ///< The file and line of each key that was given.
+  std::map<std::string, std::string> values;   ///< The values in `yaml`, by dotted key.
   std::vector<std::string> unknown_keys;
   /// The files, folders and Hugging Face names that settings give, by dotted key.
   std::map<std::string, std::vector<fs::path>> paths;

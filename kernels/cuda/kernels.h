@@ -86,7 +86,8 @@ void score_tokens_backward(Launch launch, LogitShape shape, void* logits, const 
                            const float* grad_entropy);
 
 /// The tokens that race as one, before they race each other.
-constexpr int kHeatSize = 32;
+constexpr int kTileSize = 32;
+[[deprecated("use kTileSize")]] constexpr int kHeatSize = kTileSize;
 
 struct SampleArgs {
   bool greedy;

@@ -1,4 +1,4 @@
-// Rotates the query and key heads where the merged product left them. A block takes one token.
+// Rotates the query and key heads where the merged matmul left them. A block takes one token.
 #include "kernels/cuda/common.cuh"
 
 namespace ebb::cuda {

@@ -1,9 +1,10 @@
-// Sampling as a race: each runner gets an exponential time from a hash of its index, divided by its
-// probability, and the earliest wins. That needs no sort and no prefix sum. Heats of neighbouring
-// tokens race first, and then the winning heat's tokens, so a row is read once and few are hashed.
+// Sampling by the Gumbel-max trick, as an exponential race: each candidate gets an exponential time
+// from a hash of its index, divided by its probability, and the earliest wins. That needs no sort
+// and no prefix sum. The race first picks a tile of neighbouring tokens, and then a token of that
+// tile, so a row is read once and few indices are hashed.
 //
-// Top-k and top-p become a least logit, found by radix select. The first pass notes each heat's
-// largest logit, and the later passes read only the heats that can hold a token that is kept.
+// Top-k and top-p become a least logit, found by radix select. The first pass notes each tile's
+// largest logit, and the later passes read only the tiles that can hold a token that is kept.
 #include <cub/block/block_scan.cuh>
 
 #include "kernels/cuda/logit_row.cuh"
@@ -14,8 +15,8 @@ namespace {
 constexpr int kThreads = 512;
 constexpr int kDigitBits = 11;
 constexpr int kBins = 1 << kDigitBits;
-constexpr int kHeatSlots = 12 * kThreads;
-constexpr int kFewHeats = 8;
+constexpr int kTileSlots = 12 * kThreads;
+constexpr int kFewTiles = 8;
 
 /// Top-p adds probabilities in fixed point, where the order does not matter. This is the weight of
 /// the likeliest token.
@@ -39,10 +40,10 @@ __device__ int best_of(float score, int index) {
 
 /// Ids without a token read as kNoLogit.
 template <typename P>
-__device__ void load_heat(const LogitRow<P>& row, int heat, float (&logits)[kHeatSize]) {
+__device__ void load_tile(const LogitRow<P>& row, int tile, float (&logits)[kTileSize]) {
 #pragma unroll
-  for (int i = 0; i < kHeatSize; i += P::kSize) {
-    const int first = heat * kHeatSize + i;
+  for (int i = 0; i < kTileSize; i += P::kSize) {
+    const int first = tile * kTileSize + i;
     const P pack = first < row.vocab_size ? row.packs[first / P::kSize] : P{};
 #pragma unroll
     for (int j = 0; j < P::kSize; ++j) {
@@ -51,61 +52,61 @@ __device__ void load_heat(const LogitRow<P>& row, int heat, float (&logits)[kHea
   }
 }
 
-/// A row, with the largest logit of each heat in shared memory. Where a vocabulary has more heats
-/// than slots, a slot holds the largest of several. A thread touches only its own heats' slots.
+/// A row, with the largest logit of each tile in shared memory. Where a vocabulary has more tiles
+/// than slots, a slot holds the largest of several. A thread touches only its own tiles' slots.
 template <typename P>
 struct IndexedRow {
   LogitRow<P> row;
   float* slots;
 
-  __device__ void note(int heat, float highest) const {
-    float& slot = slots[heat % kHeatSlots];
-    slot = heat < kHeatSlots ? highest : fmaxf(slot, highest);
+  __device__ void note(int tile, float highest) const {
+    float& slot = slots[tile % kTileSlots];
+    slot = tile < kTileSlots ? highest : fmaxf(slot, highest);
   }
 
-  __device__ bool may_reach(int heat, uint32_t least) const {
-    return heat * kHeatSize < row.vocab_size && rank_of(slots[heat % kHeatSlots]) >= least;
+  __device__ bool may_reach(int tile, uint32_t least) const {
+    return tile * kTileSize < row.vocab_size && rank_of(slots[tile % kTileSlots]) >= least;
   }
 
   /// Calls `visit(largest_logit)` for each of this thread's slots.
   template <typename Visit>
   __device__ void for_each_slot(Visit visit) const {
-    for (int slot = threadIdx.x; slot < kHeatSlots && slot * kHeatSize < row.vocab_size;
+    for (int slot = threadIdx.x; slot < kTileSlots && slot * kTileSize < row.vocab_size;
          slot += kThreads) {
       visit(slots[slot]);
     }
   }
 
-  /// Calls `visit(heat, logits)` for each of this thread's heats that may reach the rank `least`.
+  /// Calls `visit(tile, logits)` for each of this thread's tiles that may reach the rank `least`.
   template <typename Visit>
-  __device__ void for_each_heat(uint32_t least, Visit visit) const {
-    for (int heat = threadIdx.x; heat * kHeatSize < row.vocab_size; heat += kThreads) {
-      if (!may_reach(heat, least)) continue;
-      float logits[kHeatSize];
-      load_heat(row, heat, logits);
-      visit(heat, logits);
+  __device__ void for_each_tile(uint32_t least, Visit visit) const {
+    for (int tile = threadIdx.x; tile * kTileSize < row.vocab_size; tile += kThreads) {
+      if (!may_reach(tile, least)) continue;
+      float logits[kTileSize];
+      load_tile(row, tile, logits);
+      visit(tile, logits);
     }
   }
 
-  /// Calls `visit(logit)` in some thread for each token of the heats that may reach the rank
-  /// `least`. A warp that has few such heats takes them in turn, with a lane for each token.
+  /// Calls `visit(logit)` in some thread for each token of the tiles that may reach the rank
+  /// `least`. A warp that has few such tiles takes them in turn, with a lane for each token.
   template <typename Visit>
   __device__ void for_each_token(uint32_t least, Visit visit) const {
-    static_assert(kHeatSize == kWarp);
+    static_assert(kTileSize == kWarp);
     const int lane = threadIdx.x % kWarp;
-    for (int first = threadIdx.x - lane; first * kHeatSize < row.vocab_size; first += kThreads) {
+    for (int first = threadIdx.x - lane; first * kTileSize < row.vocab_size; first += kThreads) {
       const bool needed = may_reach(first + lane, least);
-      unsigned heats = __ballot_sync(kWholeWarp, needed);
-      if (__popc(heats) <= kFewHeats) {
-        for (; heats != 0; heats &= heats - 1) {
-          const int token = (first + __ffs(heats) - 1) * kHeatSize + lane;
+      unsigned tiles = __ballot_sync(kWholeWarp, needed);
+      if (__popc(tiles) <= kFewTiles) {
+        for (; tiles != 0; tiles &= tiles - 1) {
+          const int token = (first + __ffs(tiles) - 1) * kTileSize + lane;
           if (token < row.vocab_size) visit(row.at(token));
         }
       } else if (needed) {
-        float logits[kHeatSize];
-        load_heat(row, first + lane, logits);
+        float logits[kTileSize];
+        load_tile(row, first + lane, logits);
 #pragma unroll
-        for (int i = 0; i < kHeatSize; ++i) visit(logits[i]);
+        for (int i = 0; i < kTileSize; ++i) visit(logits[i]);
       }
     }
   }
@@ -210,18 +211,18 @@ __device__ uint32_t cutoff(const IndexedRow<P>& indexed, const SampleArgs& args,
                          [&](float logit) { return __float2uint_rn(share(logit) * kPeakWeight); });
 }
 
-__device__ float highest_of(const float (&logits)[kHeatSize]) {
+__device__ float highest_of(const float (&logits)[kTileSize]) {
   float highest = kNoLogit;
   for (const float logit : logits) highest = fmaxf(highest, logit);
   return highest;
 }
 
-/// The sum of exp((logit - highest) * scale) over a heat's logits from the rank `least` on.
-__device__ float kept_mass(const float (&logits)[kHeatSize], uint32_t least, float highest,
+/// The sum of exp((logit - highest) * scale) over a tile's logits from the rank `least` on.
+__device__ float kept_mass(const float (&logits)[kTileSize], uint32_t least, float highest,
                            float scale) {
   float mass = 0;
 #pragma unroll
-  for (int i = 0; i < kHeatSize; ++i) {
+  for (int i = 0; i < kTileSize; ++i) {
     mass += rank_of(logits[i]) >= least ? __expf((logits[i] - highest) * scale) : 0;
   }
   return mass;
@@ -229,37 +230,37 @@ __device__ float kept_mass(const float (&logits)[kHeatSize], uint32_t least, flo
 
 template <typename P, bool kTruncates>
 __global__ void __launch_bounds__(kThreads, 2) sample_kernel(LogitShape shape, SampleArgs args) {
-  __shared__ float slots[kTruncates ? kHeatSlots : 1];
+  __shared__ float slots[kTruncates ? kTileSlots : 1];
   const LogitRow<P> row(args.logits, shape);
   const IndexedRow<P> indexed{row, slots};
   const float scale = shape.inverse_temperature;
   const RandomKey key =
       RandomKey{static_cast<uint64_t>(args.keys[blockIdx.x])}.at(args.positions[blockIdx.x]);
-  const RandomKey heat_key = key.skip(2 * (args.first_token / kHeatSize));
+  const RandomKey tile_key = key.skip(2 * (args.first_token / kTileSize));
   const RandomKey token_key = key.skip(2 * args.first_token + 1);
 
   float best = -INFINITY;
-  int best_heat = 0;
-  const auto race = [&](int heat, float highest, float kept) {
+  int best_tile = 0;
+  const auto race = [&](int tile, float highest, float kept) {
     const float score =
-        args.greedy ? highest : highest * scale + logf(kept) - log_time(heat_key.at(2 * heat));
-    if (score > best) best = score, best_heat = heat;
+        args.greedy ? highest : highest * scale + logf(kept) - log_time(tile_key.at(2 * tile));
+    if (score > best) best = score, best_tile = tile;
   };
 
   float peak = kNoLogit;
   float mass = 0;  // Of all tokens, relative to the peak.
-  for (int heat = threadIdx.x; heat * kHeatSize < row.vocab_size; heat += kThreads) {
-    float logits[kHeatSize];
-    load_heat(row, heat, logits);
+  for (int tile = threadIdx.x; tile * kTileSize < row.vocab_size; tile += kThreads) {
+    float logits[kTileSize];
+    load_tile(row, tile, logits);
     const float highest = highest_of(logits);
     const float all = kept_mass(logits, 0, highest, scale);
     const float fall = __expf(-fabsf(peak - highest) * scale);
     mass = highest > peak ? mass * fall + all : mass + all * fall;
     peak = fmaxf(peak, highest);
     if constexpr (kTruncates) {
-      indexed.note(heat, highest);
+      indexed.note(tile, highest);
     } else {
-      race(heat, highest, all);
+      race(tile, highest, all);
     }
   }
   const float row_peak = block_reduce(peak, Max{});
@@ -268,17 +269,17 @@ __global__ void __launch_bounds__(kThreads, 2) sample_kernel(LogitShape shape, S
   uint32_t least = 0;
   if constexpr (kTruncates) {
     least = cutoff(indexed, args, row_peak, row_mass, scale);
-    indexed.for_each_heat(least, [&](int heat, const float (&logits)[kHeatSize]) {
+    indexed.for_each_tile(least, [&](int tile, const float (&logits)[kTileSize]) {
       const float highest = highest_of(logits);
-      race(heat, highest, kept_mass(logits, least, highest, scale));
+      race(tile, highest, kept_mass(logits, least, highest, scale));
     });
   }
 
-  const int winning_heat = best_of(best, best_heat);
-  if (threadIdx.x == winning_heat % kThreads) args.leads[blockIdx.x] = best;
-  int token = winning_heat * kHeatSize + threadIdx.x;
+  const int winning_tile = best_of(best, best_tile);
+  if (threadIdx.x == winning_tile % kThreads) args.leads[blockIdx.x] = best;
+  int token = winning_tile * kTileSize + threadIdx.x;
   const bool runs =
-      threadIdx.x < kHeatSize && token < row.vocab_size && rank_of(row.at(token)) >= least;
+      threadIdx.x < kTileSize && token < row.vocab_size && rank_of(row.at(token)) >= least;
   const float logit = runs ? row.at(token) : -INFINITY;
   token = best_of(args.greedy || !runs ? logit : logit * scale - log_time(token_key.at(2 * token)),
                   token);

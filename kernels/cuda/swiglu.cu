@@ -1,4 +1,4 @@
-// Reads the gate and up halves of one merged product, so neither is ever copied out.
+// Reads the gate and up halves of one merged matmul, so neither is ever copied out.
 #include "kernels/cuda/start.cuh"
 
 namespace ebb::cuda {

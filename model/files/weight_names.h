@@ -7,12 +7,12 @@ namespace ebb {
 /// A tensor of a Hugging Face checkpoint, and what this rank holds of it.
 struct StoredTensor {
   std::string name;
-  bool transposed = false;  ///< In the checkpoint, against the slices.
+  bool transposed = false;  ///< The checkpoint stores the transpose of what the slices hold.
   std::vector<const Slice*> slices;
 
   const Slice& any() const { return *slices.front(); }
 
-  /// As the checkpoint has it.
+  /// The tensor's shape in the checkpoint.
   std::vector<int64_t> shape() const {
     const std::vector<int64_t>& whole = any().whole_shape;
     return transposed ? std::vector{whole[1], whole[0]} : whole;

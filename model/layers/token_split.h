@@ -6,7 +6,7 @@
 namespace ebb {
 
 /// How tokens pass into and out of the layers whose weights the tensor ranks divide. Between those,
-/// each rank has an equal run of the tokens (sequence parallelism), or in decoding all of them.
+/// each rank has an equal share of the tokens (sequence parallelism), or in decoding all of them.
 class TokenSplit {
  public:
   TokenSplit() = default;
@@ -16,7 +16,8 @@ class TokenSplit {
   /// All the tokens. A backward pass keeps this rank's only, and gathers them again.
   Operand gather(const Operand& own) const;
 
-  /// This rank's tokens of the sum of every rank's `partial`. Only scattered, it is differentiable.
+  /// This rank's tokens of the sum of every rank's `partial`. It is differentiable only if
+  /// `scattered`.
   Tensor reduce(const Tensor& partial) const;
 
  private:

@@ -111,10 +111,10 @@ TEST_P(LogitKernels, NoRandomNumberLetsAnExcludedTokenThrough) {
   }
 }
 
-// The last token that is kept leads heat 0, the first that is excluded leads heat 1, and the least
-// likely tokens fill both up. The least random number makes a heat win if it has a token left.
+// The last token that is kept leads tile 0, the first that is excluded leads tile 1, and the least
+// likely tokens fill both up. The least random number makes a tile win if it has a token left.
 TEST_P(LogitKernels, TopKAndTopPCutAtExactlyTheRightToken) {
-  constexpr int64_t kFillers = cuda::kHeatSize - 1;
+  constexpr int64_t kFillers = cuda::kTileSize - 1;
   constexpr double kTemperature = 1.5;
   for (const auto& [width, vocab_size] :
        {std::pair{200, 200}, {5001, 4999}, {151936, 151665}, {262208, 262145}}) {

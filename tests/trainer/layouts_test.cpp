@@ -125,7 +125,7 @@ TEST_P(MainLayouts, GiveTheSameBitsOffloadedAndTakeThePlannedBytes) {
 
   for (const TinyRun* run : {&resident, &offloaded}) {
     const Json plan = plan_as_json(JobPlan::make(run->job, JobInputs::open(run->job, true),
-                                                 Machine::imagined(run->job, GetParam().ranks)));
+                                                 Machine::assumed(run->job, GetParam().ranks)));
     const Json& first_stage = plan["stages"][0];
     const double host = first_stage["host_bytes"];
     EXPECT_NEAR(run->column("memory/host_bytes").back(), host, 0.05 * host);

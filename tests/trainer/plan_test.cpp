@@ -9,7 +9,7 @@ namespace {
 using ::testing::Each;
 
 JobPlan plan_of(const Job& job) {
-  return JobPlan::make(job, JobInputs::open(job, true), Machine::imagined(job, 1));
+  return JobPlan::make(job, JobInputs::open(job, true), Machine::assumed(job, 1));
 }
 
 TEST(Offloading, APerModelSwitchOverridesTheJobs) {

@@ -24,7 +24,7 @@ struct Manifest {
   void verify(const fs::path& checkpoint, int part = 0, int parts = 1) const;
 
   int64_t step = 0;
-  Json state;                            ///< All that is no tensor.
+  Json state;                            ///< The run's state, apart from its tensors.
   std::map<std::string, FileSum> files;  ///< By their paths in the checkpoint.
 };
 

@@ -72,7 +72,8 @@ void add_generation(CLI::App& command, GenerateOptions& options) {
   command.add_option("--top-k", options.top_k, "0 keeps all tokens")->check(CLI::Range(0, 1 << 24));
   command.add_option("--top-p", options.top_p, "The share of probability to keep")
       ->check(CLI::Range(1e-9, 1.0));
-  command.add_option("--seed", options.seed, "With a line's number, it decides the line's draws");
+  command.add_option("--seed", options.seed,
+                     "With a line's number, it decides the tokens that are sampled for that line");
   command.add_option("--max-rows", options.max_rows, "Lines that decode at once")
       ->check(CLI::Range(1, 32768));
 }

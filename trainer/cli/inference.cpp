@@ -197,7 +197,7 @@ void generate_lines(const InferenceOptions& options, const GenerateOptions& gene
                              generation.max_new_tokens};
   const int64_t rows = std::min<int64_t>(generation.max_rows, std::ssize(prompts));
   const bool greedy = generation.temperature == 0;
-  // Greedy decoding takes any row, as transformers does. Sampling draws only ids that have a token.
+  // Greedy decoding takes any row, as transformers does. Sampling gives only ids that have a token.
   const int64_t rows_of_head = session.config.vocab_size;
   const SoftmaxRule softmax{.vocab_size = greedy || tokenizer == nullptr
                                               ? rows_of_head

@@ -23,7 +23,8 @@ struct JobPlan {
   Machine machine;
   Layout layout;
   std::vector<MemoryPlan> stages;
-  /// This rank's stage. If the ranks are not at hand, or some stage does not fit, it is the worst.
+  /// This rank's stage. If the job is only being planned, or some stage does not fit, it is the
+  /// worst.
   MemoryPlan memory;
   RunSizes sizes;
 };

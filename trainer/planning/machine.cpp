@@ -9,7 +9,7 @@
 namespace ebb {
 namespace {
 
-constexpr int64_t kImaginedCardBytes = int64_t{78} << 30;
+constexpr int64_t kAssumedCardBytes = int64_t{78} << 30;
 
 int64_t free_on_gpu() {
   const cuda::MemoryUse use = cuda::memory_use();
@@ -45,18 +45,18 @@ Machine Machine::of(const Job& job, const DeviceContext& device_context) {
   return machine;
 }
 
-Machine Machine::imagined(const Job& job, int ranks) {
+Machine Machine::assumed(const Job& job, int ranks) {
   const bool absent = job.device == "cuda" && cuda::device_count() == 0;
   const at::Device device = absent ? at::Device(at::kCUDA) : open_device(job.device);
   if (absent && !job.memory.device_budget) {
     log::info("there is no GPU here, so the plan is for one with ",
-              format_bytes(kImaginedCardBytes));
+              format_bytes(kAssumedCardBytes));
   }
   const int all = ranks > 1 ? ranks : Layout::least_ranks(job);
   return with_budgets({device, precision_dtype(job.train.precision, device), all,
                        ranks > 1 ? ranks : std::min(all, 8)},
                       job,
-                      absent             ? kImaginedCardBytes
+                      absent             ? kAssumedCardBytes
                       : device.is_cuda() ? free_on_gpu()
                                          : 0,
                       absent ? std::numeric_limits<int64_t>::max() : available_host_bytes());

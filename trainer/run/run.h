@@ -45,8 +45,8 @@ class Run {
   RunFolder* folder_;
   const int64_t resumed_step_;
   int64_t step_;        ///< The last whole step.
-  int64_t saved_step_;  ///< That of the newest checkpoint.
-  Json loop_state_;     ///< As it was after the last whole step.
+  int64_t saved_step_;  ///< The step of the newest checkpoint.
+  Json loop_state_;     ///< The loop's state after the last whole step.
   bool sound_ = true;   ///< Whether the weights after that step are worth saving.
   std::chrono::steady_clock::time_point start_;
   std::optional<EventFile> events_;
