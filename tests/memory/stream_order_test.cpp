@@ -124,6 +124,18 @@ TEST_F(StreamOrder, StreamingCanBeginAfterTheStateWasOffloaded) {
   EXPECT_TRUE(same_bits(training.all_state(), twin.all_state()));
 }
 
+TEST_F(StreamOrder, BucketsThatStayOnTheDeviceCanBeReadOnceStreamingHasBegun) {
+  TinyTraining training({});
+  training.step(0);
+  const Tensor before = training.all_state();
+  training.manager->offload_main_weights();
+  training.manager->offload_optimizer_states();
+  const size_t all = training.ddp->buckets().size();
+  training.manager->stream_optimizer_state(training.window.emplace(training.engine, 1001), all,
+                                           all);
+  EXPECT_TRUE(same_bits(training.all_state(), before));
+}
+
 TEST_F(StreamOrder, ReloadingMainWeightsWaitsForAStepInTheBackground) {
   TinyTraining training({});
   step_in_background(training);

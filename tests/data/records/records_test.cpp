@@ -175,6 +175,10 @@ TEST(Records, CharactersAndLineEndsMayStraddlePieces) {
   }
   EXPECT_REFUSED(records_of("d.csv", repeat("abcdefg\r\n", 20'000) + "caf\xE9\r\n"), InputError,
                  "d.csv:20001: not UTF-8");
+  for (const std::u16string& lone : {std::u16string{0xD83D}, {0xDE00, u'x'}, {0xD83D, u'x'}}) {
+    EXPECT_REFUSED(records_of("d.csv", utf16_file(u"q\na\n" + lone, false)), InputError,
+                   "d.csv:3: not UTF-8");
+  }
 }
 
 TEST(Records, AnEndlessRecordIsRefusedAtItsLimit) {
