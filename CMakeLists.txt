@@ -27,6 +27,9 @@ target_link_libraries(ebb_base
   PRIVATE CURL::libcurl OpenSSL::Crypto PkgConfig::PCRE2 PkgConfig::UTF8PROC spdlog::spdlog
     yaml-cpp)
 
+target_precompile_headers(ebb_base PRIVATE
+  <algorithm> <filesystem> <fstream> <functional> <nlohmann/json.hpp> <ranges> <sstream>)
+
 add_library(ebb STATIC)
 add_library(ebb::ebb ALIAS ebb)
 target_link_libraries(ebb PUBLIC ebb_base LibTorch PRIVATE CLI11::CLI11)

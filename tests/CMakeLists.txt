@@ -33,6 +33,7 @@ add_executable(ebb_base_tests
   rewards/program_test.cpp rewards/rules_test.cpp rewards/server_test.cpp
   trainer/watch/watch_test.cpp)
 target_link_libraries(ebb_base_tests PRIVATE ebb_base GTest::gmock GTest::gtest_main)
+target_precompile_headers(ebb_base_tests PRIVATE <filesystem> <gmock/gmock.h> <nlohmann/json.hpp>)
 
 add_executable(ebb_tests
   algorithms/maths_test.cpp algorithms/registered_test.cpp compat/released_api_test.cpp
