@@ -76,6 +76,14 @@ TEST_F(StreamOrder, FlatTensorsCanLeaveWhileTheyAreStillArriving) {
   EXPECT_EQ(tensor.sum().item<float>(), 10);
 }
 
+TEST_F(StreamOrder, ReadingTheStoreWaitsForACopyIntoIt) {
+  FlatTensors flat({at::ones({10})}, engine);
+  const Event copied = flat.offload();
+  ASSERT_FALSE(copied.done());
+  flat.stored();
+  EXPECT_TRUE(copied.done());
+}
+
 TEST_F(StreamOrder, TheStoreOutlivesACopyIntoIt) {
   Event copied;
   {
