@@ -45,9 +45,9 @@ AlgorithmOptions read_built_in(Section& in, Algorithm algorithm) {
   return options;
 }
 
-Registry<OptionsReader>& algorithms() {
-  static Registry<OptionsReader> registry = [] {
-    Registry<OptionsReader> built_in("algorithm");
+detail::Registry<OptionsReader>& algorithms() {
+  static detail::Registry<OptionsReader> registry = [] {
+    detail::Registry<OptionsReader> built_in("algorithm");
     for (size_t i = 0; i < algorithm_names().size(); ++i) {
       built_in.add(algorithm_names()[i],
                    [i](Section& in) { return read_built_in(in, static_cast<Algorithm>(i)); });

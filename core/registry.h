@@ -7,7 +7,7 @@
 
 #include "core/error.h"
 
-namespace ebb {
+namespace ebb::detail {
 
 /// Things that a job or a model's config selects by name. A program adds its own before it reads a
 /// job, so the registry takes no lock.
@@ -39,4 +39,4 @@ class Registry {
   std::deque<Entry> entries_;  // An entry keeps its address when others are added.
 };
 
-}  // namespace ebb
+}  // namespace ebb::detail

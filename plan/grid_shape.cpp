@@ -4,7 +4,7 @@
 
 #include "core/settings/setting_error.h"
 
-namespace ebb {
+namespace ebb::detail {
 namespace {
 
 struct Obstacle {
@@ -84,4 +84,4 @@ void check_grid_shape(GridShape shape, int ranks, const NamedModels& models) {
              ", pipeline ", nearest.pipeline, ", expert ", nearest.expert));
 }
 
-}  // namespace ebb
+}  // namespace ebb::detail

@@ -3,7 +3,7 @@
 #include "model/config.h"
 #include "parallel/rank_grid.h"
 
-namespace ebb {
+namespace ebb::detail {
 
 /// The models that a grid splits, each with the name that messages give it.
 using NamedModels = std::vector<std::pair<std::string, const ModelConfig*>>;
@@ -12,4 +12,4 @@ using NamedModels = std::vector<std::pair<std::string, const ModelConfig*>>;
 /// ranks and every model.
 void check_grid_shape(GridShape shape, int ranks, const NamedModels& models);
 
-}  // namespace ebb
+}  // namespace ebb::detail

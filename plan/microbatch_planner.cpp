@@ -2,7 +2,7 @@
 
 #include <bit>
 
-namespace ebb {
+namespace ebb::detail {
 namespace {
 
 // cuBLAS's workspaces, and the pages that the allocator's blocks fill only in part.
@@ -107,4 +107,4 @@ int64_t MicrobatchPlanner::allocator_bytes(int64_t training_tokens, Recompute re
          kAllocatorBytes;
 }
 
-}  // namespace ebb
+}  // namespace ebb::detail

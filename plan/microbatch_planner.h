@@ -3,7 +3,7 @@
 #include "plan/workload.h"
 #include "roles/roles.h"
 
-namespace ebb {
+namespace ebb::detail {
 
 /// One way to run the training passes.
 struct PassChoice : WorkspaceChoice {
@@ -39,4 +39,4 @@ class MicrobatchPlanner {
   std::vector<Roles*> stages_;
 };
 
-}  // namespace ebb
+}  // namespace ebb::detail

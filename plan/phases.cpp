@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace ebb {
+namespace ebb::detail {
 
 std::vector<Phase> distinct_phases(const std::vector<Stages>& steps, const Stages& occasional) {
   std::vector<Phase> phases;
@@ -25,4 +25,4 @@ std::vector<Phase> distinct_phases(const std::vector<Stages>& steps, const Stage
   return phases;
 }
 
-}  // namespace ebb
+}  // namespace ebb::detail

@@ -6,7 +6,7 @@
 #include "plan/microbatch_planner.h"
 #include "plan/stage_states.h"
 
-namespace ebb {
+namespace ebb::detail {
 namespace {
 
 // The context, the kernels' code and the graphs, as measured on an H100.
@@ -53,7 +53,7 @@ std::vector<StagePlan> make_plan(const PlanInputs& inputs) {
   int communicators = 0;
   for (int stage = 0; stage < inputs.grid.pipeline; ++stage) {
     // The grid and the models split the fake world as they will split the real one.
-    const detail::FakeWorld world(stage * (inputs.ranks / inputs.grid.pipeline), inputs.ranks);
+    const FakeWorld world(stage * (inputs.ranks / inputs.grid.pipeline), inputs.ranks);
     Roles& roles =
         *ranks.emplace_back(inputs.describe(RankGrid::over(world.group(), inputs.grid))).roles;
     communicators = std::max(communicators, world.communicators());
@@ -100,4 +100,4 @@ std::vector<StagePlan> make_plan(const PlanInputs& inputs) {
   return plans;
 }
 
-}  // namespace ebb
+}  // namespace ebb::detail

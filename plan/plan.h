@@ -3,7 +3,7 @@
 #include "plan/workload.h"
 #include "roles/roles.h"
 
-namespace ebb {
+namespace ebb::detail {
 
 /// The memory that each rank has.
 struct MemoryBudget {
@@ -45,4 +45,4 @@ struct StagePlan {
 /// are.
 std::vector<StagePlan> make_plan(const PlanInputs& inputs);
 
-}  // namespace ebb
+}  // namespace ebb::detail

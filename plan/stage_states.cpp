@@ -1,6 +1,6 @@
 #include "plan/stage_states.h"
 
-namespace ebb {
+namespace ebb::detail {
 
 StageStates::StageStates(const MemoryJob& memory, bool device_is_host)
     : streams_optimizer_(memory.overlap) {
@@ -26,4 +26,4 @@ int64_t StageStates::window_piece_elements() const {
                   std::clamp<int64_t>(round_up(largest_optimizer_ / 96, 4096), 4096, 32 << 20));
 }
 
-}  // namespace ebb
+}  // namespace ebb::detail

@@ -2,7 +2,7 @@
 
 #include "roles/footprint.h"
 
-namespace ebb {
+namespace ebb::detail {
 
 /// The states of one pipeline stage as the memory planner takes them: each with its size, and with
 /// what the job has decided about offloading it.
@@ -28,4 +28,4 @@ class StageStates {
   int64_t largest_optimizer_ = 1;
 };
 
-}  // namespace ebb
+}  // namespace ebb::detail

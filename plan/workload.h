@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <optional>
 
-namespace ebb {
+namespace ebb::detail {
 
 /// The sizes of a job's batches. They are all that the planner knows of its data.
 struct Workload {
@@ -20,4 +20,4 @@ struct Workload {
   int64_t rollout_prompts = 0;  ///< The prompts that the KV cache is sized for.
 };
 
-}  // namespace ebb
+}  // namespace ebb::detail

@@ -18,9 +18,9 @@ RuleOptions read_built_in(Section& in, Kind kind) {
   return rule;
 }
 
-Registry<RuleReader>& rules() {
-  static Registry<RuleReader> registry = [] {
-    Registry<RuleReader> built_in("reward");
+detail::Registry<RuleReader>& rules() {
+  static detail::Registry<RuleReader> registry = [] {
+    detail::Registry<RuleReader> built_in("reward");
     const auto add = [&](const char* name, Kind kind) {
       built_in.add(name, [kind](Section& in) { return read_built_in(in, kind); });
     };

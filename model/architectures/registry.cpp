@@ -32,10 +32,10 @@ void check_scale(const ModelConfig& config, const ConfigFields& fields) {
   }
 }
 
-Registry<Architecture>& architectures() {
-  static Registry<Architecture> registry = [] {
+detail::Registry<Architecture>& architectures() {
+  static detail::Registry<Architecture> registry = [] {
     using namespace detail::architectures;
-    Registry<Architecture> built_in("architecture");
+    detail::Registry<Architecture> built_in("architecture");
     built_in.add("bert", bert());
     built_in.add("distilbert", distilbert());
     built_in.add("gpt2", gpt2());

@@ -22,8 +22,9 @@ TEST(DistinctPhases, MergesKindsOfStepInOrderAndAddsOnlyUncoveredOccasionalPhase
   const Stage d = reading("d", "second");
   const Stage on_host{std::nullopt, nullptr};
   const Stages occasional = {on_host, reading("covered", "second"), reading("new", "third")};
-  EXPECT_THAT(names_of(distinct_phases({{a, on_host, b, d, b, d}, {a, b, c, d}}, occasional)),
-              ::testing::ElementsAre("a", "b", "c", "d", "new"));
+  EXPECT_THAT(
+      names_of(detail::distinct_phases({{a, on_host, b, d, b, d}, {a, b, c, d}}, occasional)),
+      ::testing::ElementsAre("a", "b", "c", "d", "new"));
 }
 
 }  // namespace

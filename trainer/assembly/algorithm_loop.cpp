@@ -8,7 +8,7 @@ constexpr const char* kPromptsTaken = "prompts_drawn";  // The key in a checkpoi
 }  // namespace
 
 AlgorithmLoop::AlgorithmLoop(const RunningJob& running)
-    : running_(running), parts_(running.job, running.inputs, role_options(running)) {
+    : running_(running), parts_(running.job, running.inputs, detail::role_options(running)) {
   parts_.materialize(running);
 }
 

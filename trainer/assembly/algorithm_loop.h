@@ -21,7 +21,7 @@ class AlgorithmLoop : public Loop {
   double take_flops();
 
   RunningJob running_;
-  JobParts parts_;
+  detail::JobParts parts_;
 };
 
 /// The first `train.logged_samples` samples of a step, as lines of `samples.jsonl`.

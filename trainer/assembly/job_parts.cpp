@@ -2,7 +2,7 @@
 
 #include "plan/phases.h"
 
-namespace ebb {
+namespace ebb::detail {
 
 RoleOptions role_options(const Job& job, at::Device device, at::ScalarType dtype,
                          const RankGrid& grid, bool fully_sharded) {
@@ -55,4 +55,4 @@ std::vector<Phase> JobParts::planned_phases() {
   return distinct_phases(steps, validation);
 }
 
-}  // namespace ebb
+}  // namespace ebb::detail

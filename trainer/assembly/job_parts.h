@@ -4,7 +4,7 @@
 #include "rewards/reward_scorer.h"
 #include "trainer/assembly/running_job.h"
 
-namespace ebb {
+namespace ebb::detail {
 
 RoleOptions role_options(const Job& job, at::Device device, at::ScalarType dtype,
                          const RankGrid& grid, bool fully_sharded);
@@ -45,4 +45,4 @@ class JobParts {
   std::unique_ptr<TrainingAlgorithm> algorithm_;
 };
 
-}  // namespace ebb
+}  // namespace ebb::detail

@@ -14,13 +14,13 @@ Layout Layout::of(const Job& job, const JobInputs& inputs, int ranks) {
   Layout layout{ranks,
                 {static_cast<int>(parallel.tensor), static_cast<int>(parallel.pipeline),
                  static_cast<int>(parallel.expert)}};
-  NamedModels decoders;
+  detail::NamedModels decoders;
   for (const JobRole& role : inputs.roles(job)) {
     if (role.source == nullptr || !role.source->config.is_decoder()) continue;
     const bool is_reward = role.spec.name.starts_with("rewards.");
     decoders.emplace_back((is_reward ? "" : "the ") + role.spec.name, &role.source->config);
   }
-  job.record.with_locations([&] { check_grid_shape(layout.shape, ranks, decoders); });
+  job.record.with_locations([&] { detail::check_grid_shape(layout.shape, ranks, decoders); });
   if (parallel.data.value_or(layout.data_ranks()) != layout.data_ranks()) {
     job.record.refuse("parallel.data",
                       concat("the layout takes ", least_ranks(job), " ranks, but the job has ",

@@ -6,6 +6,8 @@
 namespace ebb {
 namespace {
 
+using namespace detail;
+
 MemoryBudget budget_of(const Machine& machine) {
   return {machine.device_budget, machine.host_budget, machine.device_is_host};
 }
@@ -25,7 +27,7 @@ Workload workload_of_fixed_examples(const Job& job, const JobInputs& inputs) {
 
 }  // namespace
 
-Workload workload_of(const Job& job, const JobInputs& inputs) {
+Workload detail::workload_of(const Job& job, const JobInputs& inputs) {
   if (!job.algorithm.is_rl()) return workload_of_fixed_examples(job, inputs);
   const RolloutJob& rollout = job.rollout;
   const auto group = static_cast<double>(rollout.samples_per_prompt);

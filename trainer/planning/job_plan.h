@@ -7,8 +7,12 @@
 
 namespace ebb {
 
+namespace detail {
+
 /// The sizes of the batches that a job's data and settings allow.
 Workload workload_of(const Job& job, const JobInputs& inputs);
+
+}  // namespace detail
 
 /// A job's memory on one rank, and the sizes chosen for it. It depends on the job and the models'
 /// configs alone, so all ranks make the same one.

@@ -9,14 +9,17 @@
 
 namespace ebb {
 
+using PassChoice = detail::PassChoice;
+
 /// A MicrobatchPlanner that builds the roles of a job itself.
-class [[deprecated("use MicrobatchPlanner")]] Passes : public MicrobatchPlanner {
+class [[deprecated("use JobPlan::make")]] Passes : public detail::MicrobatchPlanner {
  public:
   Passes(const Job& job, const JobInputs& inputs, const Machine& machine, const Layout& layout)
-      : MicrobatchPlanner(workload_of(job, inputs)),
+      : MicrobatchPlanner(detail::workload_of(job, inputs)),
         job_(job),
         inputs_(inputs),
-        options_(role_options(job, machine.device, machine.dtype, {}, layout.fully_sharded)) {
+        options_(
+            detail::role_options(job, machine.device, machine.dtype, {}, layout.fully_sharded)) {
     options_.planning_only = true;
   }
 
@@ -36,7 +39,7 @@ class [[deprecated("use MicrobatchPlanner")]] Passes : public MicrobatchPlanner 
   const Job& job_;
   const JobInputs& inputs_;
   RoleOptions options_;
-  std::deque<JobParts> parts_;
+  std::deque<detail::JobParts> parts_;
 };
 
 }  // namespace ebb

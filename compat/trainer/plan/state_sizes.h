@@ -1,4 +1,4 @@
-// Roles now report their own sizes: see roles/footprint.h and plan/stage_states.h.
+// Roles now report their own sizes: see roles/footprint.h.
 #pragma once
 
 #include "memory/planner.h"
@@ -10,12 +10,13 @@
 namespace ebb {
 
 /// StageStates, filled from parameters and not from footprints.
-class StateSizes : public StageStates {
+class StateSizes : public detail::StageStates {
  public:
   StateSizes(const Job& job, const Machine& machine)
       : StageStates(job.memory, machine.device_is_host),
         job_(job),
-        options_(role_options(job, machine.device, machine.dtype, {}, /*fully_sharded=*/false)) {}
+        options_(detail::role_options(job, machine.device, machine.dtype, {},
+                                      /*fully_sharded=*/false)) {}
 
   void add_frozen(const std::string& role, const ParameterSet& parameters,
                   const DataGroups& replicas, const ModelJob& settings) {

@@ -17,7 +17,7 @@ class [[deprecated("use RewardScorer")]] RewardSet {
     for (size_t i = 0; i < inputs.rewards.size(); ++i) {
       if (!inputs.rewards[i]) continue;
       roles_.add(context.job.rewards[i].key, HeadKind::kScalar, *inputs.rewards[i], nullptr,
-                 role_options(running));
+                 detail::role_options(running));
     }
     scorer_.start(inputs.rewards, {inputs.policy, inputs.data.has_text_prompts()},
                   context.job.record, running.world(), context.stop);

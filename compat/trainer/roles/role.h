@@ -40,7 +40,8 @@ class [[deprecated("use a RoleSpec named kReferenceRole")]] Reference {
   Reference(Cast<LanguageModel>& policy, const RunContext& context) {
     const RunningJob running = context;
     if (const auto& source = context.inputs.reference) {
-      role_.emplace(kReferenceRole, HeadKind::kLanguage, *source, nullptr, role_options(running));
+      role_.emplace(kReferenceRole, HeadKind::kLanguage, *source, nullptr,
+                    detail::role_options(running));
     } else {
       role_.emplace(kReferenceRole, policy.role);
     }

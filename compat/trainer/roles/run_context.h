@@ -18,7 +18,7 @@ struct RunContext {
   }
   operator RoleContext() const {
     const RunningJob running = *this;
-    return {role_options(running), running.runtime};
+    return {detail::role_options(running), running.runtime};
   }
 
   const Job& job;
