@@ -26,7 +26,8 @@ std::vector<PassChoice> MicrobatchPlanner::choices() const {
       const auto size = static_cast<double>(largest_microbatch(tokens).tokens);
       const double bubble = (options().grid.pipeline.size() - 1) * size /
                             static_cast<double>(largest_microbatch(1 << 30).tokens);
-      const double slowdown = cost * (1 + kOverheadTokens / size) * (1 + bubble);
+      const double slowdown =
+          cost * (1 + kOverheadTokens / size) * (1 + bubble) * prompt_repetition(tokens);
       all.push_back({{allocator_bytes(tokens, recompute, tokens), slowdown}, tokens, recompute});
     }
   }
@@ -58,7 +59,35 @@ std::vector<int64_t> MicrobatchPlanner::token_choices() const {
        tokens += std::max<int64_t>(256, std::bit_floor<uint64_t>(tokens) / 4)) {
     choices.push_back(evened(tokens));
   }
+  // A long prompt is worth a microbatch that holds its whole group, or as much of it as fits.
+  if (workload_.max_new_tokens && prompt_tokens() > *workload_.max_new_tokens) {
+    for (int64_t parts = 1; parts < workload_.group_samples; parts *= 2) {
+      const int64_t tokens = group_tokens(divide_up(workload_.group_samples, parts));
+      if (tokens >= choices.front()) choices.push_back(tokens);
+    }
+    std::ranges::sort(choices);
+  }
   return choices;
+}
+
+/// The longest prompt without its last token, which is the part that samples share.
+int64_t MicrobatchPlanner::prompt_tokens() const {
+  return workload_.longest_sequence - *workload_.max_new_tokens - 1;
+}
+
+int64_t MicrobatchPlanner::group_tokens(int64_t samples) const {
+  return prompt_tokens() + samples * (*workload_.max_new_tokens + 1);
+}
+
+/// A prompt is computed again in each microbatch that its group is cut into. This is the work that
+/// results, over the work of computing it once.
+double MicrobatchPlanner::prompt_repetition(int64_t token_limit) const {
+  if (!workload_.max_new_tokens) return 1;
+  const int64_t group = workload_.group_samples;
+  const int64_t together = std::clamp<int64_t>(
+      (token_limit - prompt_tokens()) / (*workload_.max_new_tokens + 1), 1, group);
+  const int64_t repeated = (divide_up(group, together) - 1) * prompt_tokens();
+  return 1 + static_cast<double>(repeated) / static_cast<double>(group_tokens(group));
 }
 
 /// The least limit that cuts full-length samples into no more microbatches than `tokens` does.
@@ -69,7 +98,7 @@ int64_t MicrobatchPlanner::evened(int64_t tokens) const {
   const auto tokens_of = [&](int64_t samples) {
     const int64_t prompts =
         divide_up(samples, group) + (samples > 1 && samples % group != 0 ? 1 : 0);
-    return samples * of_response + prompts * (workload_.longest_sequence - of_response);
+    return samples * of_response + prompts * prompt_tokens();
   };
   const int64_t own = divide_up(divide_up(workload_.samples_per_step, workload_.minibatches),
                                 options().grid.data.size());

@@ -30,6 +30,9 @@ class MicrobatchPlanner {
  private:
   const RoleOptions& options() const { return stages_.front()->policy().options(); }
   std::vector<int64_t> token_choices() const;
+  int64_t prompt_tokens() const;
+  int64_t group_tokens(int64_t samples) const;
+  double prompt_repetition(int64_t token_limit) const;
   int64_t evened(int64_t tokens) const;
   MicrobatchShape largest_microbatch(int64_t token_limit) const;
   int64_t allocator_bytes(int64_t training_tokens, Recompute recompute,

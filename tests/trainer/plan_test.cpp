@@ -30,6 +30,18 @@ TEST(Offloading, APerModelSwitchOverridesTheJobs) {
               near(2 * kPolicy + 2 * kCritic));
 }
 
+TEST(Plan, AMicrobatchHoldsAsManyOfALongPromptsSamplesAsFit) {
+  const auto sizes = [](const Overrides& overrides) {
+    return plan_of(Job::read(source_dir() / "configs/bench/grpo-1.5b-documents.yaml",
+                             overrides + Overrides{"memory.device_budget=78GiB"}))
+        .sizes;
+  };
+  // The prompt's last token belongs to each response.
+  EXPECT_EQ(sizes({}).microbatch_tokens, 8191 + 8 * 257);
+  EXPECT_GE(sizes({}).scoring_tokens, 8191 + 8 * 257);
+  EXPECT_EQ(sizes({"data.random_prompt_tokens=20000"}).microbatch_tokens, 19999 + 8 * 257);
+}
+
 class Budgets : public ::testing::TestWithParam<std::string> {};
 INSTANTIATE_TEST_SUITE_P(Backend, Budgets, ::testing::Values("v1", "v2", "v3", "v4"),
                          [](const auto& test) { return test.param; });
