@@ -114,9 +114,14 @@ MicrobatchShape MicrobatchPlanner::largest_microbatch(int64_t token_limit) const
   const int64_t own =
       std::min(samples, divide_up(samples, options().grid.data.size()) + workload_.group_samples);
   const int64_t longest = workload_.longest_sequence;
-  return {options().device,
-          std::clamp(token_limit, workload_.inseparable_samples * longest, own * longest), longest,
-          workload_.response_share, workload_.context_ratio};
+  const int64_t tokens =
+      std::clamp(token_limit, workload_.inseparable_samples * longest, own * longest);
+  double context_ratio = workload_.context_ratio;
+  if (workload_.max_new_tokens) {  // A rank has only so many samples that could read a prompt.
+    context_ratio = std::min(context_ratio, 1 + static_cast<double>(own * prompt_tokens()) /
+                                                    static_cast<double>(tokens));
+  }
+  return {options().device, tokens, longest, workload_.response_share, context_ratio};
 }
 
 int64_t MicrobatchPlanner::allocator_bytes(int64_t training_tokens, Recompute recompute,

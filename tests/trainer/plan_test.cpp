@@ -42,6 +42,17 @@ TEST(Plan, AMicrobatchHoldsAsManyOfALongPromptsSamplesAsFit) {
   EXPECT_EQ(sizes({"data.random_prompt_tokens=20000"}).microbatch_tokens, 19999 + 8 * 257);
 }
 
+TEST(Plan, CountsTheKeysOfResponsesThatAreFarShorterThanTheirCap) {
+  const Job job = Job::read(source_dir() / "configs/bench/grpo-1.5b-documents.yaml",
+                            {"rollout.max_new_tokens=8192"});
+  TrajectoryBatch batch;
+  const Tokens response = {1};
+  batch.add_group(Tokens(8192, 1), std::vector<TokenSpan>(8, response));
+  const Boundaries packed = Microbatch(batch, all_indices(8), at::kCPU).packed().boundaries;
+  EXPECT_GE(detail::workload_of(job, JobInputs::open(job, true)).context_ratio,
+            1.0 * packed.keys().offsets.back() / packed.offsets.back());
+}
+
 class Budgets : public ::testing::TestWithParam<std::string> {};
 INSTANTIATE_TEST_SUITE_P(Backend, Budgets, ::testing::Values("v1", "v2", "v3", "v4"),
                          [](const auto& test) { return test.param; });

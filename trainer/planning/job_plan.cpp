@@ -32,11 +32,11 @@ Workload detail::workload_of(const Job& job, const JobInputs& inputs) {
   const RolloutJob& rollout = job.rollout;
   const auto group = static_cast<double>(rollout.samples_per_prompt);
   const auto responses = group * static_cast<double>(rollout.max_new_tokens);
-  const auto prompt = static_cast<double>(inputs.data.longest);
   const int64_t validated = inputs.data.validation.size() * job.validation.samples_per_prompt;
   return {.longest_sequence = inputs.data.longest + rollout.max_new_tokens,
           .response_share = responses / (responses + static_cast<double>(inputs.data.shortest - 1)),
-          .context_ratio = group > 1 ? 1 + group * prompt / (prompt + responses) : 1,
+          // If responses are short, a microbatch is all prompts, and each sample reads their keys.
+          .context_ratio = group > 1 ? 1 + group : 1,
           .samples_per_step = job.samples_per_step(),
           .minibatches = job.minibatches(),
           .validation_samples = validated,
