@@ -16,7 +16,8 @@ enum class Activation { kSwiGlu, kGelu, kGeluTanh, kRelu };
 
 struct RotaryConfig {
   double theta = 10000;
-  double factor = 1;  ///< Stretches wavelengths: all of them, or with `bands` the long ones.
+  double factor =
+      1;  ///< Stretches wavelengths: all of them, or with `bands` or `yarn` the long ones.
 
   /// Llama 3 blends from no stretch to all of it between two wavelengths.
   struct Bands {
@@ -25,6 +26,16 @@ struct RotaryConfig {
     double original_positions;
   };
   std::optional<Bands> bands;
+
+  /// YaRN blends by the index of the frequency, and scales the attention logits.
+  struct Yarn {
+    double original_positions;
+    double beta_fast = 32;  ///< Frequencies with more turns than this in the original context stay.
+    double beta_slow = 1;   ///< Those with fewer turns than this are stretched by the whole factor.
+    bool truncate = true;   ///< The blend starts and ends at whole indices.
+    double attention_factor = 1;  ///< Multiplies both the queries and the keys.
+  };
+  std::optional<Yarn> yarn;
 };
 
 /// A mixture of experts, in place of the MLP of some layers.

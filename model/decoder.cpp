@@ -1,5 +1,6 @@
 #include "model/decoder.h"
 
+#include <cmath>
 #include <numbers>
 
 #include "core/error.h"
@@ -10,10 +11,26 @@
 namespace ebb {
 namespace {
 
+/// For each of `count` frequencies, how much of the stretch YaRN applies: from 0 to 1.
+Tensor yarn_ramp(const RotaryConfig::Yarn& yarn, double theta, int64_t count) {
+  const auto index_with = [&](double turns) {
+    return static_cast<double>(count) *
+           std::log(yarn.original_positions / (2 * std::numbers::pi * turns)) / std::log(theta);
+  };
+  const double fast = index_with(yarn.beta_fast);
+  const double slow = index_with(yarn.beta_slow);
+  const double first = std::max(yarn.truncate ? std::floor(fast) : fast, 0.0);
+  const double last =
+      std::min(yarn.truncate ? std::ceil(slow) : slow, static_cast<double>(2 * count - 1));
+  return ((at::arange(count, at::kFloat) - first) / (last != first ? last - first : 1e-3))
+      .clamp(0, 1);
+}
+
 /// In fp32 throughout, as the models were trained with.
 Tensor rotary_frequencies(const RotaryConfig& rotary, int64_t count) {
   const Tensor plain = at::pow(rotary.theta, at::arange(count, at::kFloat) / count).reciprocal();
   Tensor stretched = plain / rotary.factor;
+  if (rotary.yarn) return at::lerp(plain, stretched, yarn_ramp(*rotary.yarn, rotary.theta, count));
   if (!rotary.bands) return stretched;
   const auto [low, high, original_positions] = *rotary.bands;
   const Tensor turns = plain * (original_positions / (2 * std::numbers::pi));
@@ -76,7 +93,11 @@ Decoder::Decoder(ModelPart& part, bool tied_head)
 }
 
 Tensor Decoder::angles_of(const Tensor& positions) const {
-  return frequencies_ != nullptr ? rotary_angles(positions, frequencies_->read()) : Tensor();
+  if (frequencies_ == nullptr) return {};
+  Tensor cos_sin = rotary_angles(positions, frequencies_->read());
+  // The rotation is linear in the cosines and sines, so scaling them scales the queries and keys.
+  if (const auto& yarn = part_.config.rotary->yarn) cos_sin.mul_(yarn->attention_factor);
+  return cos_sin;
 }
 
 HiddenState Decoder::embed(const Tensor& tokens, const Tensor& positions,

@@ -1,10 +1,35 @@
 #include "model/architectures/config_readers.h"
 
+#include <cmath>
+
 namespace ebb {
 
 namespace {
 
 constexpr int64_t kMaxLayers = 10000;
+
+void read_yarn(const ConfigFields& fields, const ConfigFields& rope, RotaryConfig& rotary) {
+  // As in transformers, a value at the top level overrides the nested one.
+  const std::string key = "original_max_position_embeddings";
+  const auto original = fields.has(key) ? fields.positive<double>(key)
+                        : rope.has(key) ? rope.positive<double>(key)
+                                        : fields.positive<double>("max_position_embeddings");
+  rotary.factor = rope.has("factor")
+                      ? rope.positive<double>("factor")
+                      : fields.positive<double>("max_position_embeddings") / original;
+  if (rotary.theta <= 1) fields.refuse("rope_theta", "YaRN needs a base above 1");
+  const auto magnitude = [&](double weight) {
+    return 1 + 0.1 * weight * std::log(std::max(rotary.factor, 1.0));
+  };
+  const double weight = rope.get("mscale", 0.0);
+  const double divisor_weight = rope.get("mscale_all_dim", 0.0);
+  const double implied = weight > 0 && divisor_weight > 0
+                             ? magnitude(weight) / magnitude(divisor_weight)
+                             : magnitude(1);
+  rotary.yarn = {original, rope.positive<double>("beta_fast", 32),
+                 rope.positive<double>("beta_slow", 1), rope.get("truncate", true),
+                 rope.positive<double>("attention_factor", implied)};
+}
 
 }  // namespace
 
@@ -49,9 +74,14 @@ RotaryConfig read_rotary(const ConfigFields& fields) {
     fields.refuse("rope_theta", concat(nest, " says ", rotary.theta));
   }
   const auto kind = rope.get<std::string>(kind_key(rope), "default");
-  if (kind == "default") return rotary;
+  // Dynamic scaling begins only beyond max_position_embeddings, which no sequence exceeds.
+  if (kind == "default" || kind == "dynamic") return rotary;
+  if (kind == "yarn") {
+    read_yarn(fields, rope, rotary);
+    return rotary;
+  }
   if (kind != "linear" && kind != "llama3") {
-    rope.refuse(kind_key(rope), "supported are default, linear and llama3");
+    rope.refuse(kind_key(rope), "supported are default, linear, dynamic, yarn and llama3");
   }
   rotary.factor = rope.positive<double>("factor");
   if (kind == "llama3") {

@@ -37,6 +37,11 @@ ModelConfig read_llama_shape(const ConfigFields& fields, const LlamaDefaults& de
     fields.refuse(fields.has("head_dim") ? "head_dim" : "hidden_size",
                   "rotary heads need an even size");
   }
+  if (const auto& yarn = config.rotary->yarn) {
+    // Qwen's advice for long contexts adds YaRN to a config, and leaves its length as it is.
+    const double stretched = std::min(yarn->original_positions * config.rotary->factor, 2e9);
+    config.max_positions = std::max(config.max_positions, static_cast<int64_t>(stretched));
+  }
   config.windows.assign(config.layers, 0);
   return config;
 }

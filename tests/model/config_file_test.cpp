@@ -23,10 +23,16 @@ TEST(ModelConfig, ReadsTheRotaryBaseInBothLayouts) {
       5e5);
 }
 
+TEST(ModelConfig, YarnExtendsTheContext) {
+  const ModelConfig config = read_with(R"({"max_position_embeddings": 32768, "rope_scaling":
+      {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 32768}})");
+  EXPECT_EQ(config.max_positions, 131072);
+}
+
 TEST(ModelConfig, RefusesByNameWhatItDoesNotImplement) {
   for (const auto& [changes, named] : std::map<std::string, std::string>{
            {R"({"rope_parameters": {"rope_theta": 5e5}})", "rope_theta"},
-           {R"({"rope_scaling": {"rope_type": "yarn", "factor": 4}})", "yarn"},
+           {R"({"rope_scaling": {"rope_type": "longrope", "factor": 4}})", "longrope"},
            {R"({"hidden_act": "relu2"})", "relu2"},
            {R"({"model_type": "gemma"})", "gemma"},
            {R"({"num_key_value_heads": 3})", "3 KV heads"},
