@@ -50,5 +50,19 @@ def violations(root: Path) -> list[str]:
     return found
 
 
+def shadowed_includes(root: Path) -> list[str]:
+    """A quoted include is looked up beside its file first, where compat/ may have a namesake."""
+    found = []
+    for file in sorted((root / "compat").rglob("*.h")) + sorted(root.glob("trainer/*.h")):
+        folder = file.parent.relative_to(
+            root / "compat" if "compat" in file.relative_to(root).parts else root
+        )
+        for name in INCLUDE.findall(file.read_text()):
+            if (root / "compat" / folder / name).exists():
+                found.append(f"{file.relative_to(root)}: include <{name}>, not {folder / name}")
+    return found
+
+
 if __name__ == "__main__":
-    sys.exit("\n".join(violations(Path(__file__).resolve().parents[1])) or None)
+    checkout = Path(__file__).resolve().parents[1]
+    sys.exit("\n".join(violations(checkout) + shadowed_includes(checkout)) or None)

@@ -1,7 +1,8 @@
 // Phases now come from an algorithm's stages: see algorithms/algorithm.h.
 #pragma once
 
-#include "roles/role.h"
+#include <roles/role.h>  // In quotes, this would find the namesake under trainer/.
+
 #include "trainer/config/job.h"
 
 namespace ebb {
