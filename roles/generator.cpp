@@ -214,17 +214,17 @@ TrajectoryBatch Generator::run_requests(RolloutEngine& engine,
 
   TrajectoryBatch batch;
   std::vector<float> column;
-  for (size_t prompt = 0; prompt < prompts.size(); ++prompt) {
+  for (const Prompt* prompt : prompts) {
     std::vector<TokenSpan> of_prompt;
     for (int64_t row = batch.size(); row < batch.size() + group; ++row) {
       const TokenId* ids = tokens.const_data_ptr<TokenId>() + row * width;
       const float* values = logprobs.const_data_ptr<float>() + row * width;
       of_prompt.emplace_back(ids, ids[width - 1]);
       column.insert(column.end(), values, values + ids[width - 1]);
-      batch.records.push_back(prompts[prompt]);
+      batch.records.push_back(prompt);
       batch.finish_reasons.push_back(static_cast<FinishReason>(ids[width - 2]));
     }
-    batch.add_group(prompts[prompt]->tokens, of_prompt);
+    batch.add_group(prompt->tokens, of_prompt);
   }
   batch.rollout_logprobs = at::tensor(column);
   policy_.count_forward(batch.pass_shape({0, batch.size()}));

@@ -109,12 +109,15 @@ void Scheduler::start_rows(int64_t count, Admission& admission) {
 
 /// Takes the pages of the row that has been paused longest, or else of the last in the queue.
 bool Scheduler::evict_one() {
-  std::vector<Row*> idle;
-  for (Row& row : paused_) idle.push_back(&row);
-  for (auto next = resuming_.rbegin(); next != resuming_.rend(); ++next) idle.push_back(&next->row);
-  const auto found = std::ranges::find_if(idle, [](const Row* row) { return !row->pages.empty(); });
-  if (found == idle.end()) return false;
-  free_pages_of(**found);
+  const auto has_pages = [](const Row& row) { return !row.pages.empty(); };
+  if (const auto paused = std::ranges::find_if(paused_, has_pages); paused != paused_.end()) {
+    free_pages_of(*paused);
+    return true;
+  }
+  const auto queued =
+      std::ranges::find_if(resuming_.rbegin(), resuming_.rend(), has_pages, &Resuming::row);
+  if (queued == resuming_.rend()) return false;
+  free_pages_of(queued->row);
   return true;
 }
 

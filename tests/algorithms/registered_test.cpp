@@ -24,7 +24,7 @@ class Masking : public TrainingAlgorithm {
     const auto mask = [this](TrajectoryBatch& batch, Metrics& /*metrics*/) {
       for (int64_t i = 0; i < batch.size(); ++i) {
         for (int64_t token = 0; token < batch.response_length(i); ++token) {
-          batch.loss_mask.push_back(token < kept_ && !(masks_first_ && i == 0));
+          batch.loss_mask.push_back(token < kept_ && (i > 0 || !masks_first_));
           if (!batch.loss_mask.back()) batch.rollout_logprobs[batch.offsets[i] + token] = NAN;
         }
       }
