@@ -27,7 +27,10 @@ install_packages() {
     command -v sudo >/dev/null || fail "There is no sudo. As root, run: apt-get install ${missing[*]}"
   fi
   echo "Installing ${missing[*]}" >&2
-  "${as_root[@]}" apt-get update -qq
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -qq --yes --no-install-recommends "${missing[@]}"
+  {
+    flock 9  # Scripts may run side by side, and apt may not.
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+      apt-get install -qq --yes --no-install-recommends "${missing[@]}"
+  } 9<"${BASH_SOURCE[0]}"
 }

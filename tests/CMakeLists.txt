@@ -60,6 +60,7 @@ endforeach()
 add_test(NAME base COMMAND ebb_base_tests --gtest_brief=1)
 add_test(NAME library COMMAND ebb_tests --gtest_brief=1)
 add_test(NAME command_line COMMAND ${EBB_PYTHON} -m pytest -q -rs)
+set_tests_properties(command_line PROPERTIES COST 1000)  # It takes longest, so it starts first.
 set_tests_properties(base library command_line PROPERTIES
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
   ENVIRONMENT "EBB_BINARY=$<TARGET_FILE:ebb_cli>;EBB_SHARED_DIR=${EBB_SHARED_DIR}")
