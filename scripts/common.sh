@@ -1,6 +1,7 @@
 # Sourced by the other scripts.
 
 venv=${EBB_DEPS:-$HOME/.cache/ebb}/venv
+apt_lock=$(realpath "${BASH_SOURCE[0]}")  # Any file serves, but a script may change its folder.
 
 fail() {
   echo "$*" >&2
@@ -32,5 +33,5 @@ install_packages() {
     "${as_root[@]}" apt-get update -qq
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
       apt-get install -qq --yes --no-install-recommends "${missing[@]}"
-  } 9<"${BASH_SOURCE[0]}"
+  } 9<"$apt_lock"
 }
