@@ -16,11 +16,10 @@ Generator::Generator(Role& policy, RolloutJob rollout, ValidationJob validation,
       longest_prompt_(longest_prompt),
       softmax_{policy.source().tokenizer.size(), rollout_.temperature} {}
 
-/// Pipeline stages, and weights that other ranks hold, would make every decode step wait.
 bool Generator::needs_copy() const {
-  const RoleOptions& options = policy_.options();
-  return options.grid.pipeline.size() > 1 || options.grid.expert.size() > 1 ||
-         options.fully_sharded;
+  const RankGrid& grid = policy_.options().grid;
+  return InferenceCopy::is_needed({grid.tensor.size(), grid.pipeline.size(), grid.expert.size()},
+                                  policy_.options().fully_sharded);
 }
 
 std::unique_ptr<LanguageModel> Generator::decoding_model_without_storage() const {

@@ -13,6 +13,12 @@ class InferenceCopy : public MemoryManager {
   /// All ranks construct it together.
   InferenceCopy(const LanguageModel& source, double bucket_size_mb, CopyEngine& engine);
 
+  /// Whether a job with this layout decodes from a copy. With pipeline stages, or with weights that
+  /// other ranks hold, every decode step on the trainer's own weights would wait for other ranks.
+  static bool is_needed(GridShape shape, bool fully_sharded) {
+    return shape.pipeline > 1 || shape.expert > 1 || fully_sharded;
+  }
+
   /// The copy's grid. Its data ranks do not talk to each other.
   static RankGrid grid_for(const RankGrid& training);
 

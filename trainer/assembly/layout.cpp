@@ -1,6 +1,7 @@
 #include "trainer/assembly/layout.h"
 
 #include "plan/grid_shape.h"
+
 namespace ebb {
 
 int Layout::least_ranks(const Job& job) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "roles/role.h"
+#include "rollout/inference_copy.h"
 #include "trainer/inputs/job_inputs.h"
 
 namespace ebb {
@@ -17,9 +18,7 @@ struct Layout {
   int data_ranks() const { return ranks / (shape.tensor * shape.pipeline); }
 
   /// Whether the rollout decodes from a copy of the policy, which each tensor group holds whole.
-  bool needs_inference_copy() const {
-    return shape.pipeline > 1 || shape.expert > 1 || fully_sharded;
-  }
+  bool needs_inference_copy() const { return InferenceCopy::is_needed(shape, fully_sharded); }
 
   static RankGrid grid_for(const ModelConfig& config, const RankGrid& grid) {
     return model_grid(config, grid);
