@@ -15,6 +15,11 @@ Block::Block(ModelPart& part, int64_t layer, const std::string& name)
       mlp(make_mlp(part, layer, name + ".mlp")) {}
 
 Tensor Block::feed_forward(const Operand& input, bool selective, const RouterWatch& watch) const {
+  return run_mlp(mlp, input, selective, watch);
+}
+
+Tensor run_mlp(const std::variant<Mlp, MixtureOfExperts>& mlp, const Operand& input, bool selective,
+               const RouterWatch& watch) {
   if (const Mlp* dense = std::get_if<Mlp>(&mlp)) return (*dense)(input, selective);
   return std::get<MixtureOfExperts>(mlp)(input, selective, watch);
 }

@@ -12,6 +12,10 @@ namespace ebb {
 std::variant<Mlp, MixtureOfExperts> make_mlp(ModelPart& part, int64_t layer,
                                              const std::string& name);
 
+/// This tensor rank's term of the output of such an MLP or mixture of experts.
+Tensor run_mlp(const std::variant<Mlp, MixtureOfExperts>& mlp, const Operand& input, bool selective,
+               const RouterWatch& watch);
+
 /// The layers of an encoder's block. A decoder has a DecoderBlock.
 struct Block {
   Block(ModelPart& part, int64_t layer, const std::string& name);

@@ -24,11 +24,7 @@ FeedForward::FeedForward(ModelPart& part, const std::string& name, int64_t layer
 }
 
 Tensor FeedForward::forward(const Operand& input, const BlockPass& pass) const {
-  const Operand all_tokens = pass.split.gather(input);
-  const Mlp* dense = std::get_if<Mlp>(&mlp_);
-  return pass.split.reduce(
-      dense != nullptr ? (*dense)(all_tokens, pass.selective)
-                       : std::get<MixtureOfExperts>(mlp_)(all_tokens, pass.selective, pass.watch));
+  return pass.split.reduce(run_mlp(mlp_, pass.split.gather(input), pass.selective, pass.watch));
 }
 
 PreNormBlock::PreNormBlock(ModelPart& part, int64_t layer, const std::string& name)
