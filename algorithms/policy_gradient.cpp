@@ -51,8 +51,9 @@ class PolicyGradient : public TrainingAlgorithm {
     Role* critic = context.roles.find(kCriticRole);
     const SoftmaxRule softmax = context.roles.generator().softmax();
     const bool warms_up = step <= options_.critic_warmup_steps;
-    // With one update, the ratio uses that update's own log-probabilities, and the KL penalty the
-    // rollout's. With none, they are still needed to measure the gap to the rollout.
+    // A step with a single update needs no pass for the old log-probabilities: the importance ratio
+    // uses those of the update itself, and the KL penalty uses those of the rollout. A critic
+    // warm-up step has no policy update, so it needs the pass to report rollout/logprob_gap.
     const bool needs_old_logprobs = warms_up || context.train.epochs * minibatch_count(context) > 1;
 
     Stages stages = rollout_stages(context, step);

@@ -34,10 +34,10 @@ struct BlockCosts {
     kept += layer.kept;
     recomputable += layer.recomputable;
     largest_recomputable = std::max(largest_recomputable, layer.recomputable);
-    forward = std::max(forward, layer.forward_temporaries);
+    forward_temporaries = std::max(forward_temporaries, layer.forward_temporaries);
     const auto of_keys =
         static_cast<int64_t>(static_cast<double>(layer.backward_per_key) * context_ratio);
-    backward = std::max(backward, layer.backward_temporaries + of_keys);
+    backward_temporaries = std::max(backward_temporaries, layer.backward_temporaries + of_keys);
     communication = std::max(communication, layer.communication);
     weight_grad_bytes = std::max(weight_grad_bytes, layer.weight_grad_bytes);
     attention_heads = std::max(attention_heads, layer.attention_heads);
@@ -46,11 +46,11 @@ struct BlockCosts {
   // These two are sums over all the blocks.
   int64_t kept = 0;
   int64_t recomputable = 0;
-  // The rest are maxima.
+  // The rest are the largest value of any block, or of any layer for the fields of LayerCost.
   int64_t largest_block = 0;
   int64_t largest_recomputable = 0;
-  int64_t forward = 0;
-  int64_t backward = 0;
+  int64_t forward_temporaries = 0;
+  int64_t backward_temporaries = 0;
   int64_t communication = 0;
   int64_t weight_grad_bytes = 0;
   int64_t attention_heads = 0;
@@ -81,7 +81,7 @@ int64_t Model::inference_bytes(const MicrobatchShape& shape) const {
   const int64_t hidden = part_.hidden_bytes();
   // The CPU computes a 16-bit layer through fp32 copies.
   const int64_t temporaries =
-      blocks.forward * (shape.device.is_cpu() && dtype() != at::kFloat ? 2 : 1);
+      blocks.forward_temporaries * (shape.device.is_cpu() && dtype() != at::kFloat ? 2 : 1);
   const int64_t in_block = shape.tokens * (9 * hidden + blocks.communication + temporaries);
   return std::max(in_block + score_bytes(*this, blocks, shape),
                   shape.tokens * hidden + head_bytes(*this, shape));
@@ -105,7 +105,7 @@ int64_t Model::training_bytes(const MicrobatchShape& shape, Recompute recompute)
                        (of_blocks + (stages.size() > 1 ? 7 : 3) * hidden);
   const int64_t backward =
       blocks.weight_grad_bytes + score_bytes(*this, blocks, shape) +
-      shape.tokens * (recomputed + 3 * hidden + blocks.communication + blocks.backward);
+      shape.tokens * (recomputed + 3 * hidden + blocks.communication + blocks.backward_temporaries);
   return kept + std::max(backward, head_bytes(*this, shape));
 }
 

@@ -7,7 +7,7 @@ namespace ebb {
 /// The loss that spreads tokens over experts: the mean over layers of E * sum_e f_e * P_e, where
 /// f_e is the share of the minibatch's tokens that choose e, and P_e is e's mean probability.
 ///
-/// f spans all microbatches and ranks, so a pass without gradients measures it first.
+/// f_e depends on all microbatches and ranks, so a pass without gradients measures it first.
 class ExpertBalance {
  public:
   ExpertBalance(Role& role, const TrajectoryBatch& batch, Range minibatch);

@@ -17,7 +17,8 @@ struct UpdatePhases {
   Phase step;
 };
 
-/// With `streamed`, the optimizer's state passes through a window and is never on the device whole.
+/// The phases of a role's update. With `streamed`, the optimizer state is copied through a small
+/// device buffer piece by piece, so no phase needs all of it on the device.
 UpdatePhases update_phases(const std::string& role, bool streamed);
 
 /// `parallel.wrap.class` names a layer of the policy. Other models get one FSDP unit per
