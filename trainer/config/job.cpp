@@ -4,7 +4,6 @@
 
 #include "algorithms/registry.h"
 #include "rewards/registry.h"
-#include "trainer/config/job_tree.h"
 #include "trainer/config/saved_job.h"
 
 namespace ebb {

@@ -14,6 +14,7 @@
 #include "rewards/settings.h"
 #include "roles/role_spec.h"
 #include "roles/settings.h"
+#include "trainer/config/job_tree.h"
 
 /// A job's settings. docs/jobs.md describes each.
 namespace ebb {
