@@ -1,13 +1,26 @@
+target_sources(ebb_base PRIVATE attention_schedule.cpp)
 target_sources(ebb PRIVATE
-  adamw.cpp attention.cpp boundaries.cpp grouped_products.cpp head_norm.cpp launch.cpp
-  log_softmax.cpp norm.cpp paged_attention.cpp products.cpp random_fill.cpp rotary.cpp sampler.cpp
-  split_softmax.cpp swiglu.cpp)
+  adamw.cpp attention.cpp boundaries.cpp
+  grouped_products.cpp head_norm.cpp hopper_attention.cpp
+  launch.cpp log_softmax.cpp norm.cpp paged_attention.cpp products.cpp
+  random_fill.cpp rotary.cpp sampler.cpp split_softmax.cpp swiglu.cpp)
 
 if(EBB_CUDA)
+  # These use instructions that only Hopper has, and run on no other GPU.
+  add_library(ebb_hopper_kernels OBJECT
+    cuda/hopper/attention_forward.cu cuda/hopper/attention_key_grads.cu
+    cuda/hopper/attention_query_grads.cu
+   
+    cuda/hopper/tensor_map.cu)
+  set_target_properties(ebb_hopper_kernels PROPERTIES CUDA_ARCHITECTURES OFF)
+  target_compile_options(ebb_hopper_kernels PRIVATE -gencode=arch=compute_90a,code=sm_90a)
+  target_include_directories(ebb_hopper_kernels PRIVATE ${PROJECT_SOURCE_DIR})
+
   # The kernels take raw pointers and see no LibTorch, which keeps nvcc quick.
-  add_library(ebb_kernels STATIC
-    cuda/adamw.cu cuda/head_norm.cu cuda/join_grads.cu cuda/log_softmax.cu cuda/norm.cu
-    cuda/paged_attention.cu cuda/random_fill.cu cuda/rotary.cu cuda/sampler.cu cuda/swiglu.cu)
+  add_library(ebb_kernels STATIC $<TARGET_OBJECTS:ebb_hopper_kernels>
+    cuda/adamw.cu cuda/head_norm.cu cuda/join_grads.cu
+    cuda/log_softmax.cu cuda/norm.cu cuda/paged_attention.cu cuda/random_fill.cu cuda/rotary.cu
+    cuda/sampler.cu cuda/swiglu.cu)
   target_include_directories(ebb_kernels PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(ebb PRIVATE ebb_kernels)
 else()

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "kernels/hopper_attention.h"
 #include "kernels/launch.h"
 
 namespace ebb {
@@ -128,6 +129,7 @@ struct Reference {
 }  // namespace
 
 Attended attend_packed(const Tensor& qkv, const Boundaries& boundaries, const AttentionRule& rule) {
+  if (detail::suits_hopper_attention(qkv)) return detail::attend_on_hopper(qkv, boundaries, rule);
   return attend_segments(qkv, boundaries, contexts_of(qkv, boundaries, rule), boundaries.keys(),
                          rule);
 }
@@ -152,6 +154,9 @@ Attended attend_segments(const Tensor& qkv, const Segments& queries, const Tenso
 
 Tensor attend_packed_backward(const Tensor& grad, const Tensor& qkv, const Attended& attended,
                               const Boundaries& boundaries, const AttentionRule& rule) {
+  if (detail::suits_hopper_attention(qkv)) {
+    return detail::attend_on_hopper_backward(grad, qkv, attended, boundaries, rule);
+  }
   const std::vector<Tensor> contexts = contexts_of(qkv, boundaries, rule).chunk(2, 1);
   if (uses_flash(qkv)) {
     const DeterministicScope deterministic;

@@ -21,10 +21,11 @@ struct AttentionRule {
 
 struct Attended {
   Tensor out;                 ///< [tokens, heads, head_size]
-  std::vector<Tensor> saved;  ///< What flash attention's backward pass needs.
+  std::vector<Tensor> saved;  ///< What the backward pass needs.
 };
 
-/// Attention within each packed sequence. 16-bit tensors on a GPU use flash attention.
+/// Attention within each packed sequence. On Hopper, bf16 heads of 64 or 128 use Ebb's own kernels.
+/// Other 16-bit tensors on a GPU use LibTorch's flash attention.
 Attended attend_packed(const Tensor& qkv, const Boundaries& boundaries, const AttentionRule& rule);
 
 /// Attention of each segment of `queries` to the same segment of `keys`, whose rows are those of

@@ -16,7 +16,8 @@ Segments::Segments(const std::vector<int64_t>& lengths, at::Device device) : off
 
 Boundaries::Boundaries(const std::vector<int64_t>& lengths, at::Device device,
                        const std::vector<int64_t>& prefixes)
-    : Segments(lengths, device) {
+    : Segments(lengths, device),
+      prefixes(prefixes.empty() ? std::vector(lengths.size(), kNoPrefix) : prefixes) {
   if (std::ranges::count(prefixes, kNoPrefix) == std::ssize(prefixes)) return;
   std::vector<int64_t> tokens;
   std::vector<int64_t> context_lengths;

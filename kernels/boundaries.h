@@ -1,11 +1,16 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include "core/device.h"
 
 namespace ebb {
+
+namespace detail {
+struct AttentionSchedules;
+}
 
 /// Packed sequences: ranges of rows that lie end to end, as `cu_seqlens` describes them.
 struct Segments {
@@ -31,7 +36,14 @@ struct Boundaries : Segments {
   Boundaries(const std::vector<int64_t>& lengths, at::Device device,
              const std::vector<int64_t>& prefixes = {});
 
-  /// What each segment attends to: a copy of its prefix's keys, and then its own.
+  std::vector<int64_t> prefixes;  ///< It has an entry for each segment.
+
+  /// The Hopper kernels read a prefix where it lies. These are their lists of work, made when a
+  /// layer first needs them.
+  mutable std::shared_ptr<detail::AttentionSchedules> schedules;
+
+  /// What each segment attends to in the other kernels: a copy of its prefix's keys, and then its
+  /// own.
   struct Contexts : Segments {
     Tensor tokens;  ///< The token that each row is a copy of.
     /// The reverse: token t's rows are those of `copies` from `copy_offsets[t]` on.

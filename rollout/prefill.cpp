@@ -15,7 +15,7 @@ void add_slots(const PrefillRow& row, Range positions, std::vector<int64_t>& slo
 
 class PrefillAttention : public Attention {
  public:
-  PrefillAttention(const std::vector<PrefillRow>& rows, const Segments& queries,
+  PrefillAttention(const std::vector<PrefillRow>& rows, const Boundaries& queries,
                    const KvCache& cache, at::Device device)
       : queries_(queries), cache_(cache) {
     const bool reads_cache =
@@ -39,15 +39,13 @@ class PrefillAttention : public Attention {
     if (cos_sin.defined()) rotate(qkv, rule.heads + rule.kv_heads, cos_sin);
     const Tensor cached = cache_.layer(layer);
     cached.index_copy_(0, new_slots_, rule.keys_and_values(qkv));
-    if (!contexts_) {
-      return attend_segments(qkv, queries_, rule.keys_and_values(qkv), queries_, rule).out;
-    }
+    if (!contexts_) return attend_packed(qkv, queries_, rule).out;
     return attend_segments(qkv, queries_, cached.index_select(0, context_slots_), *contexts_, rule)
         .out;
   }
 
  private:
-  const Segments& queries_;
+  const Boundaries& queries_;
   const KvCache& cache_;
   Tensor new_slots_;
   // These two are set only if some row continues cached tokens.
@@ -67,7 +65,7 @@ void prefill(const LanguageModel& model, const KvCache& cache,
     lengths.push_back(std::ssize(row.tokens));
     for (int64_t i = 0; i < lengths.back(); ++i) positions.push_back(row.first_position + i);
   }
-  const Segments queries(lengths, model.device());
+  const Boundaries queries(lengths, model.device());
   PrefillAttention attention(rows, queries, cache, model.device());
   model.hidden_states(upload(tokens, model.device()), upload(positions, model.device()), attention);
 }

@@ -24,7 +24,7 @@ add_executable(ebb_base_tests
   data/datasets/assistant_turns_test.cpp data/datasets/conversations_test.cpp
   data/datasets/examples_test.cpp data/records/parquet_test.cpp data/records/records_test.cpp
   data/stop_strings_test.cpp data/tokenizer/tokenizer_files_test.cpp
-  data/tokenizer/tokenizer_test.cpp memory/planner_test.cpp
+  data/tokenizer/tokenizer_test.cpp kernels/attention_schedule_test.cpp memory/planner_test.cpp
   model/config_file_test.cpp model/fingerprint_test.cpp model/untrusted_files_test.cpp
   model/hub/download_test.cpp model/hub/hub_test.cpp model/hub/mock_server.cpp
   model/hub/shared_hub_test.cpp
@@ -38,8 +38,8 @@ target_precompile_headers(ebb_base_tests PRIVATE <filesystem> <gmock/gmock.h> <n
 add_executable(ebb_tests
   algorithms/maths_test.cpp algorithms/registered_test.cpp compat/released_api_test.cpp
   core/memory_test.cpp core/stream_checker_test.cpp
-  kernels/attention_test.cpp kernels/grouped_products_test.cpp kernels/huge_tensors_test.cpp
-  kernels/layer_kernels_test.cpp kernels/logits_test.cpp
+  kernels/attention_test.cpp kernels/grouped_products_test.cpp
+  kernels/huge_tensors_test.cpp kernels/layer_kernels_test.cpp kernels/logits_test.cpp
   memory/flat_tensors_test.cpp memory/managers_test.cpp memory/phases_test.cpp
   memory/stream_order_test.cpp trainer/stream_order_test.cpp
   model/cost_test.cpp model/model_test.cpp optim/layouts_test.cpp optim/optimizer_test.cpp

@@ -107,6 +107,8 @@ std::string device_name() {
 
 bool is_hopper() { return at::cuda::getCurrentDeviceProperties()->major == 9; }
 
+int multiprocessors() { return at::cuda::getCurrentDeviceProperties()->multiProcessorCount; }
+
 void* current_stream() { return c10::cuda::getCurrentCUDAStream().stream(); }
 
 MemoryUse memory_use() {

@@ -21,6 +21,8 @@ std::string device_name();
 
 bool is_hopper();
 
+int multiprocessors();
+
 /// The `cudaStream_t` that LibTorch is issuing work on.
 void* current_stream();
 

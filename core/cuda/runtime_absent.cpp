@@ -15,6 +15,7 @@ std::string absence_reason() { return "this build of Ebb has no CUDA code"; }
 void select_device(int) { absent(); }
 std::string device_name() { absent(); }
 bool is_hopper() { absent(); }
+int multiprocessors() { absent(); }
 void* current_stream() { absent(); }
 MemoryUse memory_use() { absent(); }
 void limit_allocator(int64_t) { absent(); }

@@ -24,11 +24,33 @@ struct alignas(sizeof(T) * N) Pack {
   using Element = T;
   static constexpr int kSize = N;
 
+  /// Values in bf16 are converted in pairs, which takes fewer instructions.
+  static constexpr bool kInPairs = std::is_same_v<T, __nv_bfloat16> && N % 2 == 0;
+
+  __device__ static Pack of(const float (&exact)[N]) {
+    Pack pack;
+#pragma unroll
+    for (int i = 0; i < N; i += kInPairs ? 2 : 1) {
+      if constexpr (kInPairs) {
+        reinterpret_cast<__nv_bfloat162*>(pack.values)[i / 2] =
+            __floats2bfloat162_rn(exact[i], exact[i + 1]);
+      } else {
+        pack.set(i, exact[i]);
+      }
+    }
+    return pack;
+  }
+
   __device__ float operator[](int i) const { return static_cast<float>(values[i]); }
   __device__ void set(int i, float value) { values[i] = static_cast<T>(value); }
 
   T values[N];
 };
+
+inline void require_started(const char* name) {
+  const cudaError_t status = cudaGetLastError();
+  require(status == cudaSuccess, name, ": the kernel did not start: ", cudaGetErrorString(status));
+}
 
 /// Calls `launch_as(T{})` with the launch's element type, and checks that the kernel started.
 template <typename Function>
@@ -36,8 +58,7 @@ void with_element(Launch launch, const char* name, Function launch_as) {
   if (launch.dtype == Dtype::kFloat32) launch_as(float{});
   if (launch.dtype == Dtype::kBFloat16) launch_as(__nv_bfloat16{});
   if (launch.dtype == Dtype::kFloat16) launch_as(__half{});
-  const cudaError_t status = cudaGetLastError();
-  require(status == cudaSuccess, name, ": the kernel did not start: ", cudaGetErrorString(status));
+  require_started(name);
 }
 
 /// Calls `launch_as(Pack{})`: of 16 bytes if `width` and the addresses allow, else of one element.
@@ -63,6 +84,13 @@ inline int threads_for(int64_t count, int limit = 1024) {
 
 __device__ inline int64_t global_thread() {
   return static_cast<int64_t>(blockIdx.x) * blockDim.x + threadIdx.x;
+}
+
+/// Softmax works in base 2, for which the GPU has one instruction.
+__device__ inline float power_of_two(float exponent) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+  return power;
 }
 
 struct Sum {

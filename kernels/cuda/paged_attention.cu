@@ -9,9 +9,8 @@
 // team: each copies a part of the pages, and all read them all.
 //
 // The same kernel rotates the new token, and appends its key and value to the cache.
-#include "kernels/cuda/attention_splits.h"
+#include "kernels/cuda/page_softmax.cuh"
 #include "kernels/cuda/start.cuh"
-#include "kernels/cuda/warp_matrix.cuh"
 
 namespace ebb::cuda {
 namespace {
@@ -24,71 +23,6 @@ constexpr int kStages = 2;  ///< The pages that a warp has room for in shared me
 constexpr int kEnoughBlocks = 2048;
 constexpr int kMergeThreads = 128;
 constexpr int kMergeBatch = 8;
-constexpr float kNoScore = -1e30F;
-
-/// The running maximum of the softmax may lag the true one by this much, which saves rescaling the
-/// output at most pages. Two to this power must fit fp16.
-constexpr float kPeakSlack = 8;
-
-/// Scores are in base 2, for which the GPU has one instruction.
-__device__ float power_of_two(float exponent) {
-  float power;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
-  return power;
-}
-
-/// A run of positions in a row.
-struct Span {
-  int first;
-  int end;
-
-  __device__ bool operator==(Span other) const { return first == other.first && end == other.end; }
-  __device__ bool empty() const { return first >= end; }
-  __device__ bool has(int token) const { return token >= first && token < end; }
-  __device__ int first_page() const { return static_cast<unsigned>(first) / kPageTokens; }
-  __device__ int end_page() const { return (end + kPageTokens - 1U) / kPageTokens; }
-};
-
-/// The tokens that a row's query sees, and their splits. A row outside the batch sees none.
-struct RowSplits {
-  Span seen;
-  int pages_each;
-
-  __device__ RowSplits(const PagedAttentionArgs& args, int row) {
-    seen.end = row >= 0 && row < args.rows ? static_cast<int>(args.positions[row]) + 1 : 0;
-    seen.first = args.window > 0 ? max(0, seen.end - args.window) : 0;
-    pages_each = args.workspace == nullptr ? pages() : ebb::detail::attention_split_pages(pages());
-  }
-
-  __device__ int pages() const { return seen.end_page() - seen.first_page(); }
-  __device__ bool several() const { return pages() > pages_each; }
-
-  /// Splits past the last are empty.
-  __device__ Span operator[](int split) const {
-    const int first = (seen.first_page() + split * pages_each) * kPageTokens;
-    return {max(first, seen.first), min(first + pages_each * kPageTokens, seen.end)};
-  }
-};
-
-/// One row's view of one KV head in the cache.
-template <typename T>
-struct CachedHead {
-  T* keys;
-  const int64_t* pages;
-  unsigned value_offset;  ///< From a token's key to its value, and from there to the next key.
-
-  __device__ CachedHead(const PagedAttentionArgs& args, int row, int kv_head)
-      : keys(static_cast<T*>(args.cache) + kv_head * args.head_size),
-        pages(args.page_table + row * args.table_stride),
-        value_offset(args.kv_heads * args.head_size) {}
-
-  __device__ T* key_in(unsigned cache_page, unsigned slot) const {
-    return keys + uint64_t{cache_page * kPageTokens + slot} * (2 * value_offset);
-  }
-  __device__ T* key(unsigned token) const {
-    return key_in(pages[token / kPageTokens], token % kPageTokens);
-  }
-};
 
 /// One of the heads of the row's new token.
 template <typename T>
@@ -137,120 +71,6 @@ struct Team {
     } else {
       asm volatile("bar.sync 2, %0;" : : "r"(size * kWarp) : "memory");
     }
-  }
-};
-
-/// A page's keys and then its values in shared memory. The 16-byte chunks of each token are
-/// permuted, so that the same chunk of eight tokens lies in different banks.
-template <typename T, int kHeadSize>
-struct SharedPage {
-  static constexpr int kChunks = kHeadSize / 8;
-  static constexpr int kValuesOffset = kPageTokens * kHeadSize * sizeof(T);
-  static constexpr int kBytes = 2 * kValuesOffset;
-
-  uint32_t address;
-
-  __device__ uint32_t key(unsigned slot, unsigned chunk) const {
-    return address + (slot * kChunks + (chunk ^ slot % 8)) * 16;
-  }
-  __device__ uint32_t value(unsigned slot, unsigned chunk) const {
-    return key(slot, chunk) + kValuesOffset;
-  }
-
-  /// Copies the row's page `page`, which is the cache's `cache_page`. Slots outside `span` may hold
-  /// anything, NaN too, so zeros stand in for them.
-  __device__ void start_copy(const CachedHead<T>& cache, unsigned cache_page, int page,
-                             Span span) const {
-    const unsigned lane = threadIdx.x % kWarp;
-#pragma unroll
-    for (int first = 0; first < kPageTokens; first += kWarp / 8) {
-      const unsigned slot = first + lane / 8;
-      const bool wanted = span.has(page * kPageTokens + slot);
-      const T* keys = cache.key_in(cache_page, slot) + lane % 8 * 8;
-#pragma unroll
-      for (int chunk = 0; chunk < kChunks; chunk += 8) {
-        copy_async(key(slot, lane % 8) + chunk * 16, keys + chunk * 8, wanted);
-        copy_async(value(slot, lane % 8) + chunk * 16, keys + cache.value_offset + chunk * 8,
-                   wanted);
-      }
-    }
-  }
-};
-
-/// Reduces over the lanes that hold the same columns of a matmul's result.
-template <typename Op>
-__device__ float column_reduce(float value, Op op) {
-#pragma unroll
-  for (int distance = 4; distance < kWarp; distance *= 2) {
-    value = op(value, __shfl_xor_sync(kWholeWarp, value, distance));
-  }
-  return value;
-}
-
-/// One warp's online softmax for a tile of query heads. Heads are the columns of both matmuls, so a
-/// lane holds the sums of heads 2 * (lane % 4) and the next.
-template <typename T, int kHeadSize>
-struct OnlineSoftmax {
-  static constexpr int kTiles = kHeadSize / 16;
-
-  float peak[2] = {kNoScore, kNoScore};
-  float mass[2] = {};
-  float4 output[kTiles] = {};
-
-  __device__ void add_page(const uint2 (&query)[kTiles], SharedPage<T, kHeadSize> shared, int page,
-                           Span span) {
-    const unsigned lane = threadIdx.x % kWarp;
-    float4 dots[2] = {};  // Two sums halve the chain of dependent instructions.
-#pragma unroll
-    for (int i = 0; i < kTiles; ++i) {
-      multiply<T>(dots[i % 2], load_matrices<false>(shared.key(lane % 16, 2 * i + lane / 16)),
-                  query[i]);
-    }
-    uint4 values[kTiles];
-#pragma unroll
-    for (int i = 0; i < kTiles; ++i) {
-      values[i] = load_matrices<true>(shared.value(lane / 16 * 8 + lane % 8, 2 * i + lane / 8 % 2));
-    }
-    const float scale = rsqrtf(kHeadSize) * static_cast<float>(M_LOG2E);
-    const auto score = [&](int slot, float dot) {
-      return span.has(page * kPageTokens + slot + lane / 4) ? dot * scale : kNoScore;
-    };
-    const float4 scores{score(0, dots[0].x + dots[1].x), score(0, dots[0].y + dots[1].y),
-                        score(8, dots[0].z + dots[1].z), score(8, dots[0].w + dots[1].w)};
-    raise_peaks({fmaxf(scores.x, scores.z), fmaxf(scores.y, scores.w)});
-
-    const float4 shares{power_of_two(scores.x - peak[0]), power_of_two(scores.y - peak[1]),
-                        power_of_two(scores.z - peak[0]), power_of_two(scores.w - peak[1])};
-    mass[0] += shares.x + shares.z;
-    mass[1] += shares.y + shares.w;
-    const uint2 weights{transpose_matrix(pack_pair<T>(shares.x, shares.y)),
-                        transpose_matrix(pack_pair<T>(shares.z, shares.w))};
-#pragma unroll
-    for (int i = 0; i < kTiles; ++i) multiply<T>(output[i], values[i], weights);
-  }
-
-  __device__ void raise_peaks(const float (&highest)[2]) {
-    if (!__any_sync(kWholeWarp, fmaxf(highest[0] - peak[0], highest[1] - peak[1]) > kPeakSlack)) {
-      return;
-    }
-    float factor[2];
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const float higher = fmaxf(peak[i], column_reduce(highest[i], Max{}));
-      factor[i] = power_of_two(peak[i] - higher);
-      peak[i] = higher;
-      mass[i] *= factor[i];
-    }
-#pragma unroll
-    for (float4& sum : output) {
-      sum = {sum.x * factor[0], sum.y * factor[1], sum.z * factor[0], sum.w * factor[1]};
-    }
-  }
-
-  /// This lane's four columns, of the 32 from 32 * `part` on, for the first or second of its heads.
-  __device__ float4 columns(int head, int part) const {
-    const float4 &low = output[2 * part], &high = output[2 * part + 1];
-    return head == 0 ? float4{low.x, low.z, high.x, high.z} : float4{low.y, low.w, high.y, high.w};
   }
 };
 
@@ -323,7 +143,8 @@ class RowAttention {
   }
 
   /// Goes through `span` in rounds, in which each warp of the team brings one page.
-  __device__ Softmax attend(Span span, Team team) const {
+  /// All that it does before `wait_for_inputs_shared_with_next` is independent of the new token.
+  __device__ Softmax attend(Span span, Team team, bool has_new_token) const {
     extern __shared__ __align__(128) char stages[];
     const uint32_t first_stage = __cvta_generic_to_shared(stages);
     const auto stage_of = [&](int warp, unsigned round) {
@@ -345,7 +166,12 @@ class RowAttention {
 
     unsigned first_pages[kStages];
     for (int round = 0; round < kStages; ++round) first_pages[round] = look_up(round);
+    if (has_new_token) {
+      wait_for_inputs_shared_with_next();
+      append_new_token(span.end - 1);
+    }
     for (int round = 0; round < kStages; ++round) start_round(round, first_pages[round]);
+    wait_for_inputs_shared_with_next();
     uint2 query[Softmax::kTiles];
     load_query(query);
     Softmax softmax;
@@ -414,22 +240,24 @@ class RowAttention {
 /// The grid is [tiles of query heads, blocks of rows, splits]. `group` query heads share a KV head.
 template <typename T, int kHeadSize>
 __global__ void __launch_bounds__(kBlockRows* kWarp, kHeadSize == 64 ? 4 : 3)
-    split_kernel(PagedAttentionArgs args, int group) {
+    split_kernel(PagedAttentionArgs args, int group, bool cache_is_ready) {
   const int warp = threadIdx.x / kWarp;
   const int row = blockIdx.y * kBlockRows + warp;
   const int tiles = (group + kHeadTile - 1) / kHeadTile;
   const RowAttention<T, kHeadSize> attention(args, row, blockIdx.x / tiles, blockIdx.x % tiles,
                                              group);
-  wait_for_inputs_shared_with_next();
+  if (!cache_is_ready) wait_for_inputs_shared_with_next();
   const RowSplits own(args, row);
   const RowSplits previous(args, warp > 0 ? row - 1 : -1);
   int split = blockIdx.z;
   do {
     const Span span = own[split];
-    if (span.has(own.seen.end - 1)) attention.append_new_token(span.end - 1);
     const Team team =
         Team::form(!span.empty() && span == previous[split] && attention.shares_pages(span));
-    if (!span.empty()) attention.store(attention.attend(span, team), split, own.several());
+    const bool has_new_token = span.has(own.seen.end - 1);
+    if (!span.empty()) {
+      attention.store(attention.attend(span, team, has_new_token), split, own.several());
+    }
     split += gridDim.z;
   } while (__syncthreads_or(!own[split].empty()));
 }
@@ -515,7 +343,7 @@ void start_tensor_core_kernels(Launch launch, const PagedAttentionArgs& args) {
   // there are enough blocks to balance the load, each takes several splits.
   blocks.z = std::min<int64_t>(args.max_splits, divide_up(kEnoughBlocks, blocks.x * blocks.y));
   start_early(split_kernel<T, kHeadSize>, blocks, {kBlockRows * kWarp, kSharedBytes}, launch, args,
-              group);
+              group, is_in_graph(launch.stream));
   if (args.max_splits == 1) return;
   const int64_t fours = int64_t{args.rows} * args.heads * HeadResults<T, kHeadSize>::kFours;
   start_early(merge_kernel<T, kHeadSize>, divide_up(fours, kMergeThreads), kMergeThreads, launch,

@@ -23,6 +23,19 @@ __device__ inline void wait_for_inputs_shared_with_next() {
 #endif
 }
 
+/// Brings the 128 bytes around an address into the L2 cache. It may come before the wait.
+__device__ inline void prefetch_line(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(address));
+}
+
+/// A decode step is a CUDA graph, in which neither the weights nor the cached keys change before
+/// they are read. So there a kernel may read those before it waits for its inputs.
+inline bool is_in_graph(void* stream) {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  cudaStreamIsCapturing(static_cast<cudaStream_t>(stream), &status);
+  return status == cudaStreamCaptureStatusActive;
+}
+
 /// The threads of a block, and its dynamic shared memory.
 struct BlockShape {
   BlockShape(int threads, size_t shared_bytes = 0) : threads(threads), shared_bytes(shared_bytes) {}
