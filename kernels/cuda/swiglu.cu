@@ -1,12 +1,11 @@
 // Reads the gate and up halves of one merged matmul, so neither is ever copied out.
 #include "kernels/cuda/start.cuh"
+#include "kernels/cuda/swiglu.cuh"
 
 namespace ebb::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-
-__device__ float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
 
 template <typename P>
 __global__ void swiglu_kernel(int64_t count, int packs, const P* gate_up, P* out) {
@@ -14,12 +13,7 @@ __global__ void swiglu_kernel(int64_t count, int packs, const P* gate_up, P* out
   const int64_t at = global_thread();
   if (at >= count) return;
   const int64_t gate_at = at + at / packs * packs;
-  const P gate = gate_up[gate_at];
-  const P up = gate_up[gate_at + packs];
-  P result;
-#pragma unroll
-  for (int i = 0; i < P::kSize; ++i) result.set(i, gate[i] * sigmoid(gate[i]) * up[i]);
-  out[at] = result;
+  out[at] = detail::swiglu_of(gate_up[gate_at], gate_up[gate_at + packs]);
 }
 
 template <typename P>
@@ -28,19 +22,11 @@ __global__ void swiglu_backward_kernel(int64_t count, int packs, const P* grad_o
   const int64_t at = global_thread();
   if (at >= count) return;
   const int64_t gate_at = at + at / packs * packs;
-  const P grad = grad_out[at];
-  const P gate = gate_up[gate_at];
-  const P up = gate_up[gate_at + packs];
-  P grad_gate;
-  P grad_up;
-#pragma unroll
-  for (int i = 0; i < P::kSize; ++i) {
-    const float open = sigmoid(gate[i]);
-    grad_gate.set(i, grad[i] * up[i] * open * (1 + gate[i] * (1 - open)));
-    grad_up.set(i, grad[i] * gate[i] * open);
-  }
-  grad_gate_up[gate_at] = grad_gate;
-  grad_gate_up[gate_at + packs] = grad_up;
+  P gate = gate_up[gate_at];
+  P up = gate_up[gate_at + packs];
+  detail::swiglu_backward_of(grad_out[at], gate, up);
+  grad_gate_up[gate_at] = gate;
+  grad_gate_up[gate_at + packs] = up;
 }
 
 }  // namespace

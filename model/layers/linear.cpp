@@ -1,6 +1,7 @@
 #include "model/layers/linear.h"
 
 #include "kernels/products.h"
+#include "kernels/swiglu.h"
 #include "model/autograd.h"
 
 namespace ebb {
@@ -28,26 +29,59 @@ Linear Linear::row_parallel(ModelPart& part, const std::string& name, int64_t in
   return {part, name, Columns{in, part.grid.tensor.shard(in)}, {part.copied(name, out)}, bias};
 }
 
-Tensor Linear::operator()(const Operand& input) const {
+Linear::Call Linear::call(const Operand& input) const {
   const Tensor x = input.value.detach();
   const at::ScalarType dtype = x.scalar_type();
-  const Tensor output =
-      ebb::linear(x, weight_->read().to(dtype), adds_bias_ ? bias_->read().to(dtype) : Tensor());
-  std::vector<Parameter*> used = {weight_, bias_};
+  Call call{{{{x, weight_->read().to(dtype)}}, adds_bias_ ? bias_->read().to(dtype) : Tensor()},
+            {weight_, bias_}};
   Tensor narrow;
   if (adapters_ && adapters_->is_on()) {
-    narrow = adapters_->add_to(output, x);
-    used.insert(used.end(), {adapters_->down(), adapters_->up()});
+    narrow = adapters_->add_terms(call.product, x);
+    call.parameters.insert(call.parameters.end(), {adapters_->down(), adapters_->up()});
   }
   const std::function<Tensor()> kept = trains(weight_) || narrow.defined() ? input.kept() : nullptr;
-  return with_backward(output, input.value, used, [this, kept, narrow](const Tensor& grad) {
+  call.backward = [this, kept, narrow](const Tensor& grad) {
     const Tensor inputs = kept ? kept() : Tensor();
     if (trains(weight_)) accumulate_product(weight_->grad(), grad.t(), inputs);
     if (trains(bias_) && adds_bias_) bias_->grad().add_(grad.sum(0, false, at::kFloat));
-    Tensor grad_input = ebb::linear(grad, weight_->read().to(grad.scalar_type()).t());
-    if (narrow.defined()) adapters_->backward(grad, inputs, narrow, grad_input);
+    detail::Product grad_input{{{grad, weight_->read().to(grad.scalar_type()).t()}}};
+    if (narrow.defined()) grad_input.terms.push_back(adapters_->backward(grad, inputs, narrow));
     return grad_input;
-  });
+  };
+  return call;
+}
+
+Tensor Linear::operator()(const Operand& input) const {
+  const Call own = call(input);
+  return with_backward(
+      compute(own.product), input.value, own.parameters,
+      [backward = own.backward](const Tensor& grad) { return compute(backward(grad)); });
+}
+
+Tensor Linear::with_fp32_output(const Operand& input) const {
+  const Call own = call(input);
+  return with_backward(compute_in_fp32(own.product), input.value, own.parameters,
+                       [backward = own.backward, dtype = input.value.scalar_type()](
+                           const Tensor& grad) { return compute(backward(grad.to(dtype))); });
+}
+
+Tensor Linear::swiglu_between(const Linear& up, const Linear& down, const Operand& input,
+                              bool selective) {
+  const Call first = up.call(input);
+  const detail::Gated gated = compute_swiglu(first.product, at::GradMode::is_enabled());
+  Operand activated = gated.out;
+  if (selective) activated.recompute = [gate_up = gated.gate_up] { return swiglu(gate_up); };
+  const Call second = down.call(activated);
+  if (!at::GradMode::is_enabled()) return compute(second.product);
+
+  // Each layer has its own node, so that its gradients are reduced as soon as they are complete.
+  const Tensor gate_up = with_backward(
+      gated.gate_up, input.value, first.parameters,
+      [backward = first.backward](const Tensor& grad) { return compute(backward(grad)); });
+  return with_backward(compute(second.product), gate_up, second.parameters,
+                       [backward = second.backward, values = gated.gate_up](const Tensor& grad) {
+                         return compute_swiglu_backward(backward(grad), values);
+                       });
 }
 
 }  // namespace ebb

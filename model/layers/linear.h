@@ -34,7 +34,25 @@ class Linear {
   /// The same matmul in fp32, for narrow heads, whose outputs 16 bits would make coarse.
   Tensor in_fp32(const Tensor& input) const { return (*this)(input.to(at::kFloat)); }
 
+  /// The matmul in the input's dtype, with a result that is not rounded to it.
+  Tensor with_fp32_output(const Operand& input) const;
+
+  /// down(swiglu(up(input))), with SwiGLU fused into the matmuls on both sides of it. If
+  /// `selective`, the backward pass computes its result again.
+  static Tensor swiglu_between(const Linear& up, const Linear& down, const Operand& input,
+                               bool selective);
+
  private:
+  /// One call of the layer, before its result is computed.
+  struct Call {
+    detail::Product product;
+    std::vector<Parameter*> parameters;
+    /// It adds to the parameters' gradients, and returns the gradient of the input, uncomputed.
+    std::function<detail::Product(const Tensor& grad)> backward;
+  };
+
+  Call call(const Operand& input) const;
+
   Linear(ModelPart& part, const std::string& name, Columns inputs,
          const std::vector<RowShard>& outputs, bool bias);
 

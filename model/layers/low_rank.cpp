@@ -34,17 +34,17 @@ std::optional<LowRank> LowRank::of(ModelPart& part, const std::string& name, Col
   return adapters;
 }
 
-Tensor LowRank::add_to(const Tensor& output, const Tensor& x) const {
-  Tensor narrow = ebb::linear(x, down_->read()).mul_(scale_);
+Tensor LowRank::add_terms(detail::Product& product, const Tensor& x) const {
+  Tensor narrow = detail::scaled_linear(x, down_->read(), scale_);
   for (const auto& [outputs, up_rows, down_rows] : targets_) {
-    part_of(output, outputs, 1)
-        .addmm_(part_of(narrow, down_rows, 1), part_of(up_->read(), up_rows).t());
+    product.terms.push_back(
+        {part_of(narrow, down_rows, 1), part_of(up_->read(), up_rows), outputs.begin});
   }
   return narrow;
 }
 
-void LowRank::backward(const Tensor& grad, const Tensor& x, const Tensor& narrow,
-                       const Tensor& grad_x) const {
+detail::ProductTerm LowRank::backward(const Tensor& grad, const Tensor& x,
+                                      const Tensor& narrow) const {
   const Tensor grad_narrow = at::zeros_like(narrow);
   for (const auto& [outputs, up_rows, down_rows] : targets_) {
     const Tensor own = part_of(grad, outputs, 1);
@@ -52,7 +52,19 @@ void LowRank::backward(const Tensor& grad, const Tensor& x, const Tensor& narrow
     part_of(grad_narrow, down_rows, 1).addmm_(own, part_of(up_->read(), up_rows), 1, scale_);
   }
   accumulate_product(down_->grad(), grad_narrow.t(), x);
-  grad_x.addmm_(grad_narrow, down_->read());
+  return {grad_narrow, down_->read().t()};
+}
+
+Tensor LowRank::add_to(const Tensor& output, const Tensor& x) const {
+  detail::Product product;
+  Tensor narrow = add_terms(product, x);
+  for (const detail::ProductTerm& term : product.terms) term.add_to(output);
+  return narrow;
+}
+
+void LowRank::backward(const Tensor& grad, const Tensor& x, const Tensor& narrow,
+                       const Tensor& grad_x) const {
+  backward(grad, x, narrow).add_to(grad_x);
 }
 
 }  // namespace ebb

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/fused_products.h"
 #include "model/model_part.h"
 
 namespace ebb {
@@ -15,10 +16,15 @@ class LowRank {
   Parameter* down() const { return down_; }
   Parameter* up() const { return up_; }
 
-  /// Returns the narrow activations, for the backward pass.
-  Tensor add_to(const Tensor& output, const Tensor& x) const;
+  /// Adds the adapters' terms to the layer's product. Returns the narrow activations, scale *
+  /// down(x), for the backward pass.
+  Tensor add_terms(detail::Product& product, const Tensor& x) const;
 
-  /// Adds to the adapters' gradients, and to `grad_x`.
+  /// Adds to the adapters' gradients, and returns their term of the gradient of `x`.
+  detail::ProductTerm backward(const Tensor& grad, const Tensor& x, const Tensor& narrow) const;
+
+  /// The same two for results that have been computed already: they add to `output` and `grad_x`.
+  Tensor add_to(const Tensor& output, const Tensor& x) const;
   void backward(const Tensor& grad, const Tensor& x, const Tensor& narrow,
                 const Tensor& grad_x) const;
 

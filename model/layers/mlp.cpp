@@ -1,18 +1,11 @@
 #include "model/layers/mlp.h"
 
-#include "kernels/swiglu.h"
-#include "model/autograd.h"
-
 namespace ebb {
 namespace {
 
 Tensor activate(const Tensor& input, Activation activation) {
   if (activation == Activation::kRelu) return at::relu(input);
-  if (activation == Activation::kGelu) return at::gelu(input);
-  if (activation == Activation::kGeluTanh) return at::gelu(input, "tanh");
-  const Tensor gate_up = input.detach();
-  return with_backward(swiglu(gate_up), input, {},
-                       [gate_up](const Tensor& grad) { return swiglu_backward(grad, gate_up); });
+  return at::gelu(input, activation == Activation::kGeluTanh ? "tanh" : "none");
 }
 
 std::vector<RowShard> up_shards(const ModelPart& part, const std::string& name, int64_t size) {
@@ -43,6 +36,8 @@ LayerCost Mlp::cost(const ModelPart& part, int64_t units) {
 }
 
 Tensor Mlp::operator()(const Operand& input, bool selective) const {
+  if (activation_ == Activation::kSwiGlu)
+    return Linear::swiglu_between(up_, down_, input, selective);
   const Tensor before = up_(input);
   Operand after = activate(before, activation_);
   if (selective) {

@@ -1,5 +1,6 @@
 #include "core/arithmetic.h"
 #include "kernels/cuda/attention_splits.h"
+#include "kernels/fused_products.h"
 #include "kernels/launch.h"
 #include "kernels/paged_attention.h"
 #include "kernels/rotary.h"
@@ -13,7 +14,7 @@ INSTANTIATE_KERNEL_TEST(AttentionKernels);
 
 /// One sequence through LibTorch's own attention.
 Tensor true_attention(const Tensor& qkv, const AttentionRule& rule) {
-  const Tensor index = at::arange(qkv.size(0));
+  const Tensor index = at::arange(qkv.size(0), qkv.device());
   const Tensor distance = index.unsqueeze(1) - index;
   Tensor seen = rule.causal ? distance >= 0 : at::ones_like(distance, at::kBool);
   if (rule.window > 0) seen &= distance < rule.window;
@@ -56,27 +57,50 @@ TEST_P(AttentionKernels, Packed) {
   }
 }
 
+/// A lone sequence, and then a prefix with its samples. The truth has a copy of the prefix for
+/// each.
+void expect_like_whole_sequences(const std::vector<int64_t>& lengths, const AttentionRule& rule,
+                                 const Tensor& qkv, double tolerance) {
+  SCOPED_TRACE(concat(rule.heads, " heads of ", qkv.size(2), ", window ", rule.window));
+  std::vector<int64_t> prefixes(lengths.size(), 1);
+  prefixes[0] = prefixes[1] = kNoPrefix;
+  const Boundaries boundaries(lengths, qkv.device(), prefixes);
+  const Tensor input = qkv.to(at::kDouble).requires_grad_();
+  const std::vector<Tensor> segments = input.split_with_sizes(lengths);
+  std::vector<Tensor> parts = {true_attention(segments[0], rule),
+                               true_attention(segments[1], rule)};
+  for (size_t i = 2; i < segments.size(); ++i) {
+    parts.push_back(true_attention(at::cat({segments[1], segments[i]}), rule).slice(0, lengths[1]));
+  }
+  const Tensor truth = at::cat(parts);
+  const Tensor grad = at::randn(truth.sizes()).to(qkv);
+  truth.backward(grad.to(at::kDouble));
+  const Attended attended = attend_packed(qkv, boundaries, rule);
+  EXPECT_TRUE(close(attended.out, truth, tolerance));
+  const Tensor grad_qkv = attend_packed_backward(grad, qkv, attended, boundaries, rule);
+  EXPECT_TRUE(close(rule.queries(grad_qkv), rule.queries(input.grad()), tolerance));
+  EXPECT_TRUE(close(rule.keys(grad_qkv), rule.keys(input.grad()), tolerance));
+  EXPECT_TRUE(close(rule.values(grad_qkv), rule.values(input.grad()), tolerance));
+  EXPECT_TRUE(same_bits(grad_qkv, attend_packed_backward(grad, qkv, attended, boundaries, rule)));
+}
+
 TEST_P(AttentionKernels, SegmentsThatShareAPrefixAreLikeWholeSequences) {
-  const std::vector<int64_t> lengths = {3, 70, 1, 90, 20};
-  const Boundaries boundaries(lengths, device, {kNoPrefix, kNoPrefix, 1, 1, 1});
   for (const auto& [rule, head_size] : kRulesAndHeadSizes) {
-    const Tensor qkv =
-        random({boundaries.offsets.back(), rule.heads + 2 * rule.kv_heads, head_size});
-    const Tensor input = exact(qkv);
-    const std::vector<Tensor> segments = input.split_with_sizes(lengths);
-    std::vector<Tensor> parts = {true_attention(segments[0], rule),
-                                 true_attention(segments[1], rule)};
-    for (size_t i = 2; i < segments.size(); ++i) {
-      parts.push_back(true_attention(at::cat({segments[1], segments[i]}), rule).slice(0, 70));
+    expect_like_whole_sequences({3, 70, 1, 90, 20}, rule,
+                                random({184, rule.heads + 2 * rule.kv_heads, head_size}),
+                                tolerance);
+  }
+}
+
+// Here each block of the Hopper kernels has several tiles, and the prefix's keys are divided.
+TEST_P(AttentionKernels, LongSegmentsThatShareAPrefixAreLikeWholeSequences) {
+  if (device.is_cpu()) GTEST_SKIP() << "the CPU has no tiles";
+  for (const int64_t head_size : {64, 128}) {
+    for (const AttentionRule& rule : {AttentionRule{12, 2}, {7, 7}, {6, 1, true, 300}}) {
+      expect_like_whole_sequences({1500, 1027, 128, 1, 513, 64, 767}, rule,
+                                  random({4000, rule.heads + 2 * rule.kv_heads, head_size}),
+                                  tolerance);
     }
-    const Tensor truth = at::cat(parts);
-    const Tensor grad = random(truth.sizes());
-    truth.backward(exact(grad));
-    const Attended attended = attend_packed(qkv, boundaries, rule);
-    EXPECT_TRUE(close(attended.out, truth, tolerance)) << head_size;
-    EXPECT_TRUE(close(attend_packed_backward(grad, qkv, attended, boundaries, rule), input.grad(),
-                      tolerance))
-        << head_size;
   }
 }
 
@@ -215,6 +239,25 @@ class SplitAttentionKernels : public ::testing::TestWithParam<at::ScalarType> {
 };
 INSTANTIATE_TEST_SUITE_P(On, SplitAttentionKernels, ::testing::Values(at::kBFloat16, at::kHalf),
                          [](const auto& test) { return "cuda_" + precision_name(test.param); });
+
+// In a graph, the kernel reads the cache while the matmul that gives its queries still runs.
+TEST_P(SplitAttentionKernels, HasTheSameBitsInAGraph) {
+  for (const auto& [rule, head_size] : kTensorCoreShapes) {
+    const PagedBatch batch(kRaggedRows, rule, head_size, options);
+    const Tensor x = at::randn({batch.qkv.size(0), 4096}, options);
+    const Tensor weight = at::randn({batch.qkv[0].numel(), 4096}, options) / 64;
+    const auto attend = [&] {
+      const Tensor qkv = detail::compute({{{x, weight}}}).view_as(batch.qkv);
+      return attend_paged(qkv, {}, batch.cache, batch.table, batch.positions, batch.rule);
+    };
+    const Tensor out = attend();
+    cuda::GraphPool pool;
+    const auto replay = pool.run_and_capture([&] { out.copy_(attend()); });
+    x.normal_();
+    replay();
+    EXPECT_TRUE(same_bits(out, attend())) << rule.heads << " heads of " << head_size;
+  }
+}
 
 TEST_P(SplitAttentionKernels, ARowHasTheSameBitsInAnyBatch) {
   for (const auto& [rule, head_size] : kTensorCoreShapes) {
