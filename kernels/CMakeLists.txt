@@ -1,7 +1,7 @@
 target_sources(ebb_base PRIVATE attention_schedule.cpp decode_tiling.cpp)
 target_sources(ebb PRIVATE
   adamw.cpp attention.cpp boundaries.cpp fused_products.cpp
-  grouped_products.cpp head_norm.cpp hopper_attention.cpp
+  grouped_products.cpp head_norm.cpp head_sampler.cpp head_scores.cpp hopper_attention.cpp
   hopper_products.cpp launch.cpp log_softmax.cpp norm.cpp paged_attention.cpp products.cpp
   random_fill.cpp rotary.cpp sampler.cpp split_softmax.cpp swiglu.cpp)
 
@@ -9,8 +9,8 @@ if(EBB_CUDA)
   # These use instructions that only Hopper has, and run on no other GPU.
   add_library(ebb_hopper_kernels OBJECT
     cuda/hopper/attention_forward.cu cuda/hopper/attention_key_grads.cu
-    cuda/hopper/attention_query_grads.cu cuda/hopper/decode_matmul.cu
-    cuda/hopper/matmul.cu cuda/hopper/matmul_swiglu.cu
+    cuda/hopper/attention_query_grads.cu cuda/hopper/decode_matmul.cu cuda/hopper/head_sampler.cu
+    cuda/hopper/head_scores.cu cuda/hopper/matmul.cu cuda/hopper/matmul_swiglu.cu
     cuda/hopper/tensor_map.cu)
   set_target_properties(ebb_hopper_kernels PROPERTIES CUDA_ARCHITECTURES OFF)
   target_compile_options(ebb_hopper_kernels PRIVATE -gencode=arch=compute_90a,code=sm_90a)

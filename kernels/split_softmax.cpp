@@ -6,11 +6,6 @@ namespace {
 /// Below every real logit in any precision, yet finite.
 constexpr float kNever = -6e4F;
 
-/// A rank without tokens still runs the kernels, on one column, and is then ignored.
-SoftmaxRule own_rule(Range tokens, SoftmaxRule rule) {
-  return {std::max<int64_t>(tokens.size(), 1), rule.temperature};
-}
-
 /// Maps floats to integers from 0 to 2^32, in the same order.
 Tensor ranks_of(const Tensor& logits) {
   const Tensor bits = (logits.to(at::kFloat) + 0.0).view(at::kInt).to(at::kLong);
@@ -19,17 +14,25 @@ Tensor ranks_of(const Tensor& logits) {
 
 }  // namespace
 
-Range SplitSoftmax::own_tokens(const Tensor& logits, SoftmaxRule rule) const {
-  return group_.shard(logits.size(1) * group_.size()).intersect({0, rule.vocab_size});
+Range SplitSoftmax::own_tokens(int64_t width, SoftmaxRule rule) const {
+  if (group_.size() == 1) return {0, rule.vocab_size};
+  return group_.shard(width * group_.size()).intersect({0, rule.vocab_size});
 }
 
 TokenScores SplitSoftmax::score(const Tensor& logits, const Tensor& targets,
                                 SoftmaxRule rule) const {
-  if (group_.size() == 1) return score_tokens(logits, targets, rule);
-  const Range tokens = own_tokens(logits, rule);
-  const SoftmaxRule local = own_rule(tokens, rule);
+  const Range tokens = own_tokens(logits.size(1), rule);
+  return score(tokens, targets, [&](const Tensor& own_targets) {
+    return score_tokens(logits, own_targets, own_rule(tokens, rule));
+  });
+}
+
+TokenScores SplitSoftmax::score(
+    Range tokens, const Tensor& targets,
+    const std::function<TokenScores(const Tensor& targets)>& score_own) const {
+  if (group_.size() == 1) return score_own(targets);
   const TokenScores own =
-      score_tokens(logits, (targets - tokens.begin).clamp(0, local.vocab_size - 1), local);
+      score_own((targets - tokens.begin).clamp(0, std::max<int64_t>(tokens.size() - 1, 0)));
   const Tensor holds = (targets >= tokens.begin) & (targets < tokens.end);
   const Tensor all =
       group_.stack(at::stack({tokens.size() > 0 ? own.log_sum : at::full_like(own.log_sum, -1e30),
@@ -44,7 +47,7 @@ TokenScores SplitSoftmax::score(const Tensor& logits, const Tensor& targets,
 void SplitSoftmax::score_backward(const Tensor& logits, const Tensor& targets, SoftmaxRule rule,
                                   const TokenScores& scores, const Tensor& grad_logprob,
                                   const Tensor& grad_entropy) const {
-  const Range tokens = own_tokens(logits, rule);
+  const Range tokens = own_tokens(logits.size(1), rule);
   if (tokens.size() == 0) {
     logits.zero_();
     return;
@@ -56,7 +59,7 @@ void SplitSoftmax::score_backward(const Tensor& logits, const Tensor& targets, S
 Sampled SplitSoftmax::sample(const Tensor& logits, const Tensor& keys, const Tensor& positions,
                              const SamplingRule& rule) const {
   if (group_.size() == 1) return ebb::sample(logits, keys, positions, rule);
-  const Range tokens = own_tokens(logits, rule.softmax);
+  const Range tokens = own_tokens(logits.size(1), rule.softmax);
   const Tensor log_sum = score(logits, at::zeros_like(keys), rule.softmax).log_sum;
   const bool truncates = !rule.greedy && (rule.top_k > 0 || rule.top_p < 1);
   const Sampled own =
@@ -77,9 +80,9 @@ Tensor SplitSoftmax::truncated(const Tensor& logits, const SamplingRule& rule,
                                const Tensor& log_sum) const {
   const Tensor ranks = ranks_of(logits);
   const Tensor one = at::ones({logits.size(0), 1}, ranks.options());
-  Tensor kept =
-      (at::arange(logits.size(1), ranks.options()) < own_tokens(logits, rule.softmax).size())
-          .expand_as(ranks);
+  Tensor kept = (at::arange(logits.size(1), ranks.options()) <
+                 own_tokens(logits.size(1), rule.softmax).size())
+                    .expand_as(ranks);
   if (rule.top_k > 0 && rule.top_k < rule.softmax.vocab_size) {
     kept = kept & (ranks >= least_rank(ranks, kept.to(at::kLong), one * rule.top_k));
   }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "kernels/sampler.h"
 #include "parallel/group.h"
 
@@ -18,6 +20,11 @@ class SplitSoftmax {
 
   TokenScores score(const Tensor& logits, const Tensor& targets, SoftmaxRule rule) const;
 
+  /// The same for logits that `score_own` keeps to itself. It gets targets among `tokens`, which
+  /// count from the first of them.
+  TokenScores score(Range tokens, const Tensor& targets,
+                    const std::function<TokenScores(const Tensor& targets)>& score_own) const;
+
   void score_backward(const Tensor& logits, const Tensor& targets, SoftmaxRule rule,
                       const TokenScores& scores, const Tensor& grad_logprob,
                       const Tensor& grad_entropy) const;
@@ -25,10 +32,15 @@ class SplitSoftmax {
   Sampled sample(const Tensor& logits, const Tensor& keys, const Tensor& positions,
                  const SamplingRule& rule) const;
 
- private:
-  /// This rank's ids that have a token. There may be none.
-  Range own_tokens(const Tensor& logits, SoftmaxRule rule) const;
+  /// This rank's ids that have a token, if it has `width` columns. There may be none.
+  Range own_tokens(int64_t width, SoftmaxRule rule) const;
 
+  /// The rule for those ids. A rank without any runs the kernels on one column, and is ignored.
+  static SoftmaxRule own_rule(Range tokens, SoftmaxRule rule) {
+    return {std::max<int64_t>(tokens.size(), 1), rule.temperature};
+  }
+
+ private:
   Tensor truncated(const Tensor& logits, const SamplingRule& rule, const Tensor& log_sum) const;
   Tensor least_rank(const Tensor& ranks, const Tensor& weights, Tensor wanted) const;
 

@@ -3,11 +3,15 @@
 #include "core/arithmetic.h"
 #include "core/error.h"
 #include "core/region.h"
+#include "kernels/fused_products.h"
+#include "kernels/head_sampler.h"
 #include "kernels/products.h"
 #include "model/autograd.h"
 #include "model/layers/embedding.h"
 
 namespace ebb {
+
+using detail::HeadScores;
 
 LanguageModel::LanguageModel(ModelConfig shape, at::TensorOptions options, RankGrid ranks)
     : Model(std::move(shape), options, std::move(ranks), /*language_head=*/true),
@@ -18,33 +22,61 @@ LanguageModel::LanguageModel(ModelConfig shape, at::TensorOptions options, RankG
                                    : &Embedding(open_part(), "head", config().vocab_size).table();
 }
 
-Tensor LanguageModel::logits(const Tensor& hidden) const {
+Tensor LanguageModel::head_weight() const {
   require_resident(head_->home().weight, "logits", head_->name);
-  return ebb::linear(hidden.detach(), head_->read());
+  return head_->read();
+}
+
+Tensor LanguageModel::logits(const Tensor& hidden) const {
+  return detail::compute_in_fp32({{{hidden.detach(), head_weight()}}});
+}
+
+Sampled LanguageModel::sample(const Tensor& hidden, const Tensor& keys, const Tensor& positions,
+                              const SamplingRule& rule) const {
+  const Tensor weight = head_weight();
+  if (grid().tensor.size() == 1 && detail::samples_in_head(hidden, weight, rule)) {
+    return detail::sample_in_head(hidden, weight, keys, positions, rule.softmax);
+  }
+  return softmax_.sample(logits(hidden), keys, positions, rule);
 }
 
 int64_t LanguageModel::most_chunk_rows(at::Device device) const {
   // Each chunk reads and writes the head's whole fp32 gradient, so a GPU's must be large.
-  return round_up(divide_up(mebibytes(device.is_cuda() ? 1184 : 192),
-                            part().own_shape().vocab_size * dtype_bytes(dtype())),
+  const double bytes = HeadScores::logit_bytes(dtype(), /*fused=*/false) *
+                       static_cast<double>(part().own_shape().vocab_size);
+  return round_up(divide_up(mebibytes(device.is_cuda() ? 1184 : 192), static_cast<int64_t>(bytes)),
                   128);
 }
 
-int64_t LanguageModel::even_chunk_rows(int64_t rows) const {
-  if (rows == 0) return 1;
-  return round_up(divide_up(rows, divide_up(rows, most_chunk_rows(device()))), 128);
+int64_t LanguageModel::chunk_bytes(at::Device device, int64_t rows) const {
+  const double bytes = HeadScores::logit_bytes(dtype(), /*fused=*/false);
+  return static_cast<int64_t>(bytes) * std::min(rows, most_chunk_rows(device)) *
+         part().own_shape().vocab_size;
 }
 
-Tensor LanguageModel::backward_chunk(const Tensor& logits, const Tensor& hidden,
-                                     const Tensor& targets, SoftmaxRule rule,
-                                     const TokenScores& scores, const Logprobs& grads) const {
-  const auto dense = [&](const Tensor& grad) {
-    return grad.defined() ? grad.contiguous() : at::zeros_like(scores.logprob);
-  };
-  softmax_.score_backward(logits, targets, rule, scores, dense(grads.logprob),
-                          dense(grads.entropy));
-  if (trains(head_)) accumulate_product(head_->grad(), logits.t(), hidden);
-  return ebb::linear(logits, head_->read().t());
+/// The fused kernel takes more rows in the same memory.
+int64_t LanguageModel::even_chunk_rows(const Tensor& hidden) const {
+  const int64_t rows = hidden.size(0);
+  if (rows == 0) return 1;
+  const double saving =
+      HeadScores::logit_bytes(dtype(), /*fused=*/false) /
+      HeadScores::logit_bytes(dtype(), HeadScores::is_fused(hidden, head_weight()));
+  const int64_t most =
+      static_cast<int64_t>(static_cast<double>(most_chunk_rows(device())) * saving) / 128 * 128;
+  return std::min(most,
+                  round_up(divide_up(rows, divide_up(rows, most)), device().is_cuda() ? 256 : 128));
+}
+
+HeadScores LanguageModel::score_chunk(const Tensor& hidden, const Tensor& targets, SoftmaxRule rule,
+                                      bool for_backward) const {
+  return {softmax_, hidden, head_weight(), targets, rule, for_backward};
+}
+
+Tensor LanguageModel::backward_chunk(HeadScores chunk, const Tensor& hidden,
+                                     const Logprobs& grads) const {
+  const HeadScores::Grad grad = chunk.backward(grads.logprob, grads.entropy);
+  if (trains(head_)) accumulate_product(head_->grad(), grad.matrix.t(), grad.scaled(hidden));
+  return grad.scaled(ebb::linear(grad.matrix, head_->read().t()));
 }
 
 Tensor LanguageModel::loss(const Tensor& hidden, const Tensor& targets, SoftmaxRule rule,
@@ -55,22 +87,21 @@ Tensor LanguageModel::loss(const Tensor& hidden, const Tensor& targets, SoftmaxR
     return with_backward(at::zeros({}, hidden.options().dtype(at::kFloat)), hidden, {head_},
                          [grad = at::zeros_like(hidden)](const Tensor& /*one*/) { return grad; });
   }
-  const int64_t rows = chunk_rows.value_or(even_chunk_rows(count));
+  const int64_t rows = chunk_rows.value_or(even_chunk_rows(hidden));
   Tensors losses;
   Tensors grad_hidden;
   for (int64_t begin = 0; begin < count; begin += rows) {
     const Range chunk{begin, std::min(begin + rows, count)};
     const Tensor inputs = hidden.detach().slice(0, chunk.begin, chunk.end);
     const Tensor wanted = targets.slice(0, chunk.begin, chunk.end);
-    const Tensor chunk_logits = logits(inputs);
-    const TokenScores scores = softmax_.score(chunk_logits, wanted, rule);
-    const Logprobs leaves{scores.logprob.detach().requires_grad_(),
-                          scores.entropy.detach().requires_grad_()};
+    HeadScores scored = score_chunk(inputs, wanted, rule, /*for_backward=*/true);
+    const Logprobs leaves{scored.scores().logprob.detach().requires_grad_(),
+                          scored.scores().entropy.detach().requires_grad_()};
     const Tensor chunk_loss = loss_of(chunk, leaves);
     chunk_loss.backward();
     losses.push_back(chunk_loss.detach());
-    grad_hidden.push_back(backward_chunk(chunk_logits, inputs, wanted, rule, scores,
-                                         {leaves.logprob.grad(), leaves.entropy.grad()}));
+    grad_hidden.push_back(
+        backward_chunk(std::move(scored), inputs, {leaves.logprob.grad(), leaves.entropy.grad()}));
   }
   return with_backward(at::stack(losses).sum(), hidden, {head_},
                        [grad = at::cat(grad_hidden)](const Tensor& /*one*/) { return grad; });
@@ -78,16 +109,16 @@ Tensor LanguageModel::loss(const Tensor& hidden, const Tensor& targets, SoftmaxR
 
 Logprobs LanguageModel::logprobs(const Tensor& hidden, const Tensor& targets, SoftmaxRule rule,
                                  std::optional<int64_t> chunk_rows) const {
-  const int64_t rows = chunk_rows.value_or(even_chunk_rows(hidden.size(0)));
+  const int64_t rows = chunk_rows.value_or(even_chunk_rows(hidden));
   const Tensors inputs = hidden.detach().split(rows);
   const Tensors wanted = targets.split(rows);
-  std::vector<TokenScores> scores;
   Tensors logprob;
   Tensors entropy;
   for (size_t chunk = 0; chunk < inputs.size(); ++chunk) {
-    scores.push_back(softmax_.score(logits(inputs[chunk]), wanted[chunk], rule));
-    logprob.push_back(scores.back().logprob);
-    entropy.push_back(scores.back().entropy);
+    const HeadScores scored =
+        score_chunk(inputs[chunk], wanted[chunk], rule, /*for_backward=*/false);
+    logprob.push_back(scored.scores().logprob);
+    entropy.push_back(scored.scores().entropy);
   }
 
   const auto backward = [=, this](const Tensors& grads) {
@@ -96,8 +127,9 @@ Logprobs LanguageModel::logprobs(const Tensor& hidden, const Tensor& targets, So
       const auto part = [&](const Tensor& grad) {
         return grad.defined() ? grad.slice(0, chunk * rows, (chunk + 1) * rows) : grad;
       };
-      grad_hidden.push_back(backward_chunk(logits(inputs[chunk]), inputs[chunk], wanted[chunk],
-                                           rule, scores[chunk], {part(grads[0]), part(grads[1])}));
+      grad_hidden.push_back(
+          backward_chunk(score_chunk(inputs[chunk], wanted[chunk], rule, /*for_backward=*/true),
+                         inputs[chunk], {part(grads[0]), part(grads[1])}));
     }
     return Tensors{at::cat(grad_hidden)};
   };

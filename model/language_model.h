@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/arithmetic.h"
-#include "kernels/split_softmax.h"
+#include "kernels/head_scores.h"
 #include "model/model.h"
 
 namespace ebb {
@@ -21,14 +21,12 @@ class LanguageModel : public Model {
     return std::make_unique<LanguageModel>(config(), parameters().options());
   }
 
-  /// This tensor rank's columns of the logits, for a few rows. Not differentiable.
+  /// This tensor rank's columns of the logits, in fp32, for a few rows. Not differentiable.
   Tensor logits(const Tensor& hidden) const;
 
   /// Samples a token for each row, as `ebb::sample` does.
   Sampled sample(const Tensor& hidden, const Tensor& keys, const Tensor& positions,
-                 const SamplingRule& rule) const {
-    return softmax_.sample(logits(hidden), keys, positions, rule);
-  }
+                 const SamplingRule& rule) const;
 
   /// Scores `targets[i]` from `hidden[i]`. Logits exist only `chunk_rows` rows at a time (by
   /// default a bounded number of bytes), and the backward pass computes them again.
@@ -43,15 +41,22 @@ class LanguageModel : public Model {
   Tensor loss(const Tensor& hidden, const Tensor& targets, SoftmaxRule rule,
               const ChunkLoss& loss_of, std::optional<int64_t> chunk_rows = std::nullopt) const;
 
-  /// The most rows that a chunk has by default.
+  /// The most rows that a chunk has by default, where the head is not one fused kernel.
   int64_t most_chunk_rows(at::Device device) const;
 
- private:
-  int64_t even_chunk_rows(int64_t rows) const;
+  /// A bound on the memory that the logits of a chunk take, if there are this many rows in all.
+  int64_t chunk_bytes(at::Device device, int64_t rows) const;
 
-  /// Overwrites `logits`, adds to the head's gradient, and returns that of `hidden`.
-  Tensor backward_chunk(const Tensor& logits, const Tensor& hidden, const Tensor& targets,
-                        SoftmaxRule rule, const TokenScores& scores, const Logprobs& grads) const;
+ private:
+  int64_t even_chunk_rows(const Tensor& hidden) const;
+  Tensor head_weight() const;
+
+  detail::HeadScores score_chunk(const Tensor& hidden, const Tensor& targets, SoftmaxRule rule,
+                                 bool for_backward) const;
+
+  /// Adds to the head's gradient, and returns that of `hidden`.
+  Tensor backward_chunk(detail::HeadScores chunk, const Tensor& hidden,
+                        const Logprobs& grads) const;
 
   SplitSoftmax softmax_;
   Parameter* head_ = nullptr;  // On the last stage.

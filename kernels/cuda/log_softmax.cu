@@ -23,19 +23,15 @@ __global__ void score_backward_kernel(LogitShape shape, P* logits, const int64_t
   const int packs = shape.width / P::kSize;
   P* row = logits + blockIdx.x * int64_t{packs};
   const float scale = shape.inverse_temperature;
-  const int target = static_cast<int>(targets[blockIdx.x]);
-  const float row_entropy = entropy[blockIdx.x];
   const float row_log_sum = log_sum[blockIdx.x];
-  const float from_logprob = grad_logprob[blockIdx.x] * scale;
-  const float from_entropy = grad_entropy[blockIdx.x] * scale;
+  const LogitGrad grad_of{static_cast<int>(targets[blockIdx.x]), entropy[blockIdx.x],
+                          grad_logprob[blockIdx.x] * scale, grad_entropy[blockIdx.x] * scale};
   for (int index = threadIdx.x; index < packs; index += blockDim.x) {
     P pack = row[index];
 #pragma unroll
     for (int i = 0; i < P::kSize; ++i) {
       const int token = index * P::kSize + i;
-      const float logp = pack[i] * scale - row_log_sum;
-      const float grad = (token == target ? from_logprob : 0) -
-                         __expf(logp) * (from_logprob + from_entropy * (logp + row_entropy));
+      const float grad = grad_of(token, pack[i] * scale - row_log_sum);
       pack.set(i, token < shape.vocab_size ? grad : 0);
     }
     row[index] = pack;

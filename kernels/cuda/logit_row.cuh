@@ -46,6 +46,18 @@ struct LogitRow {
   }
 };
 
+/// The gradient of one row's logits, from those of its target's log-probability and its entropy.
+struct LogitGrad {
+  int target;
+  float entropy;
+  float from_logprob, from_entropy;  ///< Both are divided by the temperature.
+
+  __device__ float operator()(int token, float logp) const {
+    return (token == target ? from_logprob : 0) -
+           __expf(logp) * (from_logprob + from_entropy * (logp + entropy));
+  }
+};
+
 struct Softmax {
   float peak;     ///< The largest logit.
   float log_sum;  ///< Of exp(logit * scale).

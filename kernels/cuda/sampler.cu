@@ -8,9 +8,12 @@
 #include <cub/block/block_scan.cuh>
 
 #include "kernels/cuda/logit_row.cuh"
+#include "kernels/cuda/race.cuh"
 
 namespace ebb::cuda {
 namespace {
+
+using namespace detail;
 
 constexpr int kThreads = 512;
 constexpr int kDigitBits = 11;
@@ -21,22 +24,6 @@ constexpr int kFewTiles = 8;
 /// Top-p adds probabilities in fixed point, where the order does not matter. This is the weight of
 /// the likeliest token.
 constexpr float kPeakWeight = 0x1p31F;
-
-/// Maps floats to integers of the same order.
-__device__ uint32_t rank_of(float value) {
-  const uint32_t bits = __float_as_uint(value + 0.0F);  // Adding 0 turns -0 into 0.
-  return bits >> 31 ? ~bits : bits | 0x80000000;
-}
-
-/// The logarithm of an exponential waiting time.
-__device__ float log_time(RandomKey key) { return logf(-log1pf(-key.uniform())); }
-
-/// The index with the highest score in the block. Ties go to the lowest.
-__device__ int best_of(float score, int index) {
-  const auto entry =
-      static_cast<unsigned long long>(rank_of(score)) << 32 | ~static_cast<uint32_t>(index);
-  return static_cast<int>(~static_cast<uint32_t>(block_reduce(entry, Max{})));
-}
 
 /// Ids without a token read as kNoLogit.
 template <typename P>
@@ -234,16 +221,12 @@ __global__ void __launch_bounds__(kThreads, 2) sample_kernel(LogitShape shape, S
   const LogitRow<P> row(args.logits, shape);
   const IndexedRow<P> indexed{row, slots};
   const float scale = shape.inverse_temperature;
-  const RandomKey key =
-      RandomKey{static_cast<uint64_t>(args.keys[blockIdx.x])}.at(args.positions[blockIdx.x]);
-  const RandomKey tile_key = key.skip(2 * (args.first_token / kTileSize));
-  const RandomKey token_key = key.skip(2 * args.first_token + 1);
+  const RaceTimes times(args.keys[blockIdx.x], args.positions[blockIdx.x], args.first_token);
 
   float best = -INFINITY;
   int best_tile = 0;
   const auto race = [&](int tile, float highest, float kept) {
-    const float score =
-        args.greedy ? highest : highest * scale + logf(kept) - log_time(tile_key.at(2 * tile));
+    const float score = args.greedy ? highest : highest * scale + logf(kept) - times.of_tile(tile);
     if (score > best) best = score, best_tile = tile;
   };
 
@@ -281,8 +264,7 @@ __global__ void __launch_bounds__(kThreads, 2) sample_kernel(LogitShape shape, S
   const bool runs =
       threadIdx.x < kTileSize && token < row.vocab_size && rank_of(row.at(token)) >= least;
   const float logit = runs ? row.at(token) : -INFINITY;
-  token = best_of(args.greedy || !runs ? logit : logit * scale - log_time(token_key.at(2 * token)),
-                  token);
+  token = best_of(args.greedy || !runs ? logit : logit * scale - times.of_token(token), token);
   if (threadIdx.x != 0) return;
   token = min(token, row.vocab_size - 1);  // Logits that are not numbers have no winner.
   args.tokens[blockIdx.x] = token;

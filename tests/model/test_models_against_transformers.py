@@ -13,6 +13,22 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 TOLERANCE = 1e-3
 SEQUENCES = [random.Random(length).choices(range(256), k=length) for length in (1, 2, 17, 90, 16)]
 TEXTS = ["The tide goes out twice a day, and", "A", "I hated every minute: café noir, 3.14 ☕"]
+PROSE = (
+    "The tide goes out twice a day, and when it does the harbour turns into a field of mud. "
+    "Boats that floated in the morning lie on their sides by noon. Children walk out with buckets "
+    "to look for crabs, while their parents watch the water from the wall and check the time. "
+    "Nobody who has lived here for long needs a table to know when the sea will come back. "
+    "The birds leave first, then the wind changes, and within an hour the channel is full again. "
+    "Last winter a storm took away part of the old pier, and the town council met three times to "
+    "decide what to do about it. Some members wanted to build it again in stone, as it had been "
+    "for two hundred years. Others said that there was no money for that, and that steel would "
+    "last just as long. In the end they asked the people who use it every day. The fishermen did "
+    "not care what it was made of, so long as the work was done before the summer. It was not. "
+    "The company that won the contract went out of business in May, and a second one had to be "
+    "found. By then the price had doubled. The new pier opened in October, on a cold and wet "
+    "afternoon, with a short speech from the mayor and a band from the local school. Most people "
+    "agree that it looks better than they had expected, although a few still miss the old one."
+)
 
 
 @pytest.fixture(autouse=True)
@@ -102,6 +118,17 @@ def test_published_language_models(name):
     sequences = AutoTokenizer.from_pretrained(name)(TEXTS).input_ids
     assert_same_scores(name, model, sequences)
     assert_same_greedy_tokens(name, model, sequences)
+
+
+@on_devices
+def test_bf16_stays_close_where_logits_are_large(device):
+    """GPT-2's logits lie near -80, where bf16 has steps of a half."""
+    name = "distilbert/distilgpt2"
+    require_hub(name)
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    ids = AutoTokenizer.from_pretrained(name)(PROSE).input_ids
+    [line] = answers("score", name, records([ids]), "--device", device, "--precision", "bf16")
+    assert (torch.tensor(line["logprobs"]) - true_logprobs(model, ids)).abs().mean() < 0.045
 
 
 @pytest.mark.parametrize(
