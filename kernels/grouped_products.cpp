@@ -1,21 +1,33 @@
 #include "kernels/grouped_products.h"
 
 #include "core/cuda/runtime.h"
+#include "kernels/hopper_products.h"
+#include "kernels/launch.h"
 #include "kernels/products.h"
+#include "kernels/swiglu.h"
 
 namespace ebb {
+
 namespace {
 
-/// LibTorch's grouped kernel is for bf16 on Hopper, in rows of whole 16 bytes.
-bool suits_grouped_kernel(const Tensor& factor, int64_t out, int64_t in) {
-  return factor.is_cuda() && factor.scalar_type() == at::kBFloat16 && out % 8 == 0 && in % 8 == 0 &&
-         cuda::is_hopper();
+namespace hopper = cuda::detail;
+
+std::optional<hopper::Matmul> grouped_matmul(const Tensor& x, const Tensor& weights,
+                                             const Tensor& ends) {
+  if (!weights.is_contiguous() && !weights.mT().is_contiguous()) return std::nullopt;
+  auto matmul = detail::hopper_matmul({{{x, weights[0]}}});
+  if (!matmul) return std::nullopt;
+  matmul->groups = static_cast<int>(weights.size(0));
+  matmul->group_ends = ends.const_data_ptr<int32_t>();
+  matmul->terms[0].weight.rows *= matmul->groups;
+  return matmul;
 }
 
 }  // namespace
 
 bool RowRuns::run_as_one(const Tensor& weights) {
-  return suits_grouped_kernel(weights, weights.size(1), weights.size(2));
+  return weights.is_cuda() && weights.scalar_type() == at::kBFloat16 && weights.size(1) % 8 == 0 &&
+         weights.size(2) % 8 == 0 && cuda::is_hopper();
 }
 
 std::vector<Tensor> RowRuns::split(const Tensor& rows) const {
@@ -24,19 +36,44 @@ std::vector<Tensor> RowRuns::split(const Tensor& rows) const {
 }
 
 Tensor RowRuns::linear(const Tensor& x, const Tensor& weights) const {
-  if (run_as_one(weights)) return at::_grouped_mm(x, weights.transpose(1, 2), ends_);
-  std::vector<Tensor> runs = split(x);
-  for (int64_t run = 0; run < std::ssize(runs); ++run) {
-    runs[run] = ebb::linear(runs[run], weights[run]);
+  Tensor out = at::empty({x.size(0), weights.size(1)}, x.options());
+  if (const auto matmul = grouped_matmul(x, weights, ends_)) {
+    hopper::matmul(cuda::current_stream(), *matmul, out.data_ptr());
+    return out;
   }
-  return at::cat(runs);
+  const std::vector<Tensor> inputs = split(x);
+  const std::vector<Tensor> outputs = split(out);
+  for (int64_t run = 0; run < std::ssize(inputs); ++run) {
+    if (inputs[run].numel() > 0) outputs[run].copy_(ebb::linear(inputs[run], weights[run]));
+  }
+  return out;
+}
+
+detail::Gated RowRuns::linear_swiglu(const Tensor& x, const Tensor& weights,
+                                     bool keeps_gate_up) const {
+  const auto matmul = grouped_matmul(x, weights, ends_);
+  if (!matmul || matmul->transposed || matmul->outputs() % 16 != 0) {
+    const Tensor gate_up = linear(x, weights);
+    return {swiglu(gate_up), gate_up};
+  }
+  return detail::swiglu_on_hopper(*matmul, x.options(), keeps_gate_up);
+}
+
+Tensor RowRuns::linear_swiglu_backward(const Tensor& grad, const Tensor& weights,
+                                       const Tensor& gate_up) const {
+  const auto matmul = grouped_matmul(grad, weights, ends_);
+  if (!matmul || !matmul->transposed) return swiglu_backward(linear(grad, weights), gate_up);
+  return detail::swiglu_backward_on_hopper(*matmul, gate_up);
 }
 
 void RowRuns::accumulate(const Tensor& total, const Tensor& grad, const Tensor& x) const {
-  if (suits_grouped_kernel(x, total.size(1), total.size(2))) {
-    // The kernel leaves the output of an expert without tokens unwritten.
-    total.add_(at::_grouped_mm(grad.t(), x, ends_).masked_fill_(sizes_.view({-1, 1, 1}) == 0, 0));
-    return;
+  const auto left = detail::hopper_matrix(grad);
+  const auto right = detail::hopper_matrix(x);
+  if (left && right && total.scalar_type() == at::kFloat && total.is_contiguous() &&
+      reinterpret_cast<uintptr_t>(address_of(total)) % 16 == 0) {
+    return hopper::accumulate_grouped(cuda::current_stream(), *left, *right,
+                                      static_cast<int>(total.size(0)),
+                                      ends_.const_data_ptr<int32_t>(), total.data_ptr<float>());
   }
   const std::vector<Tensor> grads = split(grad);
   const std::vector<Tensor> inputs = split(x);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/device.h"
+#include "kernels/fused_products.h"
 
 namespace ebb {
 
@@ -9,12 +9,21 @@ class RowRuns {
  public:
   /// `sizes` is on the rows' device.
   explicit RowRuns(const Tensor& sizes) : sizes_(sizes), ends_(sizes.cumsum(0, at::kInt)) {}
+  /// `ends` is the running sum of `sizes`, in int32.
+  RowRuns(Tensor sizes, Tensor ends) : sizes_(std::move(sizes)), ends_(std::move(ends)) {}
+
+  const Tensor& sizes() const { return sizes_; }
 
   /// Whether one kernel serves all runs. Otherwise the host reads their sizes, and loops.
   static bool run_as_one(const Tensor& weights);
 
   /// Each run of `x` times its own of `weights`, [runs, out, in], transposed.
   Tensor linear(const Tensor& x, const Tensor& weights) const;
+
+  /// The same with SwiGLU after it, and with the backward pass of SwiGLU after it.
+  detail::Gated linear_swiglu(const Tensor& x, const Tensor& weights, bool keeps_gate_up) const;
+  Tensor linear_swiglu_backward(const Tensor& grad, const Tensor& weights,
+                                const Tensor& gate_up) const;
 
   /// total[run] += grad[run].T @ x[run]
   void accumulate(const Tensor& total, const Tensor& grad, const Tensor& x) const;

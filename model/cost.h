@@ -20,6 +20,8 @@ struct LayerCost {
   int64_t attention_heads = 0;
   int64_t matmul_weights = 0;   ///< The weights that each token is multiplied with.
   int64_t attention_width = 0;  ///< The heads times their size.
+  int64_t unmet_weights =
+      0;  ///< This rank's further weights, of experts that a token does not choose.
 };
 
 /// The KV cache that one attention layer needs on one rank.
@@ -38,6 +40,8 @@ struct MicrobatchShape {
   double response_share = 1;  ///< At most this share of the tokens reach the model's head.
   /// The keys that attention reads, over `tokens`. It is above 1 where samples share a prompt.
   double context_ratio = 1;
+  int64_t segments =
+      0;  ///< The most packed sequences and prefixes. 0 is as few as the tokens need.
 };
 
 }  // namespace ebb

@@ -1,34 +1,36 @@
 #include "model/layers/experts.h"
 
 #include "core/error.h"
+#include "kernels/routing.h"
 #include "kernels/swiglu.h"
 #include "model/autograd.h"
 
 namespace ebb {
 namespace {
 
-/// A new order of rows. Its gradient is a gather too, so no atomics make runs differ.
-struct Reordering {
-  static Reordering sorting(const Tensor& keys) {
-    const Tensor order = keys.argsort(/*stable=*/true, 0);
-    return {order,
-            at::empty_like(order).scatter_(0, order, at::arange(order.numel(), order.options()))};
-  }
+using detail::Routing;
 
-  Reordering undone() const { return {inverse, order}; }
+/// The rows are several times the size of the tokens, so a backward pass copies them again.
+Operand dispatched(const Routing& routing, const Operand& tokens) {
+  return {with_backward(routing.dispatch(tokens.value.detach()), tokens.value, {},
+                        [routing](const Tensor& grad) { return routing.combine(grad); }),
+          [routing, kept = tokens.kept()] { return routing.dispatch(kept()); }};
+}
 
-  /// With `copies`, each row first stands that many times in a row.
-  Tensor operator()(const Tensor& rows, int64_t copies = 1) const {
-    return with_backward(
-        rows.detach().index_select(0, copies > 1 ? order.floor_divide(copies) : order), rows, {},
-        [back = inverse, copies](const Tensor& grad) {
-          const Tensor each = grad.index_select(0, back);
-          return copies > 1 ? each.unflatten(0, {-1, copies}).sum(1) : each;
-        });
-  }
+Tensor combined(const Routing& routing, const Tensor& rows) {
+  return with_backward(routing.combine(rows.detach()), rows, {},
+                       [routing](const Tensor& grad) { return routing.dispatch(grad); });
+}
 
-  Tensor order, inverse;
-};
+Tensor combined(const Routing& routing, const Tensor& rows, const Tensor& weights) {
+  const auto backward = [routing, rows = rows.detach(),
+                         weights = weights.detach()](const Tensors& grads) {
+    const auto [grad_rows, grad_weights] = routing.combine_backward(grads[0], rows, weights);
+    return Tensors{grad_rows, grad_weights};
+  };
+  return with_backward(Tensors{routing.combine(rows.detach(), weights.detach())}, {rows, weights},
+                       {}, backward)[0];
+}
 
 Tensor exchanged(const Group& group, const Tensor& rows, const std::vector<int64_t>& sent,
                  const std::vector<int64_t>& received) {
@@ -61,16 +63,22 @@ LayerCost routed_cost(const ModelPart& part) {
   const ExpertsConfig own = *part.own_shape().experts;
   const int64_t rows = own.per_token * (part.grid.expert.size() > 1 ? kImbalance : 1);
   const int64_t row_bytes = part.config.hidden_size * part.element_bytes();
-  const int64_t routing = (rows + own.per_token + 3) * row_bytes +
-                          2 * part.config.experts->count * dtype_bytes(at::kFloat);
+  const int64_t choices = (2 * part.config.experts->count + 8 * rows) * dtype_bytes(at::kFloat);
   LayerCost cost = Mlp::cost(part, rows * own.mlp_size);
-  cost.kept += routing;
-  cost.communication = 2 * routing;
+  cost.recomputable = 0;  // The backward pass always computes the activations again.
+  // The experts' outputs are kept for the router's gradient. Their inputs are kept only if they
+  // have come from other ranks.
+  const bool exchanges = part.grid.expert.size() > 1;
+  cost.kept += (own.per_token + (exchanges && !part.config.lora ? rows : 0)) * row_bytes + choices;
+  // There are also the rows on their way to the experts, and those on their way back.
   cost.forward_temporaries = cost.backward_temporaries =
-      Mlp::cost(part, rows * own.mlp_size + own.shared_mlp_size).forward_temporaries;
-  // One kernel computes the gradients of all the experts, which are then added to the buffer.
-  cost.weight_grad_bytes = 2 * own.count * own.mlp_size * row_bytes;
+      Mlp::cost(part, rows * own.mlp_size + own.shared_mlp_size).forward_temporaries +
+      2 * ((rows + 3) * row_bytes + choices);
+  if (exchanges) cost.communication = 2 * own.per_token * row_bytes;
   cost.matmul_weights = Mlp::cost(part, own.per_token * own.mlp_size).matmul_weights;
+  cost.unmet_weights =
+      Mlp::cost(part, std::max<int64_t>(own.count - own.per_token, 0) * own.mlp_size)
+          .matmul_weights;
   return cost;
 }
 
@@ -100,53 +108,50 @@ bool MixtureOfExperts::stays_on_device(const ModelPart& part) {
 
 Tensor MixtureOfExperts::operator()(const Operand& input, bool selective,
                                     const RouterWatch& watch) const {
-  const Tensor& x = input.value;
-  Tensor probabilities = router_.in_fp32(x).softmax(1);
-  const Tensor chosen = std::get<1>(probabilities.detach().topk(config_.per_token, 1));
-  if (watch) probabilities = watch(layer_, probabilities, chosen);
-  Tensor weights = probabilities.gather(1, chosen);
-  if (config_.normalized) weights = weights / weights.sum(1, /*keepdim=*/true);
-
-  const Tensor experts = chosen.flatten();
-  const Tensor counts = at::zeros({config_.count}, experts.options())
-                            .scatter_add_(0, experts, at::ones_like(experts));
-  const Reordering by_expert = Reordering::sorting(experts);
-  const Tensor outputs =
-      by_expert.undone()(through_all_experts(by_expert(x, config_.per_token), counts));
-  Tensor mixed = at::bmm(weights.to(x.scalar_type()).unsqueeze(1),
-                         outputs.unflatten(0, {-1, config_.per_token}))
-                     .squeeze(1);
+  const Tensor logits = router_.with_fp32_output(input);
+  auto [chosen, weights] =
+      detail::choose_experts(logits.detach(), config_.per_token, config_.normalized);
+  if (watch || logits.requires_grad()) {
+    // The gradient goes through autograd. The values stay the kernel's, as in a pass without it.
+    const Tensor probabilities = logits.softmax(1);
+    Tensor same = (watch ? watch(layer_, probabilities, chosen) : probabilities).gather(1, chosen);
+    if (config_.normalized) same = same / same.sum(1, /*keepdim=*/true);
+    weights = with_backward(weights, same, {}, [](const Tensor& grad) { return grad; });
+  }
+  const Routing routing = Routing::of(chosen, config_.count);
+  const Tensor outputs = through_all_experts(dispatched(routing, input), routing.runs);
+  Tensor mixed = combined(routing, outputs, weights);
   if (!shared_) return mixed;
   return mixed + (*shared_)(input, selective) * (*shared_gate_)(input).sigmoid();
 }
 
-Tensor MixtureOfExperts::through_all_experts(const Tensor& rows, const Tensor& counts) const {
-  if (group_.size() == 1) return through_own_experts(rows, counts);
+Tensor MixtureOfExperts::through_all_experts(const Operand& rows, const RowRuns& runs) const {
+  if (group_.size() == 1) return through_own_experts(rows, runs);
   // [from rank, to rank, expert]. The exchange needs its sizes on the host.
-  const Tensor all = download(group_.stack(counts)).view({group_.size(), group_.size(), -1});
+  const Tensor all = download(group_.stack(runs.sizes())).view({group_.size(), group_.size(), -1});
   const Tensor arriving = all.select(1, group_.rank());
   const std::vector<int64_t> sent = to_vector<int64_t>(all[group_.rank()].sum(1));
   const std::vector<int64_t> received = to_vector<int64_t>(arriving.sum(1));
-  const Reordering by_expert = Reordering::sorting(upload(
-      at::arange(arriving.size(1)).repeat({group_.size()}).repeat_interleave(arriving.flatten()),
-      rows.device()));
-  const Tensor outputs = through_own_experts(by_expert(exchanged(group_, rows, sent, received)),
-                                             upload(arriving.sum(0), rows.device()));
-  return exchanged(group_, by_expert.undone()(outputs), received, sent);
+  const int64_t own = arriving.size(1);
+  const Tensor experts =
+      at::arange(own).repeat({group_.size()}).repeat_interleave(arriving.flatten());
+  const Routing routing = Routing::of(upload(experts.unsqueeze(1), rows.value.device()), own);
+  const Tensor outputs = through_own_experts(
+      dispatched(routing, exchanged(group_, rows.value, sent, received)), routing.runs);
+  return exchanged(group_, combined(routing, outputs), received, sent);
 }
 
-Tensor MixtureOfExperts::through_own_experts(const Tensor& rows, const Tensor& counts) const {
-  const auto by_expert = [own = counts.numel()](const Tensor& stacked) {
+Tensor MixtureOfExperts::through_own_experts(const Operand& rows, const RowRuns& runs) const {
+  const auto by_expert = [own = runs.sizes().numel()](const Tensor& stacked) {
     return stacked.unflatten(0, {own, -1});
   };
-  const RowRuns runs(counts);
-  const Tensor x = rows.detach();
+  const Tensor x = rows.value.detach();
   if (x.numel() == 0) {
     // Under full sharding, using a weight or its gradient can start collectives. A rank without
     // rows uses them as the others do, so that all ranks start their collectives in one order.
     up_->read();
     down_->read();
-    return with_backward(x, rows, {up_, down_}, [this](const Tensor& grad) {
+    return with_backward(x, rows.value, {up_, down_}, [this](const Tensor& grad) {
       for (const Parameter* parameter : {down_, up_}) {
         if (trains(parameter)) parameter->grad();
         parameter->read();
@@ -154,16 +159,18 @@ Tensor MixtureOfExperts::through_own_experts(const Tensor& rows, const Tensor& c
       return grad;
     });
   }
-  const Tensor gate_up = runs.linear(x, by_expert(up_->read()));
-  return with_backward(runs.linear(swiglu(gate_up), by_expert(down_->read())), rows, {up_, down_},
-                       [=, this](const Tensor& grad) {
-                         if (trains(down_))
-                           runs.accumulate(by_expert(down_->grad()), grad, swiglu(gate_up));
-                         const Tensor grad_gate_up = swiglu_backward(
-                             runs.linear(grad, by_expert(down_->read()).transpose(1, 2)), gate_up);
-                         if (trains(up_)) runs.accumulate(by_expert(up_->grad()), grad_gate_up, x);
-                         return runs.linear(grad_gate_up, by_expert(up_->read()).transpose(1, 2));
-                       });
+  const detail::Gated gated =
+      runs.linear_swiglu(x, by_expert(up_->read()), /*keeps_gate_up=*/at::GradMode::is_enabled());
+  const auto backward = [this, runs, by_expert, gate_up = gated.gate_up,
+                         inputs = trains(up_) ? rows.kept() : nullptr](const Tensor& grad) {
+    if (trains(down_)) runs.accumulate(by_expert(down_->grad()), grad, swiglu(gate_up));
+    const Tensor grad_gate_up =
+        runs.linear_swiglu_backward(grad, by_expert(down_->read()).mT(), gate_up);
+    if (trains(up_)) runs.accumulate(by_expert(up_->grad()), grad_gate_up, inputs());
+    return runs.linear(grad_gate_up, by_expert(up_->read()).mT());
+  };
+  return with_backward(runs.linear(gated.out, by_expert(down_->read())), rows.value, {up_, down_},
+                       backward);
 }
 
 }  // namespace ebb

@@ -19,9 +19,9 @@ class MixtureOfExperts {
   static bool stays_on_device(const ModelPart& part);
 
  private:
-  /// `rows` are sorted by expert, and `counts` has each expert's number of them.
-  Tensor through_all_experts(const Tensor& rows, const Tensor& counts) const;
-  Tensor through_own_experts(const Tensor& rows, const Tensor& counts) const;
+  /// `rows` are sorted by expert, and `runs` has each expert's number of them.
+  Tensor through_all_experts(const Operand& rows, const RowRuns& runs) const;
+  Tensor through_own_experts(const Operand& rows, const RowRuns& runs) const;
 
   ExpertsConfig config_;
   int64_t layer_;
