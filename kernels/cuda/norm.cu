@@ -52,8 +52,9 @@ __device__ P add_residual(const AddNormArgs& args, int64_t at) {
 
 template <typename P>
 __global__ void add_norm_kernel(NormShape shape, AddNormArgs args) {
-  wait_for_inputs();
   const int packs = shape.width / P::kSize;
+  if (threadIdx.x < packs) prefetch_line(static_cast<const P*>(args.weight) + threadIdx.x);
+  wait_for_inputs();
   const int64_t start = blockIdx.x * int64_t{packs};
   const auto weight = [&](int index) { return static_cast<const P*>(args.weight)[index]; };
   // Most rows have one pack for each thread, which stays in its registers.
@@ -94,11 +95,18 @@ __global__ void add_norm_backward_kernel(NormShape shape, const P* __restrict__ 
 
   for (int64_t start = blockIdx.x * int64_t{packs}; start < shape.rows * packs;
        start += gridDim.x * int64_t{packs}) {
-    const Moments moments = moments_of<P>(shape, [&](int index) { return sum[start + index]; });
+    // A thread's first pack of each input is loaded at once, so that the three loads overlap.
+    const int own = min(static_cast<int>(threadIdx.x), packs - 1);
+    const auto row_of = [&](const P* rows) {
+      const auto load = [=](int index) { return rows != nullptr ? rows[start + index] : P{}; };
+      return [=, first = load(own)](int index) { return index == own ? first : load(index); };
+    };
+    const auto xs = row_of(sum), grads = row_of(grad_normed), grad_sums = row_of(grad_sum);
+    const Moments moments = moments_of<P>(shape, xs);
     float mean_grad = 0;
     float mean_product = 0;
     for (int index = threadIdx.x; index < packs; index += blockDim.x) {
-      const P x = sum[start + index], grad = grad_normed[start + index], scale = weight[index];
+      const P x = xs(index), grad = grads(index), scale = weight[index];
 #pragma unroll
       for (int i = 0; i < P::kSize; ++i) {
         const float product = grad[i] * moments.standardize(x[i]);
@@ -111,8 +119,8 @@ __global__ void add_norm_backward_kernel(NormShape shape, const P* __restrict__ 
     mean_grad = shape.centered ? block_reduce(mean_grad, Sum{}) / shape.width : 0;
     mean_product = block_reduce(mean_product, Sum{}) / shape.width;
     for (int index = threadIdx.x; index < packs; index += blockDim.x) {
-      const P x = sum[start + index], grad = grad_normed[start + index], scale = weight[index];
-      P result = grad_sum != nullptr ? grad_sum[start + index] : P{};
+      const P x = xs(index), grad = grads(index), scale = weight[index];
+      P result = grad_sums(index);
 #pragma unroll
       for (int i = 0; i < P::kSize; ++i) {
         const float through_norm =
