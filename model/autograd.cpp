@@ -76,28 +76,38 @@ Tensor with_backward(const Tensor& output, const Tensor& input,
 Tensors recomputed(const Tensors& inputs, const std::function<Tensors(const Tensors&)>& forward) {
   Tensors kept(inputs.size());
   std::ranges::transform(inputs, kept.begin(), detached);
+  return recomputed(inputs, forward, [kept] { return kept; });
+}
+
+Tensors recomputed(const Tensors& inputs, const std::function<Tensors(const Tensors&)>& forward,
+                   std::function<Tensors()> restore) {
   Tensors outputs = [&] {
     const at::NoGradGuard no_grad;
-    return forward(kept);
+    Tensors values(inputs.size());
+    std::ranges::transform(inputs, values.begin(), detached);
+    return forward(values);
   }();
-  return with_backward(std::move(outputs), inputs, {}, [kept, forward](const Tensors& grads) {
-    const at::AutoGradMode with_grad(true);
-    for (const Tensor& leaf : kept) {
-      if (leaf.defined()) leaf.requires_grad_();
-    }
-    const Tensors again = forward(kept);
-    Tensors roots;
-    Tensors root_grads;
-    for (size_t i = 0; i < grads.size(); ++i) {
-      if (!grads[i].defined()) continue;
-      roots.push_back(again[i]);
-      root_grads.push_back(grads[i]);
-    }
-    torch::autograd::backward(roots, root_grads);
-    Tensors input_grads;
-    for (const Tensor& leaf : kept) input_grads.push_back(leaf.defined() ? leaf.grad() : Tensor());
-    return input_grads;
-  });
+  return with_backward(std::move(outputs), inputs, {},
+                       [restore = std::move(restore), forward](const Tensors& grads) {
+                         const Tensors kept = restore();
+                         const at::AutoGradMode with_grad(true);
+                         for (const Tensor& leaf : kept) {
+                           if (leaf.defined()) leaf.requires_grad_();
+                         }
+                         const Tensors again = forward(kept);
+                         Tensors roots;
+                         Tensors root_grads;
+                         for (size_t i = 0; i < grads.size(); ++i) {
+                           if (!grads[i].defined()) continue;
+                           roots.push_back(again[i]);
+                           root_grads.push_back(grads[i]);
+                         }
+                         torch::autograd::backward(roots, root_grads);
+                         Tensors input_grads;
+                         for (const Tensor& leaf : kept)
+                           input_grads.push_back(leaf.defined() ? leaf.grad() : Tensor());
+                         return input_grads;
+                       });
 }
 
 }  // namespace ebb

@@ -27,6 +27,11 @@ Tensor with_backward(const Tensor& output, const Tensor& input,
 /// Some input must need a gradient.
 Tensors recomputed(const Tensors& inputs, const std::function<Tensors(const Tensors&)>& forward);
 
+/// The same, but it keeps `restore` in place of the inputs. That must return new tensors, on which
+/// `forward` gives the same results.
+Tensors recomputed(const Tensors& inputs, const std::function<Tensors(const Tensors&)>& forward,
+                   std::function<Tensors()> restore);
+
 /// `detach`, for a tensor that may be undefined.
 inline Tensor detached(const Tensor& tensor) { return tensor.defined() ? tensor.detach() : tensor; }
 

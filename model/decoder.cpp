@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "core/error.h"
+#include "kernels/exact_sum.h"
 #include "kernels/rotary.h"
 #include "model/architectures/registry.h"
 #include "model/autograd.h"
@@ -37,20 +38,33 @@ Tensor rotary_frequencies(const RotaryConfig& rotary, int64_t count) {
   return at::lerp(stretched, plain, ((turns - low) / (high - low)).clamp(0, 1));
 }
 
+/// Keeps the three parts of a state as their sum in fp32, which is smaller.
+std::function<Tensors()> kept_as_one(const HiddenState& state) {
+  const at::NoGradGuard no_grad;
+  return
+      [sum = detail::exact_sum(state.hidden, state.residual), dtype = state.hidden.scalar_type()] {
+        const auto [hidden, residual] = detail::split_exact_sum(sum, dtype);
+        return Tensors{hidden, residual.rounded, residual.remainder};
+      };
+}
+
 /// Activation checkpointing: keeps only the block's input, and runs it again in the backward pass.
 HiddenState checkpointed(const DecoderBlock& block, const HiddenState& input, const BlockPass& pass,
                          const PackedAttention& attention) {
   // Under frozen embeddings no gradient flows in, but the second pass needs one to hang on.
   const Tensor hidden =
       input.hidden.requires_grad() ? input.hidden : input.hidden.detach().requires_grad_();
-  const Tensors out =
-      recomputed({hidden, input.residual.rounded, input.residual.remainder},
-                 [&block, own = attention, cos_sin = pass.cos_sin, split = pass.split,
-                  watch = pass.watch](const Tensors& in) mutable {
-                   const HiddenState next = block.forward(
-                       {in[0], {in[1], in[2]}}, {own, cos_sin, split, /*selective=*/false, watch});
-                   return Tensors{next.hidden, next.residual.rounded, next.residual.remainder};
-                 });
+  const Tensors inputs = {hidden, input.residual.rounded, input.residual.remainder};
+  const auto forward = [&block, attention, cos_sin = pass.cos_sin, split = pass.split,
+                        watch = pass.watch](const Tensors& in) {
+    PackedAttention own = attention;
+    const HiddenState next =
+        block.forward({in[0], {in[1], in[2]}}, {own, cos_sin, split, /*selective=*/false, watch});
+    return Tensors{next.hidden, next.residual.rounded, next.residual.remainder};
+  };
+  const Tensors out = input.residual.remainder.defined()
+                          ? recomputed(inputs, forward, kept_as_one(input))
+                          : recomputed(inputs, forward);
   return {out[0], {out[1], out[2]}};
 }
 

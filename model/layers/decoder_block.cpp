@@ -4,8 +4,9 @@ namespace ebb {
 
 Tensor HiddenState::sum() const {
   if (!residual.rounded.defined()) return hidden;
-  return residual.remainder.defined() ? hidden + residual.remainder.detach() + residual.rounded
-                                      : hidden + residual.rounded;
+  if (!residual.remainder.defined()) return hidden + residual.rounded;
+  return (hidden.to(at::kFloat) + residual.remainder.detach() + residual.rounded)
+      .to(hidden.dtype());
 }
 
 PreNorm::PreNorm(ModelPart& part, const std::string& name) : norm_(part, name) {

@@ -1,4 +1,5 @@
 #include "kernels/adamw.h"
+#include "kernels/exact_sum.h"
 #include "kernels/head_norm.h"
 #include "kernels/norm.h"
 #include "kernels/products.h"
@@ -15,6 +16,21 @@ INSTANTIATE_KERNEL_TEST(LayerKernels);
 
 const std::vector<std::pair<int64_t, int64_t>> kShapes = {
     {1, 8}, {3, 37}, {1100, 64}, {5, 1536}, {2, 9001}};
+
+TEST_P(LayerKernels, AddNormGetsTheSameBitsFromTheSplitOfAnExactSum) {
+  if (dtype == at::kFloat) GTEST_SKIP() << "fp32 has no remainder";
+  for (const auto& [rows, width] : kShapes) {
+    const Tensor x = random({rows, width});
+    const Residual residual{random({rows, width}, 30), random({rows, width}, 0.01)};
+    const Tensor weight = random({width});
+    const Normed direct = add_norm(x, residual, weight, {}, {});
+    const auto [first, rest] = detail::split_exact_sum(detail::exact_sum(x, residual), dtype);
+    const Normed again = add_norm(first, rest, weight, {}, {});
+    EXPECT_TRUE(same_bits(again.normed, direct.normed));
+    EXPECT_TRUE(same_bits(again.sum.rounded, direct.sum.rounded));
+    EXPECT_TRUE(same_bits(again.sum.remainder, direct.sum.remainder));
+  }
+}
 
 TEST_P(LayerKernels, AddNorm) {
   for (const auto& [rows, width] : kShapes) {

@@ -76,5 +76,58 @@ TEST_P(Models, RecomputingChangesNoBit) {
   }
 }
 
+/// Models with the shapes that the Hopper kernels take.
+std::map<std::string, ModelConfig> aligned_configs() {
+  ModelConfig dense = tiny_config();
+  dense.vocab_size = 1000;
+  dense.hidden_size = 136;
+  dense.mlp_size = 328;
+  dense.head_size = 64;
+  std::map<std::string, ModelConfig> all = {{"dense", dense}, {"lora", dense}, {"experts", dense}};
+  all["lora"].lora = {
+      8,
+      16,
+      {"attention.query", "attention.value", "attention.out", "mlp.gate", "mlp.up", "mlp.down"}};
+  // Every token goes to every expert, since rounding could change a choice among them.
+  all["experts"].experts = {.count = 8, .per_token = 8, .mlp_size = 72, .in_layer = {true, true}};
+  all["experts"].head_size = 128;
+  return all;
+}
+
+/// The gradients of the log-probabilities of two responses to one prompt.
+Tensor grads_of_responses(const TrainingSetup& setup, int64_t length, Recompute recompute) {
+  TinyTraining training(setup);
+  for (const Parameter& parameter : training.model.parameters()) {
+    if (!parameter.name.ends_with("lora_B.weight")) continue;
+    parameter.weight.copy_(at::arange(parameter.weight.numel()).sin().view_as(parameter.weight) /
+                           20);
+  }
+  const std::array parts = {tiny_sequence(length, 0), tiny_sequence(length, 1),
+                            tiny_sequence(7, 2)};
+  const PackedBatch batch = pack({parts.begin(), parts.end()}, setup.device, {kNoPrefix, 0, 0});
+  const Tensor loss = training.model.loss(
+      training.model.hidden_states(batch, recompute), batch.tokens.roll(1),
+      {setup.config.vocab_size},
+      [](Range /*rows*/, const Logprobs& scores) { return scores.logprob.sum(); });
+  training.ddp->backward(loss, true);
+  return all_grads(training);
+}
+
+// The tests of the command line compare the CPU's fp32 with PyTorch.
+TEST_P(Models, GradientsInBf16AreCloseToThoseOfTheCpuInFp32) {
+  for (const auto& [name, config] : aligned_configs()) {
+    for (const int64_t length : {20, device.is_cuda() ? 250 : 3}) {
+      SCOPED_TRACE(concat(name, ", ", length, " tokens"));
+      const TrainingSetup setup{.device = device, .config = config};
+      const Tensor grads = grads_of_responses(setup, length, Recompute::kNone);
+      const Tensor truth =
+          grads_of_responses({.dtype = at::kFloat, .config = config}, length, Recompute::kNone);
+      EXPECT_TRUE(close(grads, truth, 0.03));
+      EXPECT_TRUE(same_bits(grads_of_responses(setup, length, Recompute::kSelective), grads));
+      EXPECT_TRUE(same_bits(grads_of_responses(setup, length, Recompute::kFull), grads));
+    }
+  }
+}
+
 }  // namespace
 }  // namespace ebb::testing
