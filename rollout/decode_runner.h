@@ -13,9 +13,10 @@ namespace ebb {
 
 /// Where a row stands before a burst.
 struct DecodeRow {
-  TokenId token;          ///< The next input.
-  int64_t position;       ///< The position of `token`.
-  int64_t last_position;  ///< The last position that has a slot in `pages`.
+  TokenId token;     ///< The next input.
+  int64_t position;  ///< The position of `token`.
+  int64_t
+      last_position;  ///< The row ends here. `pages` has slots for the positions that it reaches.
   RandomKey key;
   std::span<const int64_t> pages;
 };
@@ -25,10 +26,10 @@ struct DecodeRow {
 class DecodeRunner {
  public:
   DecodeRunner(const LanguageModel& model, const KvCache& cache, SamplingRule rule,
-               int64_t max_rows, int64_t max_row_pages);
+               int64_t max_rows, int64_t max_row_pages, const Tokens& stop_tokens = {});
 
-  /// Returns [steps, rows] on the host. A row that reaches its last position stays there, and its
-  /// later tokens mean nothing.
+  /// Returns [steps, rows] on the host. A row ends at its last position or with a stop token, and
+  /// its later tokens mean nothing.
   Sampled run(const std::vector<DecodeRow>& rows, int64_t steps);
 
  private:
@@ -43,7 +44,9 @@ class DecodeRunner {
   // Graphs hold the addresses of these.
   Tensor state_;
   Tensor page_table_;
-  Tensor logprobs_;
+  Tensor stop_tokens_;
+  Tensor token_history_;
+  Tensor logprob_history_;
   cuda::GraphPool pool_;
   std::map<int64_t, std::function<void()>> graphs_;  // By padded row count.
 };

@@ -1,7 +1,12 @@
 // The twin of the .cu files in a build without CUDA, where no tensor is ever on a GPU.
 #include "core/cuda/runtime.h"
 #include "core/error.h"
+#include "kernels/cuda/advance_rows.h"
+#include "kernels/cuda/exact_sum.h"
 #include "kernels/cuda/kernels.h"
+#include "kernels/cuda/matmul.h"
+#include "kernels/cuda/packed_attention.h"
+#include "kernels/cuda/routing.h"
 
 namespace ebb::cuda {
 namespace {
@@ -35,4 +40,26 @@ void sample(Launch, LogitShape, const SampleArgs&) { absent(); }
 void paged_attention(Launch, const PagedAttentionArgs&) { absent(); }
 void fill_normal(Launch, void*, int64_t, RandomKey, float) { absent(); }
 
+namespace detail {
+
+void packed_attention(void*, const PackedAttentionArgs&) { absent(); }
+void packed_attention_query_grads(void*, const PackedAttentionGradArgs&) { absent(); }
+void packed_attention_key_grads(void*, const PackedAttentionGradArgs&) { absent(); }
+void decode_matmul(void*, const Matmul&, const DecodeMatmulArgs&) { absent(); }
+void matmul(void*, const Matmul&, void*) { absent(); }
+void matmul_swiglu(void*, const Matmul&, void*, void*) { absent(); }
+void matmul_swiglu_backward(void*, const Matmul&, const void*, void*) { absent(); }
+void accumulate_grouped(void*, Matrix, Matrix, int, const int32_t*, float*) { absent(); }
+void score_head(void*, const Matmul&, const HeadArgs&, float*, float*, float*) { absent(); }
+void score_head_backward(void*, const HeadArgs&, const HeadGradArgs&) { absent(); }
+void sample_head(void*, const Matmul&, const HeadSampleArgs&) { absent(); }
+void advance_rows(void*, const AdvanceRowsArgs&) { absent(); }
+void exact_sum(Launch, int64_t, const void*, const void*, const void*, float*) { absent(); }
+void split_exact_sum(Launch, int64_t, const float*, void*, void*, void*) { absent(); }
+void choose_experts(void*, RoutingShape, bool, const float*, int64_t*, float*) { absent(); }
+void sort_by_expert(void*, RoutingShape, const int64_t*, int64_t*, int64_t*, int32_t*) { absent(); }
+void dispatch_rows(Launch, RoutedRows, const void*, void*, const void*, float*) { absent(); }
+void combine_rows(Launch, RoutedRows, const void*, void*) { absent(); }
+
+}  // namespace detail
 }  // namespace ebb::cuda
