@@ -17,8 +17,8 @@ namespace ebb {
 namespace {
 
 /// Between bursts the GPU idles while the host reads the tokens. Within one, rows that have ended
-/// go on computing.
-constexpr int64_t kGpuBurstSteps = 16;
+/// keep their place in the batch.
+constexpr int64_t kGpuBurstSteps = 32;
 
 }  // namespace
 
@@ -28,9 +28,14 @@ RolloutEngine::RolloutEngine(const LanguageModel& model, const KvCache& cache,
       cache_(cache),
       options_(std::move(options)),
       runner_(model, cache, options_.sampling, options_.max_rows,
-              divide_up(options_.max_sequence_tokens, kPageTokens)),
-      scheduler_({}, cache.pages(), options_.max_rows) {
+              divide_up(options_.max_sequence_tokens, kPageTokens), options_.stop_tokens),
+      scheduler_(empty_scheduler()) {
   require(options_.burst_steps.value_or(1) > 0, "RolloutEngine: burst_steps must be at least 1");
+  require(options_.headroom_tokens >= 0, "RolloutEngine: headroom_tokens must not be negative");
+}
+
+Scheduler RolloutEngine::empty_scheduler() const {
+  return {{}, cache_.pages(), options_.max_rows, options_.headroom_tokens};
 }
 
 std::vector<std::vector<Response>> RolloutEngine::generate(const std::vector<Request>& requests) {
@@ -42,7 +47,7 @@ std::vector<std::vector<Response>> RolloutEngine::generate(const std::vector<Req
   require(sequences_.empty(), "generate: the engine still holds ", sequences_.size(), " sequences");
   const auto forget_all = c10::make_scope_exit([&] {
     sequences_.clear();
-    scheduler_ = Scheduler({}, cache_.pages(), options_.max_rows);
+    scheduler_ = empty_scheduler();
   });
   std::vector<int64_t> numbers(requests.size());
   std::ranges::transform(requests, numbers.begin(),
@@ -108,7 +113,8 @@ void RolloutEngine::extend(SequenceId id, TokenSpan tokens, int64_t max_new_toke
   const int64_t limit = extended.length() + std::ssize(tokens) + max_new_tokens;
   require_length(limit);
   scheduler_.pause(id);
-  scheduler_.resume(id, limit - 1);  // The last token is never fed back.
+  // The last token is never fed back.
+  scheduler_.resume(id, limit - max_new_tokens, limit - 1);
   response.tokens.insert(response.tokens.end(), tokens.begin(), tokens.end());
   response.logprobs.resize(response.tokens.size(), 0);
   response.sampled.resize(response.tokens.size(), false);
@@ -128,7 +134,7 @@ void RolloutEngine::pause(SequenceId id) {
 void RolloutEngine::resume(SequenceId id) {
   Sequence& resumed = sequence(id);
   require(resumed.paused, "resume: the sequence is not paused");
-  scheduler_.resume(id, resumed.reserved - 1);
+  scheduler_.resume(id, resumed.length(), resumed.reserved - 1);
   resumed.paused = false;
 }
 
@@ -189,7 +195,18 @@ void RolloutEngine::prefill(const Admission& admission, const std::function<bool
   cache_.copy_pages(admission.copy_sources, admission.copy_targets);
 }
 
+void RolloutEngine::reserve_pages(int64_t steps) {
+  const std::vector<Row> preempted = scheduler_.reserve([&](const Row& row) {
+    const Sequence& own = sequence(row.id());
+    return own.length() - 1 + std::clamp<int64_t>(own.tokens_left(), 1, steps);
+  });
+  for (const Row& row : preempted) sequence(row.id()).cached = std::ssize(row.pages) * kPageTokens;
+}
+
 void RolloutEngine::decode_burst() {
+  const int64_t most_steps =
+      options_.burst_steps.value_or(model_.device().is_cuda() ? kGpuBurstSteps : 1);
+  reserve_pages(most_steps);
   const std::vector<Row>& rows = scheduler_.running();
   std::vector<DecodeRow> inputs;
   int64_t most_left = 0;
@@ -198,13 +215,12 @@ void RolloutEngine::decode_burst() {
     inputs.push_back(
         {.token = own.response.tokens.empty() ? own.prompt->back() : own.response.tokens.back(),
          .position = own.length() - 1,
-         .last_position = own.reserved - 2,
+         .last_position = own.limit - 2,
          .key = own.key,
          .pages = row.pages});
     most_left = std::max(most_left, own.tokens_left());
   }
-  const int64_t steps = std::min(
-      most_left, options_.burst_steps.value_or(model_.device().is_cuda() ? kGpuBurstSteps : 1));
+  const int64_t steps = std::min(most_left, most_steps);
   const Sampled sampled = runner_.run(inputs, steps);
   const auto tokens = sampled.tokens.accessor<int64_t, 2>();
   const auto logprobs = sampled.logprobs.accessor<float, 2>();
@@ -214,9 +230,7 @@ void RolloutEngine::decode_burst() {
       append(own, static_cast<TokenId>(tokens[step][i]), logprobs[step][i]);
     }
     if (own.tokens_left() == 0 && !own.response.finish) own.response.finish = FinishReason::kLength;
-    // The rest of a burst overwrites the slot of a row's last position, so that slot does not
-    // count.
-    own.cached = std::min(own.length() - 1, inputs[i].last_position);
+    own.cached = own.length() - 1;
   }
 }
 

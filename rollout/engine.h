@@ -18,9 +18,12 @@ struct RolloutOptions {
   /// If set, it is called with the current turn after each token, and says whether that token ends
   /// it.
   std::function<bool(TokenSpan response)> ends_response;
-  /// The most decode steps that run before the host reads their tokens. By default that is 16 on a
+  /// The most decode steps that run before the host reads their tokens. By default that is 32 on a
   /// GPU and 1 on the CPU. It does not change the samples.
   std::optional<int64_t> burst_steps;
+  /// A sequence starts if the cache then has room for all running ones to grow by this many tokens.
+  /// With less, more run at once, and more are preempted and prefilled again.
+  int64_t headroom_tokens = 256;
 };
 
 struct Request {
@@ -96,7 +99,7 @@ class RolloutEngine {
     std::shared_ptr<const Tokens> prompt;
     RandomKey key;
     int64_t limit;     // The length at which the current turn ends.
-    int64_t reserved;  // The length that the row has pages for. It is at least `limit`.
+    int64_t reserved;  // The length that the scheduler expects. It is at least `limit`.
     bool keeps_cache;
     int64_t turn_start = 0;  // In the response.
     int64_t cached = 0;      // How many tokens the row's pages hold.
@@ -109,6 +112,8 @@ class RolloutEngine {
   void require_length(int64_t tokens) const;
   std::vector<SequenceId> step_while(const std::function<bool()>& goes_on);
   void prefill(const Admission& admission, const std::function<bool()>& goes_on);
+  Scheduler empty_scheduler() const;
+  void reserve_pages(int64_t steps);
   void decode_burst();
   void append(Sequence& sequence, TokenId token, float logprob) const;
 

@@ -16,6 +16,10 @@ int64_t shared_pages(const RequestShape& request) {
   return (request.prompt_tokens - 1) / kPageTokens;
 }
 
+int64_t prompt_pages(const RequestShape& request) { return shared_pages(request) + 1; }
+
+bool has_pages(const Row& row) { return !row.pages.empty(); }
+
 }  // namespace
 
 int64_t RequestShape::pages(int64_t rows) const {
@@ -24,8 +28,9 @@ int64_t RequestShape::pages(int64_t rows) const {
   return shared_pages(*this) + rows * (of_one_row - shared_pages(*this));
 }
 
-Scheduler::Scheduler(const std::vector<RequestShape>& requests, int64_t pages, int64_t max_rows)
-    : max_rows_(max_rows), page_users_(pages) {
+Scheduler::Scheduler(const std::vector<RequestShape>& requests, int64_t pages, int64_t max_rows,
+                     std::optional<int64_t> headroom_tokens)
+    : max_rows_(max_rows), headroom_tokens_(headroom_tokens), page_users_(pages) {
   require(max_rows > 0, "Scheduler: expected room for at least one row");
   for (int64_t page = pages - 1; page > kScratchPage; --page) free_pages_.push_back(page);
   for (const RequestShape& request : requests) add(request);
@@ -57,14 +62,33 @@ Admission Scheduler::admit() {
   return admission;
 }
 
+int64_t Scheduler::starting_pages(int64_t pages, int64_t most_pages) const {
+  return headroom_tokens_ ? pages : most_pages;
+}
+
+int64_t Scheduler::with_headroom(int64_t pages, int64_t most_pages) const {
+  if (!headroom_tokens_) return most_pages;
+  return std::min(pages + divide_up(*headroom_tokens_, kPageTokens), most_pages);
+}
+
+/// The free pages beyond the running rows' headroom.
+int64_t Scheduler::spare_pages() const {
+  int64_t spare = std::ssize(free_pages_);
+  for (const Row& row : running_) {
+    const int64_t held = std::ssize(row.pages);
+    spare -= std::max<int64_t>(with_headroom(held, row.most_pages) - held, 0);
+  }
+  return spare;
+}
+
 bool Scheduler::admit_resuming(Admission& admission) {
   auto& [row, pages] = resuming_.front();
   if (std::ssize(running_) == max_rows_ ||
-      pages - std::ssize(row.pages) > std::ssize(free_pages_)) {
+      with_headroom(pages, row.most_pages) - std::ssize(row.pages) > spare_pages()) {
     return false;
   }
   std::vector<Row>& list = row.pages.empty() ? admission.recomputed : admission.resumed;
-  grow(row, pages);
+  grow(row, starting_pages(pages, row.most_pages));
   list.push_back(row);
   running_.push_back(std::move(row));
   resuming_.pop_front();
@@ -76,10 +100,10 @@ bool Scheduler::admit_resuming(Admission& admission) {
 bool Scheduler::admit_waiting(Admission& admission) {
   const Waiting& next = waiting_.front();
   int64_t rows = std::min(std::ssize(next.samples), max_rows_);
-  while (next.shape.pages(rows) >= std::ssize(page_users_)) --rows;
-  if (std::ssize(running_) + rows > max_rows_ || next.shape.pages(rows) > std::ssize(free_pages_)) {
-    return false;
-  }
+  const int64_t shared = shared_pages(next.shape);
+  const int64_t own = with_headroom(prompt_pages(next.shape), next.shape.pages(1)) - shared;
+  while (shared + rows * own >= std::ssize(page_users_)) --rows;
+  if (std::ssize(running_) + rows > max_rows_ || shared + rows * own > spare_pages()) return false;
   start_rows(rows, admission);
   return true;
 }
@@ -90,13 +114,14 @@ void Scheduler::start_rows(int64_t count, Admission& admission) {
   const int64_t cached = next.shape.prompt_tokens - 1;
   const size_t first = running_.size();
   for (int64_t i = 0; i < count; ++i) {
-    Row row{.request = next.request, .sample = next.samples.front()};
+    Row row{
+        .request = next.request, .sample = next.samples.front(), .most_pages = next.shape.pages(1)};
     next.samples.pop_front();
     if (i > 0) {
       row.pages.assign(running_[first].pages.begin(), running_[first].pages.begin() + shared);
       for (const int64_t page : row.pages) ++page_users_[page];
     }
-    grow(row, next.shape.pages(1));
+    grow(row, starting_pages(prompt_pages(next.shape), row.most_pages));
     if (i == 0 && cached > 0) admission.prefills.push_back(row);
     if (i > 0 && cached % kPageTokens != 0) {
       admission.copy_sources.push_back(running_[first].pages[shared]);
@@ -107,13 +132,46 @@ void Scheduler::start_rows(int64_t count, Admission& admission) {
   if (next.samples.empty()) waiting_.pop_front();
 }
 
-/// Takes the pages of the row that has been paused longest, or else of the last in the queue.
-bool Scheduler::evict_one() {
-  const auto has_pages = [](const Row& row) { return !row.pages.empty(); };
-  if (const auto paused = std::ranges::find_if(paused_, has_pages); paused != paused_.end()) {
-    free_pages_of(*paused);
-    return true;
+std::vector<Row> Scheduler::reserve(const std::function<int64_t(const Row&)>& tokens_of) {
+  std::vector<Row> preempted;
+  for (size_t i = 0; i < running_.size(); ++i) {
+    const int64_t pages = divide_up(tokens_of(running_[i]), kPageTokens);
+    while (pages - std::ssize(running_[i].pages) > std::ssize(free_pages_)) {
+      if (evict_paused()) continue;
+      if (running_.size() == 1) {  // The first row always goes on, so the rollout ends.
+        require(evict_one(), "Scheduler: a row needs more pages than there are");
+        continue;
+      }
+      preempted.push_back(preempt_last());
+      if (i == running_.size()) return preempted;
+    }
+    grow(running_[i], pages);
   }
+  return preempted;
+}
+
+Row Scheduler::preempt_last() {
+  Row row = std::move(running_.back());
+  running_.pop_back();
+  const int64_t pages = std::ssize(row.pages);
+  for (; has_pages(row) && page_users_[row.pages.back()] == 1; row.pages.pop_back()) {
+    page_users_[row.pages.back()] = 0;
+    free_pages_.push_back(row.pages.back());
+  }
+  resuming_.push_front({row, pages});
+  return row;
+}
+
+/// Takes the pages of the row that has been paused longest.
+bool Scheduler::evict_paused() {
+  const auto paused = std::ranges::find_if(paused_, has_pages);
+  if (paused != paused_.end()) free_pages_of(*paused);
+  return paused != paused_.end();
+}
+
+/// Takes the pages of a paused row, or else of the last in the queue.
+bool Scheduler::evict_one() {
+  if (evict_paused()) return true;
   const auto queued =
       std::ranges::find_if(resuming_.rbegin(), resuming_.rend(), has_pages, &Resuming::row);
   if (queued == resuming_.rend()) return false;
@@ -164,12 +222,13 @@ void Scheduler::pause(SequenceId id) {
   if (waiting->samples.empty()) waiting_.erase(waiting);
 }
 
-void Scheduler::resume(SequenceId id, int64_t cached_tokens) {
-  const int64_t pages = divide_up(cached_tokens, kPageTokens);
-  require_room(pages);
+void Scheduler::resume(SequenceId id, int64_t tokens, int64_t most_tokens) {
+  const int64_t most_pages = divide_up(most_tokens, kPageTokens);
+  require_room(most_pages);
   const auto row = std::ranges::find(paused_, id, &Row::id);
   require(row != paused_.end(), "Scheduler: only a paused sequence can resume");
-  resuming_.push_back({std::move(*row), pages});
+  row->most_pages = most_pages;
+  resuming_.push_back({std::move(*row), divide_up(tokens, kPageTokens)});
   paused_.erase(row);
 }
 

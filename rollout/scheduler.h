@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <optional>
 #include <vector>
 
 namespace ebb {
@@ -30,7 +31,8 @@ struct SequenceId {
 struct Row {
   int64_t request = 0;
   int64_t sample = 0;
-  std::vector<int64_t> pages;  ///< Enough for the longest that its current turn may become.
+  std::vector<int64_t> pages;
+  int64_t most_pages = 0;  ///< Enough for the longest that its current turn may become.
 
   SequenceId id() const { return {request, sample}; }
 };
@@ -43,23 +45,25 @@ struct Admission {
   /// rows.
   std::vector<int64_t> copy_sources;
   std::vector<int64_t> copy_targets;
-  std::vector<Row> resumed;     ///< Paused rows that go on. Their pages hold what they held.
-  std::vector<Row> recomputed;  ///< Paused rows that go on after their pages were taken away.
+  std::vector<Row> resumed;     ///< Rows that go on. The pages that they kept hold what they held.
+  std::vector<Row> recomputed;  ///< Rows that go on after all their pages were taken away.
 };
 
 /// Decides which sequences decode together, and in which pages. It holds no tensors.
 ///
-/// A row gets all the pages for its turn when it starts, so a running row is never preempted.
-/// Others wait in order, resumed rows before new ones. A paused row keeps its pages, unless nothing
-/// could run without them.
+/// Rows wait in order, resumed rows before new ones. A paused row keeps its pages, unless a running
+/// row needs them, or nothing could run without them.
 class Scheduler {
  public:
   /// This page is never handed out. Rows that only pad a batch write to it.
   static constexpr int64_t kScratchPage = 0;
   static constexpr int64_t kScratchPages = 1;
 
-  /// Starts with `requests` added.
-  Scheduler(const std::vector<RequestShape>& requests, int64_t pages, int64_t max_rows);
+  /// Starts with `requests` added. Without `headroom_tokens`, a row gets all the pages for its turn
+  /// when it starts. With it, rows get pages from `reserve` as they grow, and a row starts if all
+  /// rows could then grow by that many tokens.
+  Scheduler(const std::vector<RequestShape>& requests, int64_t pages, int64_t max_rows,
+            std::optional<int64_t> headroom_tokens = std::nullopt);
 
   /// Queues a request, and returns its number. Throws if one row needs more pages than there are.
   int64_t add(const RequestShape& request);
@@ -67,14 +71,19 @@ class Scheduler {
   /// Starts as many waiting rows as fit.
   Admission admit();
 
+  /// Gives each running row pages for `tokens_of(row)` tokens. If they run out, the rows that
+  /// started last are preempted: they are queued again, and keep only the pages that they share
+  /// with others. Returns those rows.
+  std::vector<Row> reserve(const std::function<int64_t(const Row&)>& tokens_of);
+
   /// Ends the running rows for which `finished` holds, and frees their pages.
   void retire(const std::function<bool(const Row&)>& finished);
 
   /// Takes a sequence out of the batch or the queue. It keeps any pages that it has.
   void pause(SequenceId id);
 
-  /// Queues a paused sequence, which will need pages for this many tokens.
-  void resume(SequenceId id, int64_t cached_tokens);
+  /// Queues a paused sequence, which has `tokens` to cache now and may come to have `most_tokens`.
+  void resume(SequenceId id, int64_t tokens, int64_t most_tokens);
 
   /// Forgets a sequence, in whatever state it is, and frees its pages.
   void remove(SequenceId id);
@@ -95,18 +104,24 @@ class Scheduler {
   };
   struct Resuming {
     Row row;
-    int64_t pages;
+    int64_t pages;  // What its tokens so far take.
   };
 
   void require_room(int64_t pages) const;
   bool admit_resuming(Admission& admission);
   bool admit_waiting(Admission& admission);
   void start_rows(int64_t count, Admission& admission);
+  int64_t starting_pages(int64_t pages, int64_t most_pages) const;
+  int64_t with_headroom(int64_t pages, int64_t most_pages) const;
+  int64_t spare_pages() const;
+  Row preempt_last();
+  bool evict_paused();
   bool evict_one();
   void grow(Row& row, int64_t pages);
   void free_pages_of(Row& row);
 
   int64_t max_rows_;
+  std::optional<int64_t> headroom_tokens_;
   std::vector<int64_t> page_users_;
   std::vector<int64_t> free_pages_;
   std::vector<Row> running_;

@@ -102,6 +102,19 @@ TEST_P(Rollout, DrawsDoNotDependOnHowRowsShareTheCache) {
   EXPECT_EQ(tokens_of(Generator(device, 7, options()).engine.generate(requests())), roomy);
 }
 
+TEST_P(Rollout, PreemptionChangesNoSample) {
+  const auto roomy = tokens_of(Generator(device, 100, options()).engine.generate(requests()));
+  RolloutOptions crowded = options();
+  crowded.headroom_tokens = 0;
+  for (const auto& [pages, steps] : {std::pair{6, 1}, {9, 5}, {14, 40}, {23, 1}}) {
+    crowded.burst_steps = steps;
+    Generator generator(device, pages, crowded);
+    const Responses responses = generator.engine.generate(requests());
+    EXPECT_EQ(tokens_of(responses), roomy) << pages;
+    EXPECT_LT(largest_gap(generator.model, responses), 1e-4) << pages;
+  }
+}
+
 TEST_P(Rollout, AResponseEndsWithItsFirstStopToken) {
   std::vector<Tokens> expected =
       tokens_of(Generator(device, 100, options()).engine.generate(requests()));
