@@ -1,6 +1,7 @@
 // Adds up the costs that a model's layers have stated.
 #include "model/cost.h"
 
+#include "kernels/attention_schedule.h"
 #include "kernels/cuda/attention_splits.h"
 #include "kernels/cuda/kernels.h"
 #include "model/language_model.h"
@@ -41,6 +42,9 @@ struct BlockCosts {
     communication = std::max(communication, layer.communication);
     weight_grad_bytes = std::max(weight_grad_bytes, layer.weight_grad_bytes);
     attention_heads = std::max(attention_heads, layer.attention_heads);
+    if (layer.attention_heads > 0) {
+      head_size = std::max(head_size, layer.attention_width / layer.attention_heads);
+    }
   }
 
   // These two are sums over all the blocks.
@@ -54,6 +58,7 @@ struct BlockCosts {
   int64_t communication = 0;
   int64_t weight_grad_bytes = 0;
   int64_t attention_heads = 0;
+  int64_t head_size = 0;
 };
 
 int64_t head_bytes(const Model& model, const MicrobatchShape& shape) {
@@ -63,15 +68,34 @@ int64_t head_bytes(const Model& model, const MicrobatchShape& shape) {
   const ModelConfig config = model.part().own_shape();
   const auto* language_model = dynamic_cast<const LanguageModel*>(&model);
   if (language_model == nullptr) return rows * config.hidden_size * 3 * kFloatBytes;
-  const int64_t logit_rows = std::min(rows, language_model->most_chunk_rows(shape.device));
-  return (logit_rows * config.vocab_size + 3 * rows * config.hidden_size) *
-         dtype_bytes(model.dtype());
+  return language_model->chunk_bytes(shape.device, rows) +
+         4 * rows * config.hidden_size * dtype_bytes(model.dtype());
 }
 
 /// Where flash attention cannot run, the attention scores of a sequence exist whole.
 int64_t score_bytes(const Model& model, const BlockCosts& blocks, const MicrobatchShape& shape) {
   if (shape.device.is_cuda() && model.dtype() != at::kFloat) return 0;
   return 4 * blocks.attention_heads * shape.longest_sequence * shape.longest_sequence * kFloatBytes;
+}
+
+/// What the backward pass of attention takes on a GPU beside its bytes for each token. The bound
+/// holds for every GPU, so that a plan does not depend on the machine that makes it.
+int64_t attention_workspace_bytes(const Model& model, const BlockCosts& blocks,
+                                  const MicrobatchShape& shape) {
+  if (shape.device.is_cpu() || model.dtype() == at::kFloat) return 0;
+  constexpr int64_t kMostMultiprocessors = 148;
+  constexpr int64_t kTileRows = cuda::detail::kAttentionTileRows;
+  const int64_t segments =
+      std::max(shape.segments, divide_up(shape.tokens, shape.longest_sequence));
+  // To be deterministic, flash attention gives each multiprocessor that the heads would leave idle
+  // its own fp32 copy of a head's queries' gradient. It also pads each segment by a tile.
+  const int64_t flash_rows = kMostMultiprocessors * (shape.longest_sequence + kTileRows) +
+                             segments * blocks.attention_heads * kTileRows;
+  const int64_t hopper_rows =
+      cuda::detail::packed_attention_supports(blocks.head_size)
+          ? kMostMultiprocessors * detail::kMostSlotsPerBlock * 2 * kTileRows
+          : 0;
+  return std::max(flash_rows, hopper_rows) * round_up(blocks.head_size, 32) * kFloatBytes;
 }
 
 }  // namespace
@@ -96,8 +120,8 @@ int64_t Model::training_bytes(const MicrobatchShape& shape, Recompute recompute)
     of_blocks = blocks.kept;
     recomputed = blocks.largest_recomputable;
   } else if (recompute == Recompute::kFull) {
-    of_blocks = part_.own_layers().size() * 3 * hidden;  // The three parts of a HiddenState.
-    recomputed = blocks.largest_block;
+    of_blocks = part_.own_layers().size() * 2 * hidden;  // A block's input and its residual.
+    recomputed = blocks.largest_block + 3 * hidden;
   }
   // In a pipeline, a stage holds one microbatch for itself and one for each later stage.
   const Group& stages = grid().pipeline;
@@ -105,6 +129,7 @@ int64_t Model::training_bytes(const MicrobatchShape& shape, Recompute recompute)
                        (of_blocks + (stages.size() > 1 ? 7 : 3) * hidden);
   const int64_t backward =
       blocks.weight_grad_bytes + score_bytes(*this, blocks, shape) +
+      attention_workspace_bytes(*this, blocks, shape) +
       shape.tokens * (recomputed + 3 * hidden + blocks.communication + blocks.backward_temporaries);
   return kept + std::max(backward, head_bytes(*this, shape));
 }
@@ -112,7 +137,7 @@ int64_t Model::training_bytes(const MicrobatchShape& shape, Recompute recompute)
 int64_t Model::decode_bytes(const MicrobatchShape& shape, bool truncates) const {
   const BlockCosts blocks(part_);
   // Across tensor ranks, top-k and top-p work on several 64-bit copies of the logits.
-  const int64_t logit = dtype_bytes(dtype()) + (truncates && grid().tensor.size() > 1 ? 56 : 0);
+  const int64_t logit = kFloatBytes + (truncates && grid().tensor.size() > 1 ? 56 : 0);
   const ModelConfig own = part_.own_shape();
   const int splits =
       detail::max_attention_splits(divide_up(shape.longest_sequence, cuda::kPageTokens));
@@ -121,7 +146,7 @@ int64_t Model::decode_bytes(const MicrobatchShape& shape, bool truncates) const 
   // All of this exists once in the graphs' pool, and once from the run before their capture.
   return 2 * shape.tokens *
          (own.vocab_size * logit + attention_workspace + blocks.largest_block +
-          blocks.communication);
+          blocks.forward_temporaries + blocks.communication);
 }
 
 double Model::forward_flops(const PassShape& pass) const {
