@@ -37,6 +37,7 @@ PhaseRunner::Scope PhaseRunner::enter(const Phase& phase) {
   }
   const Event asked = engine_.compute().record();
   send_away(phase);
+  fit_allocator(phase);
   if (!plan_.request().overlap) engine_.finish_reclaiming();
   bring([&](const Need& need) { return phase.uses(need); });
   for (const Need& need : phase.needs) {
@@ -111,6 +112,13 @@ void PhaseRunner::run_step(const std::string& role, const std::function<void()>&
   if (Timeline* timeline = engine_.timeline()) {
     timeline->add(role + " steps", "streamed step", begun, stream.record());
   }
+}
+
+void PhaseRunner::fit_allocator(const Phase& phase) {
+  const bool releases = engine_.device().is_cuda() && plan_.releases_workspace(phase);
+  if (std::exchange(workspace_released_, releases) == releases) return;
+  if (releases) cuda::empty_cache();
+  cuda::limit_allocator(plan_.allocator_limit(phase));
 }
 
 int64_t PhaseRunner::note_device_bytes() {

@@ -81,6 +81,7 @@ class PhaseRunner {
   bool allowed_until_needed(const Need& need) const;
   void send_away(const Phase& phase);
   void bring(const std::function<bool(const Need&)>& wanted);
+  void fit_allocator(const Phase& phase);
   int64_t note_device_bytes();
   void leave();
 
@@ -91,6 +92,7 @@ class PhaseRunner {
   std::vector<Timing> timings_;
   Profiler* profiler_ = nullptr;
   bool in_phase_ = false;
+  bool workspace_released_ = false;
   int64_t device_peak_bytes_ = 0;
   int64_t moved_before_ = 0;
 };

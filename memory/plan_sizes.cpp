@@ -77,6 +77,25 @@ int64_t MemoryPlan::kv_cache_bytes(size_t phase) const {
          request_.kv_cache_bytes[kv_cache_];
 }
 
+bool MemoryPlan::releases_workspace(const Phase& phase) const {
+  const WorkspaceChoice& choice = request_.workspaces[workspace_];
+  return releases_workspace_ && choice.rollout_bytes.value_or(choice.bytes) < choice.bytes &&
+         std::ranges::count(phase.needs, State::kKvCache, &Need::state) > 0;
+}
+
+int64_t MemoryPlan::workspace_bytes(const Phase& phase) const {
+  const WorkspaceChoice& choice = request_.workspaces[workspace_];
+  return releases_workspace(phase) ? *choice.rollout_bytes : choice.bytes;
+}
+
+int64_t MemoryPlan::workspace_bytes(size_t phase) const {
+  return workspace_bytes(request_.phases[phase]);
+}
+
+int64_t MemoryPlan::allocator_limit(const Phase& phase) const {
+  return workspace_bytes(phase) + (request_.device_budget - device_peak_bytes());
+}
+
 int64_t MemoryPlan::window_bytes() const {
   return std::ranges::any_of(request_.phases,
                              [&](const Phase& phase) { return streams(phase.stepped_role); })
@@ -85,8 +104,8 @@ int64_t MemoryPlan::window_bytes() const {
 }
 
 int64_t MemoryPlan::phase_bytes(size_t phase) const {
-  int64_t bytes = request_.runtime_bytes + request_.workspaces[workspace_].bytes + window_bytes() +
-                  kv_cache_bytes(phase);
+  int64_t bytes =
+      request_.runtime_bytes + workspace_bytes(phase) + window_bytes() + kv_cache_bytes(phase);
   for (size_t state = 0; state < placements_.size(); ++state) bytes += device_bytes(state, phase);
   return bytes;
 }

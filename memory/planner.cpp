@@ -32,6 +32,7 @@ MemoryPlan::MemoryPlan(PlanRequest request) : request_(std::move(request)) {
   raise_kv_cache(request_.kv_cache_bytes.back() / 4);
   raise_workspace(kBearableSlowdown);
   raise_kv_cache(request_.kv_cache_bytes.back());
+  attempt([&] { releases_workspace_ = false; });
   attempt([&] {
     for (size_t state = 0; state < placements_.size(); ++state) {
       if (!request_.states[state].offloaded) keep_always(state);
@@ -44,9 +45,9 @@ MemoryPlan::MemoryPlan(PlanRequest request) : request_(std::move(request)) {
     overlap_steps(kLongestStep, /*into_next_use=*/false);
   }
   raise_workspace(kSmallSlowdown);
-  if (request_.overlap) overlap_steps(kLongestStep, /*into_next_use=*/true);
   // A byte of optimizer state that stays saves two bytes of copies, and one of weights at most two.
   keep_streamed_buckets();
+  if (request_.overlap) overlap_steps(kLongestStep, /*into_next_use=*/true);
   for (const State state :
        {State::kOptimizerStates, State::kMainWeights, State::kWeights, State::kGradBuffers}) {
     fill_gaps(state);
@@ -56,10 +57,10 @@ MemoryPlan::MemoryPlan(PlanRequest request) : request_(std::move(request)) {
 
 template <typename Change>
 bool MemoryPlan::attempt(const Change& change) {
-  auto before = std::tuple(placements_, workspace_, kv_cache_);
+  auto before = std::tuple(placements_, workspace_, kv_cache_, releases_workspace_);
   change();
   if (device_peak_bytes() <= request_.device_budget) return true;
-  std::tie(placements_, workspace_, kv_cache_) = std::move(before);
+  std::tie(placements_, workspace_, kv_cache_, releases_workspace_) = std::move(before);
   return false;
 }
 
@@ -94,7 +95,12 @@ void MemoryPlan::meet_host_budget() {
 void MemoryPlan::raise_workspace(double enough_slowdown) {
   const std::vector<WorkspaceChoice>& choices = request_.workspaces;
   while (choices[workspace_].slowdown > enough_slowdown && workspace_ + 1 < choices.size()) {
-    if (!attempt([&] { ++workspace_; })) return;
+    if (attempt([&] { ++workspace_; })) continue;
+    const auto with_release = [&] {
+      ++workspace_;
+      releases_workspace_ = true;
+    };
+    if (choices[workspace_].slowdown <= kSmallSlowdown || !attempt(with_release)) return;
   }
 }
 

@@ -25,8 +25,10 @@ struct StateSize {
 
 /// One way to run the passes over a model.
 struct WorkspaceChoice {
-  int64_t bytes = 0;    ///< LibTorch's allocator keeps them through every phase.
+  int64_t bytes = 0;    ///< LibTorch's allocator keeps them, from phase to phase.
   double slowdown = 1;  ///< Its time over that of the fastest way there could be.
+  /// What is enough in phases with a KV cache, if the allocator gives its memory back before them.
+  std::optional<int64_t> rollout_bytes;
 };
 
 struct PlanRequest {
@@ -66,6 +68,13 @@ class MemoryPlan {
   /// Whether any of this role's state passes through the window.
   bool streams(const std::string& role) const;
 
+  /// Whether LibTorch's allocator gives its memory back before the phase, to make room for the KV
+  /// cache. That takes time, so it is planned only where the room is needed.
+  bool releases_workspace(const Phase& phase) const;
+
+  /// What the allocator may hold in the phase: its planned share, and what the plan leaves over.
+  int64_t allocator_limit(const Phase& phase) const;
+
   size_t workspace() const { return workspace_; }
   size_t kv_cache() const { return kv_cache_; }
 
@@ -74,6 +83,7 @@ class MemoryPlan {
   int64_t host_bytes(size_t state) const;
 
   int64_t kv_cache_bytes(size_t phase) const;
+  int64_t workspace_bytes(size_t phase) const;
   int64_t window_bytes() const;
   int64_t phase_bytes(size_t phase) const;
 
@@ -110,12 +120,14 @@ class MemoryPlan {
   bool may_extend(size_t state, size_t phase) const;
   bool changed_since_arrival(size_t state, size_t phase) const;
   size_t after(size_t phase, int direction = 1) const;
+  int64_t workspace_bytes(const Phase& phase) const;
   size_t find(const Need& need) const;
 
   PlanRequest request_;
   std::vector<Placement> placements_;
   size_t workspace_ = 0;
   size_t kv_cache_ = 0;
+  bool releases_workspace_ = true;
 };
 
 }  // namespace ebb

@@ -1,6 +1,9 @@
 #include "plan/microbatch_planner.h"
 
 #include <bit>
+#include <limits>
+
+#include "rollout/prefill.h"
 
 namespace ebb::detail {
 namespace {
@@ -9,17 +12,33 @@ namespace {
 constexpr int64_t kAllocatorBytes = mebibytes(256);
 constexpr double kFragmentation = 1.02;
 
-// Each microbatch reads and writes all gradients, which costs as much as this many tokens do.
+// Each microbatch reads and writes all gradients. Where every token meets every weight, that costs
+// as much as this many tokens do.
 constexpr double kOverheadTokens = 500;
 constexpr std::array kRecomputeCosts = {std::pair{Recompute::kNone, 1.0},
                                         std::pair{Recompute::kSelective, 1.05},
                                         std::pair{Recompute::kFull, 1.33}};
 
+// With LoRA the weights have no gradients. A pass then has two matmuls for each weight in place of
+// three, so recomputation weighs more.
+constexpr double kLoraOverheadTokens = 300;
+constexpr double kLoraRecomputeWeight = 1.5;
+
+constexpr int64_t kLargeTokens = 20480;
+constexpr int64_t kMostGpuTokens = 2 * kLargeTokens;
+
 }  // namespace
 
 std::vector<PassChoice> MicrobatchPlanner::choices() const {
+  const double overhead = overhead_tokens();
+  const int64_t of_rollout = rollout_bytes();
   std::vector<PassChoice> all;
-  for (const auto& [recompute, cost] : kRecomputeCosts) {
+  const bool lora = stages_.front()->policy().model().config().lora.has_value();
+  // A large microbatch of any model counts as being as good as that of a dense one.
+  const double least =
+      (1 + overhead / kLargeTokens) / (1 + std::min(overhead, kOverheadTokens) / kLargeTokens);
+  for (const auto& [recompute, dense_cost] : kRecomputeCosts) {
+    const double cost = (1 + (dense_cost - 1) * (lora ? kLoraRecomputeWeight : 1)) / least;
     if (options().train.recompute.value_or(recompute) != recompute) continue;
     for (const int64_t tokens : token_choices()) {
       // While a pipeline fills and drains, its stages wait for as long as these microbatches take.
@@ -27,8 +46,9 @@ std::vector<PassChoice> MicrobatchPlanner::choices() const {
       const double bubble = (options().grid.pipeline.size() - 1) * size /
                             static_cast<double>(largest_microbatch(1 << 30).tokens);
       const double slowdown =
-          cost * (1 + kOverheadTokens / size) * (1 + bubble) * prompt_repetition(tokens);
-      all.push_back({{allocator_bytes(tokens, recompute, tokens), slowdown}, tokens, recompute});
+          cost * (1 + overhead / size) * (1 + bubble) * prompt_repetition(tokens);
+      const int64_t bytes = allocator_bytes(tokens, recompute, tokens);
+      all.push_back({{bytes, slowdown, std::min(bytes, of_rollout)}, tokens, recompute});
     }
   }
   std::ranges::stable_sort(
@@ -53,7 +73,7 @@ int64_t MicrobatchPlanner::scoring_tokens(const PassChoice& training) const {
 /// The sizes that a microbatch may have, rising.
 std::vector<int64_t> MicrobatchPlanner::token_choices() const {
   if (options().train.microbatch_tokens) return {*options().train.microbatch_tokens};
-  const int64_t most = options().device.is_cuda() ? 16384 : 4096;
+  const int64_t most = options().device.is_cuda() ? kMostGpuTokens : 4096;
   std::vector<int64_t> choices;
   for (int64_t tokens = 256; tokens <= most;
        tokens += std::max<int64_t>(256, std::bit_floor<uint64_t>(tokens) / 4)) {
@@ -121,7 +141,9 @@ MicrobatchShape MicrobatchPlanner::largest_microbatch(int64_t token_limit) const
     context_ratio = std::min(context_ratio, 1 + static_cast<double>(own * prompt_tokens()) /
                                                     static_cast<double>(tokens));
   }
-  return {options().device, tokens, longest, workload_.response_share, context_ratio};
+  // Each sample is a segment, and so is each shared prompt.
+  const int64_t segments = std::min(tokens, own + divide_up(own, workload_.group_samples));
+  return {options().device, tokens, longest, workload_.response_share, context_ratio, segments};
 }
 
 int64_t MicrobatchPlanner::allocator_bytes(int64_t training_tokens, Recompute recompute,
@@ -133,12 +155,55 @@ int64_t MicrobatchPlanner::allocator_bytes(int64_t training_tokens, Recompute re
                        role.inference_bytes(largest_microbatch(scoring_tokens))});
     }
   }
-  if (options().device.is_cpu()) return most;
+  return with_overheads(most);
+}
+
+/// A rollout's only passes are its prefills, which do not reach the head.
+int64_t MicrobatchPlanner::rollout_bytes() const {
+  if (options().device.is_cpu()) return std::numeric_limits<int64_t>::max();
+  MicrobatchShape prefill =
+      largest_microbatch(prefill_batch_tokens(stages_.front()->policy().model().config()));
+  prefill.response_share = 0;
+  int64_t most = 0;
+  for (Roles* stage : stages_) most = std::max(most, stage->policy().inference_bytes(prefill));
+  return with_overheads(most);
+}
+
+int64_t MicrobatchPlanner::decode_bytes() const {
   Roles& first = *stages_.front();
-  const int64_t decoding =
-      first.has_generator() ? first.generator().decode_bytes(workload_.validation_samples) : 0;
-  return static_cast<int64_t>(static_cast<double>(most) * kFragmentation) + decoding +
-         kAllocatorBytes;
+  if (!first.has_generator()) return 0;
+  const Generator& generator = first.generator();
+  const int64_t validated = workload_.validation_samples;
+  return generator.decode_bytes(validated,
+                                decode_rows_.value_or(generator.row_choices(validated).back()));
+}
+
+int64_t MicrobatchPlanner::with_overheads(int64_t pass_bytes) const {
+  if (options().device.is_cpu()) return pass_bytes;
+  // A column of the batch is filled on the device, and summed over the ranks in a copy.
+  const int64_t validated = workload_.max_new_tokens ? workload_.validation_samples : 0;
+  const int64_t columns =
+      2 * dtype_bytes(at::kFloat) * std::max(workload_.samples_per_step, validated) *
+      (workload_.max_new_tokens ? *workload_.max_new_tokens + 2 : workload_.longest_sequence);
+  return static_cast<int64_t>(static_cast<double>(pass_bytes) * kFragmentation) + decode_bytes() +
+         columns + kAllocatorBytes;
+}
+
+/// A token meets only some of the weights of a mixture of experts, so the overhead weighs more.
+double MicrobatchPlanner::overhead_tokens() const {
+  const ModelPart& part = stages_.front()->policy().model().part();
+  const ModelConfig own = part.own_shape();
+  int64_t met = own.vocab_size * own.hidden_size;
+  int64_t unmet = 0;
+  for (const auto& [block, layers] : part.block_costs) {
+    for (const LayerCost& layer : layers) {
+      met += layer.matmul_weights;
+      unmet += layer.unmet_weights;
+    }
+  }
+  // The experts' kernels hide about half of this traffic behind their matmuls.
+  return (own.lora ? kLoraOverheadTokens : kOverheadTokens) *
+         (1 + static_cast<double>(unmet) / static_cast<double>(2 * met));
 }
 
 }  // namespace ebb::detail

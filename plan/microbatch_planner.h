@@ -21,6 +21,12 @@ class MicrobatchPlanner {
   /// Takes the roles of one pipeline stage. They must outlive the planner.
   void add_stage(Roles& roles) { stages_.push_back(&roles); }
 
+  /// The rows that decode at once. Until this is called, they are the fewest that the job allows.
+  void set_decode_rows(int64_t rows) { decode_rows_ = rows; }
+
+  /// What decode steps keep allocated for the whole run.
+  int64_t decode_bytes() const;
+
   /// The choices that no other beats in both memory and speed, the smallest first.
   std::vector<PassChoice> choices() const;
 
@@ -37,9 +43,13 @@ class MicrobatchPlanner {
   MicrobatchShape largest_microbatch(int64_t token_limit) const;
   int64_t allocator_bytes(int64_t training_tokens, Recompute recompute,
                           int64_t scoring_tokens) const;
+  int64_t rollout_bytes() const;
+  int64_t with_overheads(int64_t pass_bytes) const;
+  double overhead_tokens() const;
 
   Workload workload_;
   std::vector<Roles*> stages_;
+  std::optional<int64_t> decode_rows_;
 };
 
 }  // namespace ebb::detail

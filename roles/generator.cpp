@@ -4,6 +4,7 @@
 #include "core/settings/setting_error.h"
 #include "data/stop_strings.h"
 #include "kernels/paged_attention.h"
+#include "rollout/prefill.h"
 
 namespace ebb {
 
@@ -39,7 +40,21 @@ Footprint Generator::footprint() const {
   return {{copy}};
 }
 
-std::vector<int64_t> Generator::cache_page_choices(int64_t prompts) const {
+std::vector<int64_t> Generator::row_choices(int64_t validation_samples) const {
+  // Beyond this, the matmuls of a decode step are as efficient as they get.
+  constexpr int64_t kMostPlannedRows = 2048;
+  std::vector<int64_t> choices = {rollout_.max_rows};
+  if (!rollout_.plans_rows() || policy_.options().device.is_cpu()) return choices;
+  const int64_t own_samples =
+      divide_up(std::max(rollout_.samples_per_step(), validation_samples),
+                InferenceCopy::grid_for(policy_.model().grid()).data.size());
+  while (choices.front() < std::min(own_samples, kMostPlannedRows)) {
+    choices.insert(choices.begin(), 2 * choices.front());
+  }
+  return choices;
+}
+
+std::vector<int64_t> Generator::cache_page_choices(int64_t prompts, int64_t rows) const {
   const RequestShape largest{longest_prompt_, rollout_.samples_per_prompt, rollout_.max_new_tokens};
   if (rollout_.cache_tokens) {
     const int64_t pages = divide_up(*rollout_.cache_tokens, kPageTokens);
@@ -52,11 +67,10 @@ std::vector<int64_t> Generator::cache_page_choices(int64_t prompts) const {
   // Balancing by tokens leaves a rank at most one request above an even share.
   const int ranks = InferenceCopy::grid_for(policy_.model().grid()).data.size();
   const int64_t own_requests = std::min(prompts, divide_up(prompts, ranks) + 1);
-  const int64_t rows_each = std::min(rollout_.samples_per_prompt, rollout_.max_rows);
-  const int64_t most =
-      std::min(own_requests, rollout_.max_rows / rows_each) * largest.pages(rows_each);
+  const int64_t rows_each = std::min(rollout_.samples_per_prompt, rows);
+  const int64_t most = std::min(own_requests, rows / rows_each) * largest.pages(rows_each);
   std::vector<int64_t> choices;
-  for (int64_t pages = largest.pages(1); pages < most; pages += divide_up(pages, 8)) {
+  for (int64_t pages = largest.pages(1); pages < most; pages += divide_up(pages, 32)) {
     choices.push_back(pages + Scheduler::kScratchPages);
   }
   choices.push_back(most + Scheduler::kScratchPages);
@@ -72,11 +86,11 @@ std::vector<int64_t> Generator::cache_bytes(const std::vector<int64_t>& page_cho
   return bytes;
 }
 
-int64_t Generator::decode_bytes(int64_t validation_samples) const {
+int64_t Generator::decode_bytes(int64_t validation_samples, int64_t rows) const {
   const auto of_engine = [&](const auto& sampling, int64_t samples) {
     return policy_.model().decode_bytes(
         {.device = policy_.options().device,
-         .tokens = round_up(std::min(rollout_.max_rows, samples), 64),
+         .tokens = round_up(std::min(rows, samples), 64),
          .longest_sequence = longest_prompt_ + rollout_.max_new_tokens},
         /*truncates=*/sampling.top_k > 0 || sampling.top_p < 1);
   };
@@ -117,11 +131,14 @@ Phase Generator::phase() const {
 
 RolloutOptions Generator::engine_options(const SamplingRule& sampling, int64_t samples) const {
   const ModelSource& source = policy_.source();
+  const RunSizes& sizes = policy_.runtime().sizes;
+  const int64_t rows = sizes.decode_rows > 0 ? sizes.decode_rows : rollout_.max_rows;
   RolloutOptions options{.sampling = sampling,
                          .stop_tokens = rollout_.ignore_eos ? Tokens() : source.config.stop_tokens,
-                         .max_rows = std::min(rollout_.max_rows, samples),
+                         .max_rows = std::min(rows, samples),
                          .max_sequence_tokens = longest_prompt_ + rollout_.max_new_tokens,
-                         .prefill_tokens = policy_.runtime().sizes.scoring_tokens};
+                         .prefill_tokens = std::min(sizes.scoring_tokens,
+                                                    detail::prefill_batch_tokens(source.config))};
   std::ranges::copy(rollout_.stop_token_ids, std::back_inserter(options.stop_tokens));
   if (!rollout_.stop.empty()) {
     options.ends_response = detail::StopStrings(rollout_.stop, source.tokenizer);

@@ -20,13 +20,16 @@ class Generator {
   /// The state that `materialize` will allocate, without the KV cache, whose size is planned.
   Footprint footprint() const;
 
+  /// How many rows a rank might decode at once, falling, if a validation has this many samples.
+  std::vector<int64_t> row_choices(int64_t validation_samples) const;
+
   /// The sizes in pages that the KV cache may have, rising from what one sequence needs to what
   /// this rank's share of `prompts` can use.
-  std::vector<int64_t> cache_page_choices(int64_t prompts) const;
+  std::vector<int64_t> cache_page_choices(int64_t prompts, int64_t rows) const;
   std::vector<int64_t> cache_bytes(const std::vector<int64_t>& page_choices) const;
 
-  /// What decode steps keep allocated for the whole run, if a validation has this many samples.
-  int64_t decode_bytes(int64_t validation_samples) const;
+  /// What decode steps keep allocated for the whole run.
+  int64_t decode_bytes(int64_t validation_samples, int64_t rows) const;
 
   void materialize(const RoleRuntime& runtime);
 
@@ -36,7 +39,7 @@ class Generator {
   /// Fills the inference copy with the policy's current weights.
   void gather();
 
-  /// The phase of `generate` and `generate_for_validation`.
+  /// The phase of `generate` and `generate_for_validation`. It may have no room for other passes.
   Phase phase() const;
 
   /// `step` counts from 1, and `first` is the number of prompts that it has had already.

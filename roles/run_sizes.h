@@ -13,6 +13,7 @@ struct RunSizes {
   Recompute recompute = Recompute::kNone;
   int64_t cache_pages = 0;
   int64_t window_piece_elements = 0;
+  int64_t decode_rows = 0;  ///< The most that a rank decodes at once. 0 is `rollout.max_rows`.
 };
 
 }  // namespace ebb

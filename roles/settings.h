@@ -43,6 +43,8 @@ struct TrainedModelJob : ModelJob {
 };
 
 struct RolloutJob {
+  static constexpr int64_t kLeastPlannedRows = 256;
+
   int64_t prompts_per_step = 32;
   int64_t samples_per_prompt = 1;
   int64_t max_new_tokens = 128;
@@ -52,10 +54,14 @@ struct RolloutJob {
   bool ignore_eos = false;
   /// For benchmarks: each sample gets a random length limit between this and `max_new_tokens`.
   std::optional<int64_t> random_min_new_tokens;
-  int64_t max_rows = 256;
+  int64_t max_rows = kLeastPlannedRows;  ///< See `plans_rows`.
   std::optional<int64_t> cache_tokens;
   std::vector<std::string> stop;        ///< Texts that end a response.
   std::vector<int32_t> stop_token_ids;  ///< These end a response, as the model's own do.
+  bool max_rows_given = false;
+
+  /// Whether the planner may raise `max_rows`, because neither the job nor a program has set it.
+  bool plans_rows() const { return !max_rows_given && max_rows == kLeastPlannedRows; }
 
   int64_t samples_per_step() const { return prompts_per_step * samples_per_prompt; }
 };

@@ -14,6 +14,12 @@ struct PrefillRow {
   std::span<const int64_t> pages;  ///< The pages of the whole sequence.
 };
 
+/// The tokens of a batch of prefills that keeps a GPU busy, and takes little of the KV cache's
+/// room.
+inline int64_t prefill_batch_tokens(const ModelConfig& config) {
+  return divide_up(1 << 23, config.hidden_size);
+}
+
 /// Runs the rows through the model as one packed batch, and writes their keys and values to the
 /// cache. Each token attends to the earlier tokens of its row, cached ones included.
 void prefill(const LanguageModel& model, const KvCache& cache, const std::vector<PrefillRow>& rows);

@@ -47,6 +47,22 @@ TEST(MemoryPlan, WhatTheJobOffloadsLeavesHoweverMuchRoomThereIs) {
   EXPECT_EQ(plan.host_bytes(), 170);
 }
 
+TEST(MemoryPlan, ReleasesTheWorkspaceOnlyWhereTheKvCacheNeedsItsRoom) {
+  const auto plan_within = [](int64_t budget) {
+    PlanRequest large_cache = request(budget);
+    large_cache.workspaces = {{.bytes = 50, .rollout_bytes = 5}};
+    large_cache.kv_cache_bytes = {1, 85};
+    return MemoryPlan(large_cache);
+  };
+  const MemoryPlan tight = plan_within(120);
+  EXPECT_EQ(tight.kv_cache(), 1);
+  EXPECT_TRUE(tight.releases_workspace(kGenerate));
+  EXPECT_FALSE(tight.releases_workspace(kBackward));
+  EXPECT_EQ(tight.allocator_limit(kGenerate), 5);
+  EXPECT_EQ(tight.allocator_limit(kBackward), 50);
+  EXPECT_FALSE(plan_within(165).releases_workspace(kGenerate));
+}
+
 TEST(MemoryPlan, KeepsOnTheDeviceWhatTheHostCannotHold) {
   PlanRequest small_host = request(140);
   small_host.host_budget = 105;

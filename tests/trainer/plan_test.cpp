@@ -42,6 +42,16 @@ TEST(Plan, AMicrobatchHoldsAsManyOfALongPromptsSamplesAsFit) {
   EXPECT_EQ(sizes({"data.random_prompt_tokens=20000"}).microbatch_tokens, 19999 + 8 * 257);
 }
 
+TEST(Plan, DecodesMoreRowsAtOnceWhereThereIsRoomUnlessTheJobLimitsThem) {
+  const auto rows = [](const Overrides& overrides) {
+    return plan_of(Job::read(source_dir() / "configs/bench/grpo-0.5b-wide.yaml", overrides))
+        .sizes.decode_rows;
+  };
+  EXPECT_EQ(rows({"memory.device_budget=78GiB"}), 1024);
+  EXPECT_EQ(rows({"memory.device_budget=12GiB"}), 256);
+  EXPECT_EQ(rows({"memory.device_budget=78GiB", "rollout.max_rows=256"}), 256);
+}
+
 TEST(Plan, CountsTheKeysOfResponsesThatAreFarShorterThanTheirCap) {
   const Job job = Job::read(source_dir() / "configs/bench/grpo-1.5b-documents.yaml",
                             {"rollout.max_new_tokens=8192"});

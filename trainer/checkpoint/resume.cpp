@@ -51,6 +51,7 @@ Json Resumption::notes(const RunningJob& running) {
           {"microbatch_tokens", sizes.microbatch_tokens},
           {"scoring_tokens", sizes.scoring_tokens},
           {"recompute", static_cast<int>(sizes.recompute)},
+          {"max_rows", sizes.decode_rows},
           {"cache_tokens", (sizes.cache_pages - Scheduler::kScratchPages) * kPageTokens}};
 }
 
@@ -95,6 +96,12 @@ JobPlan Resumption::plan(const Job& job, const JobInputs& inputs, const Machine&
   if (!job.rollout.cache_tokens &&
       cache_tokens >= inputs.data.longest + job.rollout.max_new_tokens - 1) {
     as_before.rollout.cache_tokens = cache_tokens;
+  }
+  if (job.rollout
+          .plans_rows()) {  // A checkpoint without the note is from before they were planned.
+    as_before.rollout.max_rows =
+        std::max<int64_t>(notes.value("max_rows", job.rollout.max_rows), 1);
+    as_before.rollout.max_rows_given = true;
   }
   JobPlan kept = JobPlan::make(as_before, inputs, machine);
   if (!kept.fits()) {

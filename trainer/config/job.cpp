@@ -186,7 +186,10 @@ void read_rollout(Section& in, RolloutJob& rollout) {
   in.read("ignore_eos", rollout.ignore_eos);
   read_stops(in, rollout);
   in.read("random_min_new_tokens", rollout.random_min_new_tokens, kCount);
-  in.read("max_rows", rollout.max_rows, {.least = 1, .most = 32768});
+  std::optional<int64_t> max_rows;
+  in.read("max_rows", max_rows, {.least = 1, .most = 32768});
+  rollout.max_rows = max_rows.value_or(rollout.max_rows);
+  rollout.max_rows_given = max_rows.has_value();
   in.read("cache_tokens", rollout.cache_tokens, {.least = 1, .most = 0x1p30});
 }
 

@@ -46,7 +46,7 @@ Json phases_of(const MemoryPlan& memory) {
     device["inference_copy"] = bytes_of_kind(memory, State::kInferenceCopy, [&](size_t state) {
       return memory.device_bytes(state, phase);
     });
-    device["activations"] = request.workspaces[memory.workspace()].bytes;
+    device["activations"] = memory.workspace_bytes(phase);
     device["window"] = memory.window_bytes();
     device["runtime"] = request.runtime_bytes;
     phases.push_back({{"name", request.phases[phase].name},
@@ -75,6 +75,15 @@ std::string stages_as_text(const JobPlan& plan) {
   return "  That is one stage. From the first, the stages peak at " + join(peaks) + ".\n";
 }
 
+std::string activations_as_text(const MemoryPlan& memory) {
+  const WorkspaceChoice& choice = memory.request().workspaces[memory.workspace()];
+  const bool released = std::ranges::any_of(memory.request().phases, [&](const Phase& phase) {
+    return memory.releases_workspace(phase);
+  });
+  return format_bytes(choice.bytes) +
+         (released ? concat(" (", format_bytes(*choice.rollout_bytes), " in the rollout)") : "");
+}
+
 }  // namespace
 
 Json plan_as_json(const JobPlan& plan) {
@@ -97,6 +106,7 @@ Json plan_as_json(const JobPlan& plan) {
           {"recompute",
            std::array{"none", "selective", "full"}.at(static_cast<size_t>(plan.sizes.recompute))},
           {"cache_tokens", (plan.sizes.cache_pages - 1) * kPageTokens},
+          {"max_rows", plan.sizes.decode_rows},
           {"phases", phases_of(memory)},
           {"stages", stages}};
 }
@@ -127,15 +137,15 @@ std::string plan_as_text(const JobPlan& plan) {
   std::vector<std::string> on_host = kinds_in(first["host"]);
   on_host.insert(on_host.end(), {"-", cell(all["host_bytes"])});
   return text + row("on the host", on_host) + stages_as_text(plan) +
-         concat("  Each total includes activations ", format_bytes(first["device"]["activations"]),
-                ", window ", format_bytes(first["device"]["window"]), " and runtime ",
+         concat("  Each total includes activations ", activations_as_text(plan.memory), ", window ",
+                format_bytes(first["device"]["window"]), " and runtime ",
                 format_bytes(first["device"]["runtime"]), ". The budget is ",
                 format_bytes(plan.machine.device_budget), ".\n", "  Microbatches have ",
                 all["microbatch_tokens"], " tokens in training and ", all["scoring_tokens"],
                 " in scoring; recompute is ", text_of("recompute"),
-                all["cache_tokens"] > 0
-                    ? concat("; the KV cache holds ", all["cache_tokens"], " tokens.")
-                    : ".");
+                all["cache_tokens"] > 0 ? concat("; the KV cache holds ", all["cache_tokens"],
+                                                 " tokens, for up to ", all["max_rows"], " rows.")
+                                        : ".");
 }
 
 }  // namespace ebb
