@@ -19,6 +19,9 @@ class ResponseDecoder {
 
   std::string decode(const Tokens& response, const Json& label);
 
+  /// Unless this holds, `decode` changes nothing, and several threads may call it.
+  bool may_warn() const { return may_warn_; }
+
  private:
   /// Keeps the special tokens that `spelled` holds, and with `all` those that end no sequence.
   std::string decode_keeping(Tokens response, const std::string& spelled, bool all) const;

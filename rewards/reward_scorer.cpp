@@ -1,5 +1,9 @@
 #include "rewards/reward_scorer.h"
 
+#include <ATen/Parallel.h>
+
+#include <future>
+
 #include "core/log.h"
 #include "core/not_finite.h"
 
@@ -18,6 +22,28 @@ RewardQuery query_for(const Reward& reward, const TrajectoryBatch& batch, int64_
   query.prompt = tokenizer.decode(batch.prompt(sample), /*skip_special_tokens=*/false);
   query.whole = tokenizer.decode(batch.sequence(sample), /*skip_special_tokens=*/false);
   return query;
+}
+
+/// The GPU waits for the rewards, so many tokens are decoded on several threads.
+std::vector<RewardQuery> queries_for(const Reward& reward, const TrajectoryBatch& batch,
+                                     const Tokenizer& tokenizer, detail::ResponseDecoder& decoder) {
+  constexpr int64_t kThreadTokens = 8192;
+  const int64_t threads = std::clamp<int64_t>(batch.response_tokens() / kThreadTokens, 1,
+                                              decoder.may_warn() ? 1 : at::get_num_threads());
+  std::vector<RewardQuery> queries(batch.size());
+  const auto fill = [&](int64_t part) {
+    const Range samples = Range{0, batch.size()}.part(part, threads);
+    for (int64_t i = samples.begin; i < samples.end; ++i) {
+      queries[i] = query_for(reward, batch, i, tokenizer, decoder);
+    }
+  };
+  std::vector<std::future<void>> others;
+  for (int64_t part = 1; part < threads; ++part) {
+    others.push_back(std::async(std::launch::async, fill, part));
+  }
+  fill(0);
+  for (std::future<void>& other : others) other.get();
+  return queries;
 }
 
 /// Notes the failure of `work`, which is an InputError or a `Failure`, for the next `stop.check()`.
@@ -124,11 +150,8 @@ Tensor RewardScorer::score_text(size_t index, const TrajectoryBatch& batch, cons
   const RewardJob& settings = settings_[index];
   RewardScores scores{std::vector<double>(batch.size())};
   if (Reward* reward = rewards_[index].text.get()) {
-    std::vector<RewardQuery> queries;
-    queries.reserve(batch.size());
-    for (int64_t i = 0; i < batch.size(); ++i) {
-      queries.push_back(query_for(*reward, batch, i, *tokenizer_, *rewards_[index].decoder));
-    }
+    const std::vector<RewardQuery> queries =
+        queries_for(*reward, batch, *tokenizer_, *rewards_[index].decoder);
     note_failure<Error>(*stop_, [&] {
       scores = settings.on_error ? reward->score_what_it_can(queries) : reward->score(queries);
     });
