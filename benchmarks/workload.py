@@ -1,15 +1,24 @@
 """A benchmark job's shape, read from the resolved job that a run leaves, and its floor."""
 
+import bisect
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 
 # Sustained bf16 FLOP/s and bytes a second, as measured by large products and copies.
 CEILINGS = {"H100": (726e12, 3025e9), "H200": (677e12, 4300e9)}
 ADAM_BYTES = 30  # Of a parameter: gradient, main weight and moments in; those and the weight out.
+
+
+Step = TypeVar("Step")
+
+
+def timed(steps: list[Step]) -> list[Step]:
+    """The first step is a warm-up, unless it is the only one."""
+    return steps[1:] or steps
 
 
 @dataclass
@@ -19,37 +28,39 @@ class Workload:
     prompts: int
     samples_per_prompt: int
     prompt_tokens: int
-    shortest_response: int
     longest_response: int
+    lora: bool
+    lengths: list[list[int]]  # Of the responses, for each step that is timed.
 
     @staticmethod
     def of_run(folder: Path) -> "Workload":
         job = yaml.safe_load((folder / "job.yaml").read_text())
         rollout = job["rollout"]
+        steps = range(1, job["train"]["steps"] + 1)
+        count = rollout["prompts_per_step"] * rollout["samples_per_prompt"]
+        lengths = [[rollout["max_new_tokens"]] * count for _ in steps]
+        if rollout["random_min_new_tokens"]:
+            logged = map(json.loads, (folder / "samples.jsonl").read_text().splitlines())
+            drawn = [(sample["step"], len(sample["response_ids"])) for sample in logged]
+            lengths = [[length for of, length in drawn if of == step] for step in steps]
+            if len(drawn) != count * len(steps):
+                raise RuntimeError("with ragged lengths, train.logged_samples must cover all")
         return Workload(
             job["algorithm"]["name"],
             Path(job["models"]["policy"]["path"]),
             rollout["prompts_per_step"],
             rollout["samples_per_prompt"],
             job["data"]["random_prompt_tokens"],
-            rollout["random_min_new_tokens"] or rollout["max_new_tokens"],
             rollout["max_new_tokens"],
+            job["models"]["policy"]["lora"]["rank"] > 0,
+            timed(lengths),
         )
 
-    def rows_alive(self, position: int) -> float:
-        """How many responses are expected to have a token at this position."""
-        lengths = self.longest_response - self.shortest_response + 1
-        return (
-            self.prompts
-            * self.samples_per_prompt
-            * min(1, (self.longest_response - position) / lengths)
-        )
+    def floor(self, lengths: list[int], flops: float, bandwidth: float) -> dict[str, float]:
+        """The least seconds that the ceilings allow for a step with these responses.
 
-    def floor(self, flops: float, bandwidth: float) -> dict[str, float]:
-        """The least seconds that the ceilings allow.
-
-        It counts products, attention, and the bytes that decoding and Adam move. A prompt is
-        computed and read once for its group.
+        It counts matmuls, attention, and the bytes that decoding and Adam move. A prompt is
+        computed and read once for its group. LoRA's own matmuls are free.
         """
         config: dict[str, Any] = json.loads((self.model_folder / "config.json").read_text())
         hidden, layers, heads = (
@@ -57,27 +68,33 @@ class Workload:
         )
         head_size = config.get("head_dim", hidden // heads)
         queries, keys = heads * head_size, config["num_key_value_heads"] * head_size
-        body = layers * hidden * (2 * queries + 2 * keys + 3 * config["intermediate_size"])
+        experts, chosen = config.get("num_experts", 1), config.get("num_experts_per_tok", 1)
+        attention = layers * hidden * (2 * queries + 2 * keys)
+        mlp = layers * hidden * 3 * config.get("moe_intermediate_size", config["intermediate_size"])
+        body = attention + chosen * mlp
         head = config["vocab_size"] * hidden
 
-        def token_flops(context: float) -> float:
-            return float(2 * body + 4 * layers * queries * context)
-
-        prefill = self.prompts * self.prompt_tokens * token_flops(self.prompt_tokens / 2)
-        scalar_pass, head_flops, decoding = prefill, 0.0, 0.0
-        for position in range(self.longest_response):
-            rows = self.rows_alive(position)
-            scalar_pass += rows * token_flops(self.prompt_tokens + position)
-            head_flops += rows * 2 * head
+        # The FLOPs of one forward pass: of the blocks' matmuls, of attention and of the head.
+        matmuls = 2.0 * body * self.prompts * self.prompt_tokens
+        scores = 2.0 * layers * queries * self.prompts * self.prompt_tokens**2
+        logits = 0.0
+        rollout = (matmuls + scores) / flops
+        rising = sorted(lengths)
+        for position in range(rising[-1]):
+            rows = len(rising) - bisect.bisect_right(rising, position)
+            matmuls += rows * 2 * body
+            scores += rows * 4 * layers * queries * (self.prompt_tokens + position)
+            logits += rows * 2 * head
+            weights = attention + head + experts * (1 - (1 - chosen / experts) ** rows) * mlp
             cached = min(self.prompts, rows) * self.prompt_tokens + rows * position
-            decoding += (
-                2 * (body + head) * max(1 / bandwidth, rows / flops)
-                + 4 * layers * keys * cached / bandwidth
-            )
-        critics = int(self.algorithm == "ppo")
+            rollout += 2 * max(weights / bandwidth, rows * (body + head) / flops)
+            rollout += 4 * layers * keys * cached / bandwidth
+        trained = 2 if self.algorithm == "ppo" else 1
+        passes = 2 if self.lora else 3
+        stepped = 0 if self.lora else trained * (attention + experts * mlp + head)
         return {
-            "rollout": prefill / flops + decoding,
-            "scoring": (head_flops + (1 + 2 * critics) * scalar_pass) / flops,
-            "update": 3 * (head_flops + (1 + critics) * scalar_pass) / flops
-            + (1 + critics) * ADAM_BYTES * (body + head) / bandwidth,
+            "rollout": rollout,
+            "scoring": (logits + (2 * trained - 1) * (matmuls + scores)) / flops,
+            "update": (passes * (logits + trained * matmuls) + 3 * trained * scores) / flops
+            + ADAM_BYTES * stepped / bandwidth,
         }

@@ -125,6 +125,19 @@ def plan_of(workload, *overrides, status=0):
     return json.loads(result.stdout), result.stderr
 
 
+@pytest.mark.parametrize(("model", "budget"), [("qwen3-4b", "24GiB"), ("qwen3-30b-a3b", "78GiB")])
+def test_long_responses_fit_one_card_with_lora(model, budget):
+    plan, _ = plan_of(
+        "lora-7b",
+        f"models.policy.path={ROOT}/configs/bench/{model}",
+        f"memory.device_budget={budget}",
+        "data.random_prompt_tokens=1024",
+        "rollout.max_new_tokens=16384",
+    )
+    assert plan["fits"]
+    assert plan["cache_tokens"] >= 4 * (1024 + 16384)
+
+
 @pytest.mark.parametrize("workload", ["ppo-1.5b", "ppo-3b", "grpo-0.5b", "grpo-7b"])
 def test_the_workloads_are_planned_without_weights_or_a_gpu(workload):
     plan, _ = plan_of(workload)
