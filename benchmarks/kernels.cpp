@@ -1,106 +1,12 @@
-// Times decode attention and the sampler on the GPU, in bf16, as a decode step runs them: inside a
+// Times decode attention and the sampler on the GPU, as a decode step runs them: inside a
 // CUDA graph, and on inputs that are not in the L2 cache.
-#include "kernels/cuda/kernels.h"
-
-#include <cuda_runtime.h>
-
-#include <algorithm>
-#include <cstdio>
-#include <functional>
-#include <vector>
-
-#include "core/error.h"
+#include "benchmarks/gpu.h"
 #include "kernels/cuda/attention_splits.h"
 
 namespace ebb {
 namespace {
 
 using cuda::kPageTokens;
-
-constexpr int64_t kElementBytes = 2;
-
-/// Calls take turns on copies of their input that have at least this size in all.
-constexpr int64_t kInputBytes = int64_t{1} << 30;
-
-void check(cudaError_t status) { require(status == cudaSuccess, cudaGetErrorString(status)); }
-
-/// Device memory, and the stream that works on it.
-class Gpu {
- public:
-  Gpu() { check(cudaStreamCreate(&stream_)); }
-  Gpu(const Gpu&) = delete;
-  Gpu& operator=(const Gpu&) = delete;
-  ~Gpu() {
-    for (void* array : arrays_) cudaFree(array);
-    cudaStreamDestroy(stream_);
-  }
-
-  cuda::Launch launch(cuda::Dtype dtype = cuda::Dtype::kBFloat16) const { return {dtype, stream_}; }
-
-  template <typename T>
-  T* empty(int64_t count) {
-    check(cudaMalloc(&arrays_.emplace_back(), count * sizeof(T)));
-    return static_cast<T*>(arrays_.back());
-  }
-
-  /// Normally distributed bf16 values if `T` has 16 bits, and otherwise fp32.
-  template <typename T>
-  T* random(int64_t count, float deviation = 1) {
-    T* array = empty<T>(count);
-    cuda::fill_normal(sizeof(T) == kElementBytes ? launch() : launch(cuda::Dtype::kFloat32), array,
-                      count, RandomKey{}.at(arrays_.size()), deviation);
-    return array;
-  }
-
-  int64_t* upload(const std::vector<int64_t>& values) {
-    auto* array = empty<int64_t>(std::ssize(values));
-    check(cudaMemcpy(array, values.data(), values.size() * sizeof(int64_t), cudaMemcpyDefault));
-    return array;
-  }
-
-  /// The microseconds that `call(index)` adds to a graph of small kernels, which stand for the
-  /// matmuls before and after it.
-  double microseconds(const std::function<void(int)>& call) {
-    auto* scratch = empty<uint16_t>(1);
-    const auto separate = [&](int) { cuda::fill_normal(launch(), scratch, 1, {}, 1); };
-    return time_graph([&](int index) {
-             call(index);
-             separate(index);
-           }) -
-           time_graph(separate);
-  }
-
- private:
-  /// The median over several replays, in microseconds for each call.
-  double time_graph(const std::function<void(int)>& call) const {
-    constexpr int kCalls = 32;
-    cudaGraph_t graph = nullptr;
-    cudaGraphExec_t replay = nullptr;
-    check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeGlobal));
-    for (int index = 0; index < kCalls; ++index) call(index);
-    check(cudaStreamEndCapture(stream_, &graph));
-    check(cudaGraphInstantiate(&replay, graph));
-    std::vector<cudaEvent_t> marks(8);
-    for (cudaEvent_t& mark : marks) {
-      check(cudaEventCreate(&mark));
-      check(cudaGraphLaunch(replay, stream_));
-      check(cudaEventRecord(mark, stream_));
-    }
-    check(cudaStreamSynchronize(stream_));
-    std::vector<float> milliseconds(marks.size() - 1);
-    for (size_t i = 0; i < milliseconds.size(); ++i) {
-      check(cudaEventElapsedTime(&milliseconds[i], marks[i], marks[i + 1]));
-    }
-    for (cudaEvent_t mark : marks) check(cudaEventDestroy(mark));
-    check(cudaGraphExecDestroy(replay));
-    check(cudaGraphDestroy(graph));
-    std::ranges::sort(milliseconds);
-    return milliseconds[milliseconds.size() / 2] * 1e3 / kCalls;
-  }
-
-  cudaStream_t stream_ = nullptr;
-  std::vector<void*> arrays_;
-};
 
 struct Heads {
   int queries, kv, size;
@@ -177,8 +83,8 @@ void time_sampler(int rows, float deviation, int top_k, float top_p) {
   constexpr int kVocabSize = 151936;
   Gpu gpu;
   const int64_t elements = int64_t{rows} * kVocabSize;
-  const int64_t copies = divide_up(kInputBytes, elements * kElementBytes);
-  const auto* logits = gpu.random<uint16_t>(copies * elements, deviation);
+  const int64_t copies = divide_up(kInputBytes, elements * int64_t{sizeof(float)});
+  const auto* logits = gpu.random<float>(copies * elements, deviation);
   const int64_t* keys = gpu.upload(permutation(rows, {}));
   cuda::SampleArgs args{.top_k = top_k,
                         .top_p = top_p,
@@ -189,16 +95,14 @@ void time_sampler(int rows, float deviation, int top_k, float top_p) {
                         .leads = gpu.empty<float>(rows)};
   const double time = gpu.microseconds([&](int index) {
     args.logits = logits + index % copies * elements;
-    cuda::sample(gpu.launch(), {rows, kVocabSize, kVocabSize, 1}, args);
+    cuda::sample(gpu.launch(cuda::Dtype::kFloat32), {rows, kVocabSize, kVocabSize, 1}, args);
   });
   std::printf("sampler %3d rows, std %.0f, top-k %4d, top-p %.2f: %7.1f us\n", rows, deviation,
               top_k, top_p, time);
 }
 
-void time_all() {
-  cudaDeviceProp card{};
-  check(cudaGetDeviceProperties(&card, 0));
-  std::printf("%s. GB/s counts a shared page once.\n", card.name);
+void time_all(const cudaDeviceProp& /*card*/) {
+  std::printf("GB/s counts a shared page once.\n");
   constexpr Heads kSmall{14, 2, 64};    // Qwen2.5-0.5B
   constexpr Heads kMedium{12, 2, 128};  // Qwen2.5-1.5B
   constexpr Heads kLarge{32, 8, 128};   // Qwen3-8B
@@ -222,11 +126,4 @@ void time_all() {
 }  // namespace
 }  // namespace ebb
 
-int main() {
-  try {
-    ebb::time_all();
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "%s\n", error.what());
-    return 1;
-  }
-}
+int main() { return ebb::run_benchmark(ebb::time_all); }
