@@ -38,7 +38,7 @@ TEST(Plan, AMicrobatchHoldsAsManyOfALongPromptsSamplesAsFit) {
   };
   // The prompt's last token belongs to each response.
   constexpr int64_t kGroupTokens = 8191 + 8 * 257;
-  EXPECT_EQ(sizes({}).microbatch_tokens % kGroupTokens, 0);
+  EXPECT_EQ(sizes({}).microbatch_tokens, 2 * kGroupTokens);
   EXPECT_GE(sizes({}).scoring_tokens, kGroupTokens);
   EXPECT_EQ(sizes({"data.random_prompt_tokens=20000"}).microbatch_tokens, 19999 + 8 * 257);
 }
