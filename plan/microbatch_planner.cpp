@@ -180,7 +180,8 @@ int64_t MicrobatchPlanner::decode_bytes() const {
 
 int64_t MicrobatchPlanner::with_overheads(int64_t pass_bytes) const {
   if (options().device.is_cpu()) return pass_bytes;
-  // A column of the batch is filled on the device, and summed over the ranks in a copy.
+  // A pass fills one fp32 tensor for the whole step, such as its log-probabilities, on the device.
+  // The all-reduce of that tensor takes a second one.
   const int64_t validated = workload_.max_new_tokens ? workload_.validation_samples : 0;
   const int64_t columns =
       2 * dtype_bytes(at::kFloat) * std::max(workload_.samples_per_step, validated) *

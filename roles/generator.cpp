@@ -41,7 +41,7 @@ Footprint Generator::footprint() const {
 }
 
 std::vector<int64_t> Generator::row_choices(int64_t validation_samples) const {
-  // Beyond this, the matmuls of a decode step are as efficient as they get.
+  // More rows than this make the matmuls of a decode step no more efficient.
   constexpr int64_t kMostPlannedRows = 2048;
   std::vector<int64_t> choices = {rollout_.max_rows};
   if (!rollout_.plans_rows() || policy_.options().device.is_cpu()) return choices;

@@ -113,7 +113,7 @@ void RolloutEngine::extend(SequenceId id, TokenSpan tokens, int64_t max_new_toke
   const int64_t limit = extended.length() + std::ssize(tokens) + max_new_tokens;
   require_length(limit);
   scheduler_.pause(id);
-  // The last token is never fed back.
+  // The last sampled token is never an input to the model, so it needs no room in the KV cache.
   scheduler_.resume(id, limit - max_new_tokens, limit - 1);
   response.tokens.insert(response.tokens.end(), tokens.begin(), tokens.end());
   response.logprobs.resize(response.tokens.size(), 0);

@@ -169,7 +169,7 @@ bool Scheduler::evict_paused() {
   return paused != paused_.end();
 }
 
-/// Takes the pages of a paused row, or else of the last in the queue.
+/// Frees the KV cache pages of a paused row, or else of the last queued row that has some.
 bool Scheduler::evict_one() {
   if (evict_paused()) return true;
   const auto queued =
