@@ -152,6 +152,15 @@ class Tile {
     }
   }
 
+  /// Stores the sums of a matmul that is not split. A cluster of one block cannot `send` to itself.
+  __device__ void store_floats(const Sums<kColumns>& sums, int part) const {
+    const int row = slab(part) * kWarpRows + threadIdx.x % kWarp / 4;
+#pragma unroll
+    for (int i = 0; i < sums.kCount; i += 2) {
+      store_pair(row + 8 * sums.half_of(i), sums.column_of(i), sums[i], sums[i + 1]);
+    }
+  }
+
   /// A warp's results go through shared memory, so that they are stored in whole rows.
   template <bool kGated>
   __device__ void store(const Sums<kColumns>& sums, int part) const {
@@ -255,7 +264,7 @@ __global__ void __maxnreg__(kColumns <= 128 ? 96 : 128)
   cudaTriggerProgrammaticLaunchCompletion();
   if (threadIdx.x == 0) tile.init_barriers();
   __syncthreads();
-  const bool reduces = gridDim.x > 1 || all.args.output == DecodeOutput::kFloat32;
+  const bool reduces = gridDim.x > 1;
   if (warp_index() >= tile.computing_warps()) {
     if constexpr (kParts == 2) asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
     if (warp_index() == tile.computing_warps() && elect_one()) tile.load();
@@ -274,6 +283,8 @@ __global__ void __maxnreg__(kColumns <= 128 ? 96 : 128)
     if (!tile.has_rows(part)) continue;
     if (reduces) {
       tile.send_to_owners(sums[part], part);
+    } else if (all.args.output == DecodeOutput::kFloat32) {
+      tile.store_floats(sums[part], part);
     } else if (all.args.output == DecodeOutput::kSwiGlu) {
       tile.template store<true>(sums[part], part);
     } else {
