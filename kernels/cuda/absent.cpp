@@ -5,6 +5,7 @@
 #include "kernels/cuda/exact_sum.h"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/matmul.h"
+#include "kernels/cuda/optimizer.h"
 #include "kernels/cuda/packed_attention.h"
 #include "kernels/cuda/routing.h"
 
@@ -42,6 +43,8 @@ void fill_normal(Launch, void*, int64_t, RandomKey, float) { absent(); }
 
 namespace detail {
 
+void compact_adamw(Launch, const CompactAdamWArgs&) { absent(); }
+void row_norms(Launch, const void*, int64_t, int, float*) { absent(); }
 void packed_attention(void*, const PackedAttentionArgs&) { absent(); }
 void packed_attention_query_grads(void*, const PackedAttentionGradArgs&) { absent(); }
 void packed_attention_key_grads(void*, const PackedAttentionGradArgs&) { absent(); }
