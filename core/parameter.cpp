@@ -13,6 +13,7 @@ Parameter::Parameter(std::string name, at::IntArrayRef shape, at::TensorOptions 
 
 void Parameter::allocate() {
   if (shard != nullptr) return shard->allocate();
+  if (is_placeholder(weight)) return;
   if (!weight.is_contiguous()) relocate(weight, at::empty(weight.sizes(), weight.options()));
 }
 
@@ -23,8 +24,20 @@ const Tensor& Parameter::grad() const {
 
 const Tensor& Parameter::read() const {
   if (on_use) on_use(/*with_grad=*/false);
-  if (written) Stream::current(weight.device()).wait(*std::exchange(written, std::nullopt));
+  await_update();
   return weight;
+}
+
+void Parameter::await_update() const {
+  if (written) Stream::current(weight.device()).wait(*std::exchange(written, std::nullopt));
+}
+
+void Parameter::require_weight(std::string_view operation) const {
+  if (!streams_weight) require_resident(home().weight, operation, name);
+}
+
+void Parameter::require_grad(std::string_view operation) const {
+  if (!streams_grad) require_resident(home().main_grad, operation, "the grad buffers");
 }
 
 void Parameter::gradient_added() {
@@ -38,10 +51,21 @@ Parameter& ParameterSet::add(std::string name, at::IntArrayRef shape, ParameterT
                                   traits);
 }
 
-void ParameterSet::require_resident(std::string_view operation) const {
-  for (const Parameter& parameter : parameters_) {
-    ebb::require_resident(parameter.home().weight, operation, parameter.name);
+void ParameterSet::start_offloaded() {
+  constexpr int64_t kBytes = sizeof(double);  // Tensors at the same address would count as tied.
+  const auto nowhere = Region::reserve(options_.device(), std::ssize(parameters_) * kBytes);
+  nowhere->is_placeholder = true;
+  int64_t offset = 0;
+  for (Parameter& parameter : parameters_) {
+    const Tensor& weight = parameter.weight;
+    weight.set_data(
+        nowhere->view(offset, {}, weight.scalar_type()).expand(weight.sizes()).variable_data());
+    offset += kBytes;
   }
+}
+
+void ParameterSet::require_resident(std::string_view operation) const {
+  for (const Parameter& parameter : parameters_) parameter.require_weight(operation);
 }
 
 int64_t ParameterSet::numel() const {
@@ -52,7 +76,7 @@ int64_t ParameterSet::numel() const {
 
 void relocate(const Tensor& tensor, const Tensor& place) {
   const at::NoGradGuard no_grad;
-  place.copy_(tensor);
+  if (!is_placeholder(tensor)) place.copy_(tensor);
   tensor.set_data(place);
 }
 

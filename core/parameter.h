@@ -36,6 +36,13 @@ class Parameter {
   /// `main_grad`, to add to.
   const Tensor& grad() const;
 
+  /// Orders the current stream after `written`, without asking for the weight.
+  void await_update() const;
+
+  /// These throw if `read` or `grad` would return a tensor that is offloaded.
+  void require_weight(std::string_view operation) const;
+  void require_grad(std::string_view operation) const;
+
   /// What holds the values on this rank between uses: the shard, or else the parameter itself.
   const Parameter& home() const { return shard != nullptr ? *shard : *this; }
 
@@ -61,6 +68,11 @@ class Parameter {
   int64_t shard_begin = 0;
   std::function<void(bool with_grad)> on_use;
 
+  // While one of these is set, `on_use` brings that tensor to the device if it is offloaded. It
+  // stays there only until a parameter of another layer is used.
+  bool streams_weight = false;
+  bool streams_grad = false;
+
  private:
   int pending_gradients_ = 0;
 };
@@ -73,12 +85,18 @@ class ParameterSet {
   Parameter& add(std::string name, at::IntArrayRef shape, ParameterTraits traits = {},
                  std::optional<at::ScalarType> dtype = std::nullopt);
 
+  /// Call before the weights have storage. The buffers that they are then packed into start
+  /// released, so that a model can be larger than the device.
+  void start_offloaded();
+
   /// Throws if any weight is offloaded.
   void require_resident(std::string_view operation) const;
 
   /// Orders the current stream after every weight's update, for work that bypasses `read`.
   void await_updates() const {
-    for (const Parameter& parameter : parameters_) parameter.home().read();
+    for (const Parameter& parameter : parameters_) {
+      parameter.streams_weight ? parameter.await_update() : void(parameter.home().read());
+    }
   }
 
   int64_t numel() const;

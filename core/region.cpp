@@ -135,6 +135,11 @@ bool is_resident(const Tensor& tensor) {
   return region == nullptr || region->resident();
 }
 
+bool is_placeholder(const Tensor& tensor) {
+  const Region* region = Region::of(tensor);
+  return region != nullptr && region->is_placeholder;
+}
+
 HeldElements held_elements(const Tensor& flat) {
   const Range all{0, flat.numel()};
   if (is_resident(flat)) return {all, flat};

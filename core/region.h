@@ -59,6 +59,9 @@ class Region : public std::enable_shared_from_this<Region> {
   /// Set by what offloads the region: the bytes that this rank keeps of it while it is released.
   std::function<RegionBytes()> stored;
 
+  /// It is never mapped, and its views stand for zeros that have no storage yet.
+  bool is_placeholder = false;
+
  private:
   Region(at::Device device, int64_t bytes);
 
@@ -73,6 +76,9 @@ class Region : public std::enable_shared_from_this<Region> {
 
 /// False only for a view of a released region.
 bool is_resident(const Tensor& tensor);
+
+/// Whether the tensor is a weight that `ParameterSet::start_offloaded` has left without storage.
+bool is_placeholder(const Tensor& tensor);
 
 /// Elements of a flat tensor, and their values.
 struct HeldElements {

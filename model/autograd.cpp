@@ -5,7 +5,6 @@
 #include <torch/csrc/autograd/functions/utils.h>
 
 #include "core/error.h"
-#include "core/region.h"
 
 namespace ebb {
 namespace {
@@ -18,8 +17,8 @@ class BackwardNode : public torch::autograd::Node {
   Tensors apply(Tensors&& grads) override {
     require(backward_ != nullptr, "backward: this forward pass has been through it already");
     for (const Parameter* parameter : parameters_) {
-      require_resident(parameter->home().weight, "backward", parameter->name);
-      require_resident(parameter->home().main_grad, "backward", "the grad buffer");
+      parameter->require_weight("backward");
+      parameter->require_grad("backward");
     }
     for (Tensor& grad : grads) {
       if (grad.defined()) grad = grad.contiguous();

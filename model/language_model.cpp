@@ -2,7 +2,6 @@
 
 #include "core/arithmetic.h"
 #include "core/error.h"
-#include "core/region.h"
 #include "kernels/fused_products.h"
 #include "kernels/head_sampler.h"
 #include "kernels/products.h"
@@ -23,7 +22,7 @@ LanguageModel::LanguageModel(ModelConfig shape, at::TensorOptions options, RankG
 }
 
 Tensor LanguageModel::head_weight() const {
-  require_resident(head_->home().weight, "logits", head_->name);
+  head_->require_weight("logits");
   return head_->read();
 }
 
@@ -81,7 +80,7 @@ Tensor LanguageModel::backward_chunk(HeadScores chunk, const Tensor& hidden,
 
 Tensor LanguageModel::loss(const Tensor& hidden, const Tensor& targets, SoftmaxRule rule,
                            const ChunkLoss& loss_of, std::optional<int64_t> chunk_rows) const {
-  require_resident(head_->home().main_grad, "loss", "the grad buffers");
+  head_->require_grad("loss");
   const int64_t count = hidden.size(0);
   if (count == 0) {  // The loss mask has left this microbatch no targets.
     return with_backward(at::zeros({}, hidden.options().dtype(at::kFloat)), hidden, {head_},
