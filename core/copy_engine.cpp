@@ -1,5 +1,7 @@
 #include "core/copy_engine.h"
 
+#include "core/disk_tier.h"
+#include "core/error.h"
 #include "core/text.h"
 
 namespace ebb {
@@ -15,12 +17,33 @@ Event CopyEngine::copy(const Lane& lane, const Event& after, const Tensor& targe
   const auto guard = lane.stream.use();
   lane.stream.wait(after);
   const Event begun = timeline_ != nullptr ? lane.stream.record() : Event();
-  target.copy_(source, /*non_blocking=*/true);
+  if (detail::backing_of(target) || detail::backing_of(source)) {
+    lane.stream.wait(disk().copy(lane.stream.record(), target, source));
+  } else {
+    target.copy_(source, /*non_blocking=*/true);
+  }
   Event ended = lane.stream.record();
   const auto bytes = static_cast<int64_t>(source.nbytes());
   moved_bytes_ += bytes;
   if (timeline_ != nullptr) timeline_->add(lane.name, format_bytes(bytes), begun, ended, bytes);
   return ended;
+}
+
+void CopyEngine::open_disk(const detail::DiskOptions& options) {
+  disk_ = std::make_shared<detail::DiskTier>(device_, host_store_, options);
+}
+
+detail::DiskTier& CopyEngine::disk() const {
+  require(disk_ != nullptr, "CopyEngine: state is planned for the disk, but none has been opened");
+  return *disk_;
+}
+
+Tensor CopyEngine::allocate_on_disk(int64_t bytes) { return disk().allocate(bytes); }
+
+int64_t CopyEngine::disk_bytes() const { return disk_ ? disk_->used_bytes() : 0; }
+
+void CopyEngine::check_disk() const {
+  if (disk_) disk_->check();
 }
 
 void CopyEngine::release(const std::shared_ptr<Region>& region, const Event& last_use) {

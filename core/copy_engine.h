@@ -11,6 +11,11 @@
 
 namespace ebb {
 
+namespace detail {
+class DiskTier;
+struct DiskOptions;
+}  // namespace detail
+
 /// Moves state between a device and the host beside compute, with a stream for each direction.
 /// All that is offloaded from one device shares one engine.
 class CopyEngine {
@@ -24,6 +29,7 @@ class CopyEngine {
   explicit CopyEngine(at::Device device,
                       int64_t host_budget_bytes = std::numeric_limits<int64_t>::max());
 
+  /// One side may be a store on the disk.
   Event copy(const Lane& lane, const Event& after, const Tensor& target, const Tensor& source);
 
   /// Copies out after all the compute queued so far.
@@ -56,6 +62,15 @@ class CopyEngine {
   const Stream& outbound() const { return outbound_.stream; }
   HostStore& host_store() { return host_store_; }
 
+  /// Adds the disk as a third tier. `allocate_on_disk` then returns stores of zeros, which have no
+  /// memory of their own: see core/backing_store.h.
+  void open_disk(const detail::DiskOptions& options);
+  Tensor allocate_on_disk(int64_t bytes);
+  int64_t disk_bytes() const;
+
+  /// Throws if the disk has failed during a copy that has ended.
+  void check_disk() const;
+
   /// The bytes copied so far, in both directions.
   int64_t moved_bytes() const { return moved_bytes_; }
 
@@ -64,12 +79,14 @@ class CopyEngine {
   void record_into(Timeline* timeline) { timeline_ = timeline; }
 
  private:
+  detail::DiskTier& disk() const;
   void reclaim_one();
 
   at::Device device_;
   Lane inbound_;
   Lane outbound_;
   HostStore host_store_;
+  std::shared_ptr<detail::DiskTier> disk_;
   std::vector<std::weak_ptr<Region>> releasing_;  // In the order of their last uses.
   std::deque<std::shared_ptr<Region>> reclaimed_;
   int64_t reclaimed_room_ = 0;

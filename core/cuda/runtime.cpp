@@ -136,6 +136,13 @@ void empty_cache() { c10::cuda::CUDACachingAllocator::emptyCache(); }
 
 void synchronize() { check(cudaDeviceSynchronize(), "finish the GPU's work"); }
 
+void queue_on_host(std::function<void()> work) {
+  using Work = std::function<void()>;
+  const auto run = [](void* queued) { (*std::unique_ptr<Work>(static_cast<Work*>(queued)))(); };
+  check(cudaLaunchHostFunc(c10::cuda::getCurrentCUDAStream(), run, new Work(std::move(work))),
+        "queue work for the host");
+}
+
 int64_t page_bytes() {
   const CUmemAllocationProp properties = device_pages();
   size_t bytes = 0;

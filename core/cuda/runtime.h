@@ -45,6 +45,10 @@ void empty_cache();
 
 void synchronize();
 
+/// Queues `work` on the current stream. It runs on a thread of the driver's, and may neither throw
+/// nor call CUDA.
+void queue_on_host(std::function<void()> work);
+
 int64_t page_bytes();
 void* reserve_addresses(int64_t bytes);
 void free_addresses(void* start, int64_t bytes);

@@ -22,6 +22,8 @@ void limit_allocator(int64_t) { absent(); }
 int64_t take_allocator_peak() { absent(); }
 void empty_cache() { absent(); }
 void synchronize() { absent(); }
+// NOLINTNEXTLINE(performance-unnecessary-value-param)
+void queue_on_host(std::function<void()>) { absent(); }
 int64_t page_bytes() { absent(); }
 void* reserve_addresses(int64_t) { absent(); }
 void free_addresses(void*, int64_t) { absent(); }
