@@ -8,10 +8,10 @@ StateWindow::StateWindow(CopyEngine& engine, int64_t piece_elements)
     : engine_(engine),
       inbound_{"optimizer state in", Stream::create(engine.device())},
       outbound_{"optimizer state out", Stream::create(engine.device())},
-      slots_(Region::zeros(engine.device(), bytes(piece_elements))
-                 ->view(0, {kSlots, kParts, piece_elements}, at::kFloat)) {
+      piece_elements_(piece_elements),
+      slots_(Region::zeros(engine.device(), bytes(piece_elements))->flat().view({kSlots, -1})) {
   require(piece_elements > 0, "StateWindow: expected pieces of at least one element");
-  written_back_.fill(engine.compute().record());
+  freed_.fill(engine.compute().record());
 }
 
 void StateWindow::begin_pass() {
@@ -20,26 +20,38 @@ void StateWindow::begin_pass() {
 
 void StateWindow::visit(const std::vector<Tensor>& parts,
                         const std::function<void(const std::vector<Tensor>&)>& work) {
+  visit_parts(parts, std::vector<bool>(parts.size(), true), work);
+}
+
+void StateWindow::visit_parts(const std::vector<Tensor>& parts, const std::vector<bool>& written,
+                              const std::function<void(const std::vector<Tensor>&)>& work) {
   std::vector<Tensor> on_device = parts;
   std::map<size_t, FlatTensors*> offloaded;
   Event loaded;
+  Range place;
+  inbound_.stream.wait(freed_[next_slot_]);
   for (size_t i = 0; i < parts.size(); ++i) {
-    if (is_resident(parts[i])) continue;
+    if (is_resident(parts[i]) || parts[i].numel() == 0) continue;
+    const int64_t size = parts[i].element_size();
+    const bool aligned = std::ssize(offloaded) < kAlignedParts;
+    place = Range{0, parts[i].numel() * size}.shifted(
+        round_up(place.end, aligned ? FlatTensors::kAlignment : size));
+    require(place.end <= slots_.size(1), "StateWindow: the piece is larger than a slot");
     FlatTensors* state = offloaded[i] = served_.at(Region::of(parts[i]));
-    on_device[i] = slots_[next_slot_][static_cast<int64_t>(i)].narrow(0, 0, parts[i].numel());
-    loaded = engine_.copy(inbound_, written_back_[next_slot_], on_device[i],
-                          state->stored_twin(parts[i]));
+    on_device[i] = part_of(slots_[next_slot_], place).view(parts[i].scalar_type());
+    loaded = engine_.copy(inbound_, {}, on_device[i], state->stored_twin(parts[i]));
   }
   engine_.compute().wait(loaded);
   work(on_device);
   if (offloaded.empty()) return;
 
-  const Event worked = engine_.compute().record();
+  Event worked = freed_[next_slot_] = engine_.compute().record();
   for (const auto& [i, state] : offloaded) {
-    written_back_[next_slot_] =
-        engine_.copy(outbound_, worked, state->stored_twin(parts[i]), on_device[i]);
-    state->store_written(written_back_[next_slot_]);
+    if (!written[i]) continue;
+    freed_[next_slot_] = engine_.copy(outbound_, std::exchange(worked, {}),
+                                      state->stored_twin(parts[i]), on_device[i]);
   }
+  for (const auto& [i, state] : offloaded) state->store_written(freed_[next_slot_]);
   next_slot_ = (next_slot_ + 1) % kSlots;
 }
 

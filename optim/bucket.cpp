@@ -8,14 +8,16 @@ Tensor Slot::weight_in(Range part) const {
   return parameter->weight.view(-1).slice(0, part.begin - range.begin, part.end - range.begin);
 }
 
-Bucket::Bucket(BufferKind kind, int64_t capacity, Group group, at::Device device)
-    : kind_(kind), capacity_(capacity), group_(std::move(group)) {
+Bucket::Bucket(BufferKind kind, int64_t capacity, Group group, at::Device device,
+               bool streams_grads, bool starts_offloaded)
+    : kind_(kind), capacity_(capacity), group_(std::move(group)), streams_grads_(streams_grads) {
   require(capacity % group_.size() == 0, "Bucket: expected a capacity that ", group_.size(),
           " ranks divide, got ", capacity);
-  grad_region_ = Region::zeros(device, capacity * dtype_bytes(kind.grad_dtype));
-  if (kind.weight_dtype) {
-    weight_region_ = Region::zeros(device, capacity * dtype_bytes(*kind.weight_dtype));
-  }
+  const auto buffer = [&](at::ScalarType dtype, bool released) {
+    return (released ? Region::reserve : Region::zeros)(device, capacity * dtype_bytes(dtype));
+  };
+  grad_region_ = buffer(kind.grad_dtype, streams_grads);
+  if (kind.weight_dtype) weight_region_ = buffer(*kind.weight_dtype, starts_offloaded);
 }
 
 Bucket::~Bucket() {
@@ -40,7 +42,7 @@ void Bucket::add(Parameter& parameter, int64_t offset) {
   require(range.begin >= first_free && range.end <= capacity_, "Bucket::add: ", parameter.name,
           " needs elements ", range.begin, " to ", range.end, ", but only ", first_free,
           " to the capacity of ", capacity_, " are free");
-  require_resident(weight, "Bucket::add", parameter.name);
+  if (!is_placeholder(weight)) require_resident(weight, "Bucket::add", parameter.name);
 
   const auto view_in = [&](Region& region, at::ScalarType type) {
     return region.view(offset * dtype_bytes(type), weight.sizes(), type);
@@ -56,7 +58,7 @@ void Bucket::start_reduction(bool scatter) {
 
 void Bucket::reset() {
   drain();
-  grads().zero_();
+  if (!streams_grads_) grads().zero_();
   checked_in_ = 0;
 }
 
@@ -66,7 +68,7 @@ void Bucket::release_grads(CopyEngine& engine) {
 }
 
 void Bucket::rebuild_grads() {
-  grad_region_->map();
+  if (!streams_grads_) grad_region_->map();
   reset();
 }
 

@@ -33,7 +33,10 @@ struct Slot {
 class Bucket {
  public:
   /// `group` is the ranks that hold the same parameters.
-  Bucket(BufferKind kind, int64_t capacity, Group group, at::Device device);
+  /// With `streams_grads` the gradients stay offloaded, and pass through the device layer by layer.
+  /// With `starts_offloaded` the weights must be placeholders, and their buffer starts released.
+  Bucket(BufferKind kind, int64_t capacity, Group group, at::Device device,
+         bool streams_grads = false, bool starts_offloaded = false);
   ~Bucket();
   Bucket(const Bucket&) = delete;
   Bucket& operator=(const Bucket&) = delete;
@@ -72,6 +75,7 @@ class Bucket {
   /// Null if the weights are separate tensors.
   const std::shared_ptr<Region>& weight_region() const { return weight_region_; }
 
+  bool streams_grads() const { return streams_grads_; }
   const BufferKind& kind() const { return kind_; }
   int64_t capacity() const { return capacity_; }
   const Group& group() const { return group_; }
@@ -81,6 +85,7 @@ class Bucket {
   BufferKind kind_;
   int64_t capacity_;
   Group group_;
+  bool streams_grads_;
   std::shared_ptr<Region> grad_region_;
   std::shared_ptr<Region> weight_region_;
   std::vector<Slot> slots_;

@@ -53,8 +53,10 @@ DistributedDataParallel::DistributedDataParallel(ParameterSet& parameters,
   for (SharedElements& each : shared) shared_.emplace(each.parameter, std::move(each));
   for (const PlannedBucket& plan :
        plan_buckets(parameters, *layout_, options, groups_.dense.size(), groups_.expert.size())) {
+    const bool streams_grads = buckets_.size() >= options.kept_grad_buckets.value_or(SIZE_MAX);
     Bucket& bucket = *buckets_.emplace_back(std::make_unique<Bucket>(
-        plan.kind, plan.capacity, groups_.of(plan.kind.expert), parameters.options().device()));
+        plan.kind, plan.capacity, groups_.of(plan.kind.expert), parameters.options().device(),
+        streams_grads, is_placeholder(plan.slots.front().parameter->weight)));
     for (const Slot& slot : plan.slots) {
       bucket.add(*slot.parameter, slot.range.begin);
       slot.parameter->on_ready = [this, &bucket] { on_gradient_ready(bucket); };
@@ -78,7 +80,7 @@ void DistributedDataParallel::backward(const Tensor& loss, bool last_microbatch,
 
 void DistributedDataParallel::on_gradient_ready(Bucket& bucket) {
   accumulating_ = true;
-  if (!in_last_microbatch_ || !layout_->overlaps_reduction()) return;
+  if (!in_last_microbatch_ || !layout_->overlaps_reduction() || bucket.streams_grads()) return;
   if (std::ranges::any_of(shared_in(bucket), &SharedElements::across_stages)) return;
   bucket.check_in();
   // A full bucket waits for those before it, so that all ranks launch in one order.
@@ -89,6 +91,15 @@ void DistributedDataParallel::on_gradient_ready(Bucket& bucket) {
 
 void DistributedDataParallel::start_next_reduction() {
   Bucket& bucket = *buckets_[reductions_started_++];
+  if (!bucket.streams_grads()) return start_reduction(bucket);
+  if (bucket.group().size() == 1 && shared_in(bucket).empty()) return;
+  streamer_->with_grads(bucket, [&] {
+    start_reduction(bucket);
+    bucket.drain();
+  });
+}
+
+void DistributedDataParallel::start_reduction(Bucket& bucket) const {
   for (const SharedElements& shared : shared_in(bucket)) {
     const Tensor grad = part_of(bucket.grads(), shared.elements);
     // Stages cut their buckets differently, so their reductions would round differently, and the
@@ -131,12 +142,14 @@ std::vector<Range> DistributedDataParallel::counted_part(const Bucket& bucket) c
 void DistributedDataParallel::finish_grad_sync() {
   require_grad_buffers("finish_grad_sync");
   accumulating_ = true;
+  if (streamer_ != nullptr) streamer_->complete_grads();
   while (reductions_started_ < buckets_.size()) start_next_reduction();
   for (const auto& bucket : buckets_) bucket->drain();
 }
 
 void DistributedDataParallel::zero_grads() {
   require_grad_buffers("zero_grads");
+  if (streamer_ != nullptr) streamer_->forget_grads();
   for (const auto& bucket : buckets_) bucket->reset();
   reductions_started_ = 0;
   accumulating_ = in_last_microbatch_ = false;
@@ -144,6 +157,7 @@ void DistributedDataParallel::zero_grads() {
 
 void DistributedDataParallel::require_grad_buffers(std::string_view operation) const {
   for (const auto& bucket : buckets_) {
+    if (bucket->streams_grads() && bucket->slots().front().parameter->streams_grad) continue;
     require_resident(bucket->grads(), operation, "the grad buffers");
   }
 }

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "optim/bucket_streamer.h"
 #include "optim/buffer_layout.h"
 
 namespace ebb {
@@ -30,6 +31,9 @@ struct DdpOptions {
   bool use_distributed_optimizer = false;  ///< Reduce-scatter, not all-reduce.
   bool accumulate_allreduce_grads_in_fp32 = true;
   double bucket_size_mb = 256;  ///< The size of a gradient bucket. 0 is no limit.
+  /// If it is set, only so many of the first buckets have their gradients on the device. The others
+  /// need a memory manager that streams them.
+  std::optional<size_t> kept_grad_buckets;
 };
 
 struct PlannedBucket : BucketPlan {
@@ -63,6 +67,11 @@ class DistributedDataParallel {
   /// Drops the gradients. An optimizer step ends with this.
   void zero_grads();
 
+  /// The memory manager sets this if it streams weights or gradients by layer. It is null
+  /// otherwise.
+  void stream_through(detail::BucketStreamer* streamer) { streamer_ = streamer; }
+  detail::BucketStreamer* streamer() const { return streamer_; }
+
   /// Whether there are gradients that no step has used yet.
   bool accumulating() const { return accumulating_; }
 
@@ -83,6 +92,7 @@ class DistributedDataParallel {
  private:
   void on_gradient_ready(Bucket& bucket);
   void start_next_reduction();
+  void start_reduction(Bucket& bucket) const;
   std::vector<SharedElements> shared_in(const Bucket& bucket) const;
   void require_grad_buffers(std::string_view operation) const;
 
@@ -92,6 +102,7 @@ class DistributedDataParallel {
   DataGroups groups_;
   std::multimap<const Parameter*, SharedElements> shared_;
   std::vector<std::unique_ptr<Bucket>> buckets_;
+  detail::BucketStreamer* streamer_ = nullptr;
   size_t reductions_started_ = 0;
   bool accumulating_ = false;
   bool in_last_microbatch_ = false;

@@ -4,19 +4,41 @@
 #include <cmath>
 #include <ranges>
 
+#include "core/backing_store.h"
 #include "core/error.h"
 
 namespace ebb {
 namespace {
 
-bool is_own_main_weight(const Slot& slot) {
-  return slot.parameter->weight.scalar_type() == at::kFloat;
+using detail::StoredSlot;
+
+// A restore converts its pieces on the host, so they are kept small.
+constexpr int64_t kMostRestoredElements = 16 << 20;
+
+Tensor new_state(at::Device device, int64_t bytes, at::ScalarType dtype, bool offloaded) {
+  return (offloaded ? Region::reserve(device, bytes) : Region::zeros(device, bytes))->flat(dtype);
 }
 
-Tensor new_state(at::Device device, int64_t count, bool offloaded) {
-  const int64_t bytes = count * dtype_bytes(at::kFloat);
-  return (offloaded ? Region::reserve(device, bytes) : Region::zeros(device, bytes))
-      ->flat(at::kFloat);
+/// The dtype of a bucket's main weights, unless its weights are their own.
+std::optional<at::ScalarType> main_dtype(const Bucket& bucket, const OptimizerOptions& options) {
+  std::set<at::ScalarType> dtypes;
+  for (const Slot& slot : bucket.slots()) dtypes.insert(slot.parameter->weight.scalar_type());
+  dtypes.erase(at::kFloat);
+  if (dtypes.empty()) return std::nullopt;
+  return options.stores_remainders && dtypes == std::set{at::kBFloat16} ? at::kShort : at::kFloat;
+}
+
+bool has_remainders(const StoredSlot& slot) {
+  return slot.main_weights.defined() && slot.main_weights.scalar_type() == at::kShort;
+}
+
+void copy_weights_to_main(const StoredSlot& slot) {
+  if (!slot.main_weights.defined()) return;
+  has_remainders(slot) ? slot.main_weights.zero_() : slot.main_weights.copy_(slot.weight);
+}
+
+Tensor values_of(const Tensor& flat) {
+  return flat.defined() ? detail::in_memory(held_elements(flat).values) : flat;
 }
 
 }  // namespace
@@ -25,15 +47,18 @@ MixedPrecisionOptimizer::MixedPrecisionOptimizer(DistributedDataParallel& model,
                                                  OptimizerOptions options, OwnedPart owned_part)
     : model_(model), options_(options), scaler_(options.loss_scale) {
   const at::Device device = model.parameters().options().device();
+  const at::ScalarType moment_dtype =
+      std::array{at::kFloat, at::kBFloat16, at::kByte}.at(static_cast<size_t>(options.moments));
   for (const auto& bucket : model.buckets()) {
-    const Range owned = owned_part(*bucket);
-    const bool all_fp32 = std::ranges::all_of(bucket->slots(), is_own_main_weight);
-    state_.push_back(
-        {.bucket = bucket.get(),
-         .owned = owned,
-         .main_weights =
-             all_fp32 ? Tensor() : new_state(device, owned.size(), options.starts_offloaded),
-         .moments = new_state(device, 2 * owned.size(), options.starts_offloaded)});
+    BucketState& state = state_.emplace_back(BucketState{bucket.get(), owned_part(*bucket)});
+    const int64_t count = state.owned.size();
+    if (const auto dtype = main_dtype(*bucket, options)) {
+      state.main_weights =
+          new_state(device, count * dtype_bytes(*dtype), *dtype, options.starts_offloaded);
+    }
+    state.moments =
+        new_state(device, detail::moment_bytes(options.moments, count, std::ssize(bucket->slots())),
+                  moment_dtype, options.starts_offloaded);
   }
 }
 
@@ -47,18 +72,26 @@ StepResult MixedPrecisionOptimizer::step(double learning_rate) {
   if (!skipped) {
     const double limit = options_.max_grad_norm;
     const double clip = limit > 0 ? std::min(1.0, limit / (grad_norm + 1e-6)) : 1;
-    update_all({.lr = learning_rate,
-                .beta1 = options_.beta1,
-                .beta2 = options_.beta2,
-                .eps = options_.eps,
-                .grad_scale = unscale * clip,
-                .step = ++steps_taken_});
+    const AdamWStep step{.lr = learning_rate,
+                         .beta1 = options_.beta1,
+                         .beta2 = options_.beta2,
+                         .eps = options_.eps,
+                         .grad_scale = unscale * clip,
+                         .step = ++steps_taken_};
+    update_weights(step);
+    update_deferred_moments(step);
   }
   model_.zero_grads();
   return {grad_norm, skipped};
 }
 
-void MixedPrecisionOptimizer::update_all(AdamWStep step) {
+/// A gather of the weights may overwrite the gradients, which the second pass would need.
+bool MixedPrecisionOptimizer::defers_write_back(const BucketState& state) const {
+  return defers_write_back_ && !is_resident(state.moments) &&
+         state.owned.size() == state.bucket->capacity();
+}
+
+void MixedPrecisionOptimizer::update_weights(AdamWStep step) {
   const std::set<const Parameter*> rewritten = rewritten_weights();
   // A bucket's gather runs beside the next one's update.
   const Bucket* last = nullptr;
@@ -68,62 +101,127 @@ void MixedPrecisionOptimizer::update_all(AdamWStep step) {
     if (last != nullptr) remember_weights(*last);
   };
   for (const BucketState& state : std::views::reverse(state_)) {
-    for_each_piece(state, /*with_moments=*/true, [&](const Piece& piece) {
-      copy_weights_to_main(piece, rewritten);
-      update(piece, step);
+    step.writes_moments = !defers_write_back(state);
+    const Access access{.weights = Access::kWrite,
+                        .grads = Access::kRead,
+                        .main_weights = Access::kWrite,
+                        .moments = step.writes_moments ? Access::kWrite : Access::kRead};
+    for_each_slot(state, access, [&](const StoredSlot& slot) {
+      if (rewritten.contains(&slot.parameter)) copy_weights_to_main(slot);
+      update(slot, step);
     });
     finish_last();
     last = state.bucket;
-    gather = share_weights(*last);
+    gather = start_gather(*last);
   }
   finish_last();
+  weights_updated_ = Stream::current(model_.parameters().options().device()).record();
+}
+
+void MixedPrecisionOptimizer::update_deferred_moments(AdamWStep step) const {
+  if (streamer_ == nullptr) return;
+  streamer_->begin_pass();
+  step.writes_weights = false;
+  for (const BucketState& state : state_) {
+    if (!defers_write_back(state)) continue;
+    for_each_slot(state,
+                  {.weights = Access::kRead, .grads = Access::kRead, .moments = Access::kWrite},
+                  [&](const StoredSlot& slot) { update(slot, step); });
+  }
+}
+
+Collective MixedPrecisionOptimizer::start_gather(const Bucket& bucket) const {
+  if (model_.streamer() == nullptr) return share_weights(bucket);
+  if (!model_.options().use_distributed_optimizer || bucket.group().size() == 1) return {};
+  model_.streamer()->with_weights(bucket, [&] { share_weights(bucket).wait(); });
+  streamer_->begin_pass();  // The next bucket's weights may lie in a store that was just written.
+  return {};
 }
 
 void MixedPrecisionOptimizer::reload_main_weights() {
   begin_pass("reload_main_weights", /*with_moments=*/false);
-  weight_versions_.clear();
-  const std::set<const Parameter*> all = rewritten_weights();
   for (const BucketState& state : state_) {
-    for_each_piece(state, /*with_moments=*/false,
-                   [&](const Piece& piece) { copy_weights_to_main(piece, all); });
+    if (state.main_weights.defined()) {
+      const bool reads = state.main_weights.scalar_type() == at::kFloat;
+      for_each_slot(
+          state, {.weights = reads ? Access::kRead : Access::kNone, .main_weights = Access::kWrite},
+          copy_weights_to_main);
+    }
     remember_weights(*state.bucket);
   }
 }
 
-void MixedPrecisionOptimizer::Piece::for_each_slot(
-    Range within, const std::function<void(const SlotState&)>& visit) const {
-  for (const Slot& slot : bucket.slots()) {
-    const Range part = slot.range.intersect(within);
-    if (part.size() == 0) continue;
-    visit({*slot.parameter, part.shifted(-slot.range.begin),
-           is_own_main_weight(slot) ? Tensor() : part_of(main_weights, part),
-           part_of(exp_avg, part), part_of(exp_avg_sq, part)});
+std::vector<StoredSlot> MixedPrecisionOptimizer::stored_slots() const {
+  const Access access{
+      .weights = Access::kRead, .main_weights = Access::kRead, .moments = Access::kRead};
+  std::vector<StoredSlot> slots;
+  for (const BucketState& state : state_) {
+    detail::StatePieces(*state.bucket, state.owned, state.main_weights, state.moments, access)
+        .visit_in_place(state.bucket->shard(),
+                        [&](const StoredSlot& slot) { slots.push_back(slot); });
   }
+  return slots;
 }
 
 std::vector<MixedPrecisionOptimizer::SlotState> MixedPrecisionOptimizer::own_slots() const {
   std::vector<SlotState> slots;
-  for (const BucketState& state : state_) {
-    const std::vector<Tensor> moments = state.moments.chunk(2);
-    Piece{*state.bucket, state.owned, state.main_weights, moments[0], moments[1]}.for_each_slot(
-        state.bucket->shard(), [&](const SlotState& slot) { slots.push_back(slot); });
+  for (const StoredSlot& stored : stored_slots()) {
+    const detail::StoredMoments& moments = stored.moments;
+    SlotState slot{stored.parameter, stored.elements, stored.main_weights, moments.exp_avg,
+                   moments.exp_avg_sq};
+    if (has_remainders(stored)) {
+      stored.parameter.await_update();
+      slot.main_weights =
+          detail::join_weights(values_of(stored.weight), values_of(stored.main_weights));
+    }
+    if (options_.moments != MomentPrecision::kFp32) {
+      std::tie(slot.exp_avg, slot.exp_avg_sq) =
+          detail::decode_moments({values_of(moments.exp_avg), values_of(moments.exp_avg_sq),
+                                  values_of(moments.scales), moments.phase});
+    }
+    slots.push_back(slot);
   }
   return slots;
 }
 
 void MixedPrecisionOptimizer::restore(const Counters& counters,
                                       const std::function<void(const SlotState&)>& fill) {
+  restore_slots(counters, Access::kRead, [&](const StoredSlot& stored) {
+    const auto in_fp32 = [&](const Tensor& state) {
+      const bool is_fp32 = !state.defined() || state.scalar_type() == at::kFloat;
+      return is_fp32 ? state : at::empty({stored.elements.size()}, at::kFloat);
+    };
+    const SlotState slot{stored.parameter, stored.elements, in_fp32(stored.main_weights),
+                         in_fp32(stored.moments.exp_avg), in_fp32(stored.moments.exp_avg_sq)};
+    fill(slot);
+    if (has_remainders(stored)) {
+      stored.main_weights.copy_(detail::remainders_between(stored.weight, slot.main_weights));
+    }
+    if (options_.moments == MomentPrecision::kFp32) return;
+    stored.moments.copy_from(detail::encode_moments(slot.exp_avg, slot.exp_avg_sq, stored.moments));
+  });
+}
+
+void MixedPrecisionOptimizer::restore_stored(const Counters& counters,
+                                             const detail::StatePieces::Visit& fill) {
+  restore_slots(counters, Access::kNone, fill);
+}
+
+void MixedPrecisionOptimizer::restore_slots(const Counters& counters, Access::Use weights,
+                                            const detail::StatePieces::Visit& fill) {
   begin_pass("restore", /*with_moments=*/true);
   steps_taken_ = counters.steps_taken;
   if (scaler_) scaler_->restore(counters.loss_scale);
   for (const BucketState& state : state_) {
-    for_each_piece(state, /*with_moments=*/true,
-                   [&](const Piece& piece) { piece.for_each_slot(piece.range, fill); });
+    for_each_slot(state,
+                  {.weights = weights, .main_weights = Access::kWrite, .moments = Access::kWrite},
+                  fill, kMostRestoredElements);
     remember_weights(*state.bucket);
   }
 }
 
 void MixedPrecisionOptimizer::begin_pass(std::string_view operation, bool with_moments) const {
+  if (model_.streamer() != nullptr) model_.streamer()->settle();
   model_.parameters().require_resident(operation);
   model_.parameters().await_updates();
   for (Parameter& parameter : model_.parameters()) parameter.allocate();
@@ -134,29 +232,17 @@ void MixedPrecisionOptimizer::begin_pass(std::string_view operation, bool with_m
   }
 }
 
-void MixedPrecisionOptimizer::for_each_piece(const BucketState& state, bool with_moments,
-                                             const std::function<void(const Piece&)>& work) const {
-  const int64_t count = state.owned.size();
-  const bool streamed =
-      !is_resident(state.main_weights) || (with_moments && !is_resident(state.moments));
-  const int64_t most = streamed ? streamer_->piece_elements() : count;
-  for (int64_t begin = 0; begin < count; begin += most) {
-    const int64_t size = std::min(most, count - begin);
-    const auto moment = [&](int64_t index) {
-      return with_moments ? state.moments.narrow(0, index * count + begin, size) : Tensor();
-    };
-    const std::vector<Tensor> parts = {
-        state.main_weights.defined() ? state.main_weights.narrow(0, begin, size) : Tensor(),
-        moment(0), moment(1)};
-    const auto on_device = [&](const std::vector<Tensor>& found) {
-      work({*state.bucket,
-            {state.owned.begin + begin, state.owned.begin + begin + size},
-            found[0],
-            found[1],
-            found[2]});
-    };
-    streamed ? streamer_->visit(parts, on_device) : on_device(parts);
+void MixedPrecisionOptimizer::for_each_slot(const BucketState& state, Access access,
+                                            const detail::StatePieces::Visit& visit,
+                                            int64_t most) const {
+  // Compact state takes more elements to a piece. A streamer from outside expects only fp32 state.
+  const bool is_compact = options_.stores_remainders || options_.moments != MomentPrecision::kFp32;
+  if (streamer_ != nullptr && !is_compact &&
+      !(is_resident(state.main_weights) && is_resident(state.moments))) {
+    most = std::min(most, streamer_->piece_elements());
   }
+  detail::StatePieces(*state.bucket, state.owned, state.main_weights, state.moments, access)
+      .visit_on_device(streamer_, most, visit);
 }
 
 std::set<const Parameter*> MixedPrecisionOptimizer::rewritten_weights() const {
@@ -170,15 +256,6 @@ std::set<const Parameter*> MixedPrecisionOptimizer::rewritten_weights() const {
   return rewritten;
 }
 
-void MixedPrecisionOptimizer::copy_weights_to_main(const Piece& piece,
-                                                   const std::set<const Parameter*>& which) {
-  for (const Slot& slot : piece.bucket.slots()) {
-    const Range part = slot.range.intersect(piece.range);
-    if (part.size() == 0 || is_own_main_weight(slot) || !which.contains(slot.parameter)) continue;
-    piece.part_of(piece.main_weights, part).copy_(slot.weight_in(part));
-  }
-}
-
 void MixedPrecisionOptimizer::remember_weights(const Bucket& bucket) {
   const Event written = Stream::current(bucket.grad_region()->device()).record();
   for (const Slot& slot : bucket.slots()) {
@@ -188,30 +265,39 @@ void MixedPrecisionOptimizer::remember_weights(const Bucket& bucket) {
   }
 }
 
+Tensor MixedPrecisionOptimizer::squared_grad_norm(const Tensor& grads) const {
+  if (is_resident(grads)) return squared_norm(grads);
+  const int64_t rows = std::max<int64_t>(streamer_->piece_elements() / detail::kNormRow, 1);
+  std::vector<Tensor> norms;
+  for (const Tensor& piece : grads.split(rows * detail::kNormRow)) {
+    streamer_->visit_parts({piece}, {false}, [&](const std::vector<Tensor>& on_device) {
+      norms.push_back(detail::row_norms(on_device[0]));
+    });
+  }
+  return detail::sum_of_squares(at::cat(norms), grads.numel());
+}
+
 double MixedPrecisionOptimizer::scaled_grad_norm() const {
+  if (streamer_ != nullptr) streamer_->begin_pass();  // The reduction may have stored gradients.
   const Tensor squares = at::zeros({1}, model_.parameters().options().dtype(at::kDouble));
   for (const BucketState& state : state_) {
     for (const Range run : model_.counted_part(*state.bucket)) {
-      squares.add_(squared_norm(part_of(state.bucket->grads(), run)));
+      squares.add_(squared_grad_norm(part_of(state.bucket->grads(), run)));
     }
   }
   return std::sqrt(model_.groups().all.sum(squares).item<double>());
 }
 
-void MixedPrecisionOptimizer::update(const Piece& piece, AdamWStep step) const {
-  const Tensor grads = piece.bucket.grads();
-  for (const Slot& slot : piece.bucket.slots()) {
-    const Range part = slot.range.intersect(piece.range);
-    if (part.size() == 0) continue;
-    const Tensor weight = slot.weight_in(part);
-    step.weight_decay = slot.parameter->traits.decays ? options_.weight_decay : 0;
-    adamw({.weight = weight,
-           .grad = grads.slice(0, part.begin, part.end),
-           .main = is_own_main_weight(slot) ? weight : piece.part_of(piece.main_weights, part),
-           .exp_avg = piece.part_of(piece.exp_avg, part),
-           .exp_avg_sq = piece.part_of(piece.exp_avg_sq, part)},
-          step);
-  }
+void MixedPrecisionOptimizer::update(const StoredSlot& slot, AdamWStep step) const {
+  step.weight_decay = slot.parameter.traits.decays ? options_.weight_decay : 0;
+  adamw({.weight = slot.weight,
+         .grad = slot.grad,
+         .main = slot.weight.scalar_type() == at::kFloat ? slot.weight : slot.main_weights,
+         .exp_avg = slot.moments.exp_avg,
+         .exp_avg_sq = slot.moments.exp_avg_sq,
+         .moment_scales = slot.moments.scales,
+         .block_phase = slot.moments.phase},
+        step);
 }
 
 }  // namespace ebb

@@ -6,7 +6,7 @@
 #include "kernels/adamw.h"
 #include "optim/distributed_data_parallel.h"
 #include "optim/optimizer_options.h"
-#include "optim/state_streamer.h"
+#include "optim/state_piece.h"
 
 namespace ebb {
 
@@ -19,7 +19,8 @@ struct StepResult {
 /// rank's, and how the others' parts arrive.
 class MixedPrecisionOptimizer {
  public:
-  /// This rank's state for one bucket. The tensors are flat fp32, and each fills a region.
+  /// This rank's state for one bucket. The tensors are flat, and each fills a region. They are fp32
+  /// unless the options ask for remainders or for smaller moments.
   struct BucketState {
     const Bucket* bucket;
     Range owned;
@@ -32,7 +33,8 @@ class MixedPrecisionOptimizer {
     LossScaler::State loss_scale;
   };
 
-  /// The state of a run of one parameter's elements. `main_weights` is undefined for fp32 weights.
+  /// The state of a run of one parameter's elements, in fp32. `main_weights` is undefined for fp32
+  /// weights.
   struct SlotState {
     const Parameter& parameter;
     Range elements;
@@ -58,11 +60,22 @@ class MixedPrecisionOptimizer {
   }
 
   /// The ranks of a bucket's group have each element once between them. The tensors may be
-  /// offloaded.
+  /// offloaded. State that is not stored in fp32 is converted into copies on the host.
   std::vector<SlotState> own_slots() const;
 
   /// Call after writing the weights. `fill` writes all the state that this rank holds.
   void restore(const Counters& counters, const std::function<void(const SlotState&)>& fill);
+
+  /// The same two, with the state as it is stored.
+  std::vector<detail::StoredSlot> stored_slots() const;
+  void restore_stored(const Counters& counters, const detail::StatePieces::Visit& fill);
+
+  /// With this, a step first passes over offloaded moments only to update the weights, which leaves
+  /// PCIe to one direction. A second pass updates the moments, beside the work that follows.
+  void defer_write_back(bool defers) { defers_write_back_ = defers; }
+
+  /// The point at which the last step has updated every weight.
+  const Event& weights_updated() const { return weights_updated_; }
 
   /// With a streamer, state that is offloaded is no error: it passes through the device in pieces.
   void stream_through(StateStreamer* streamer) { streamer_ = streamer; }
@@ -83,27 +96,20 @@ class MixedPrecisionOptimizer {
   virtual Collective share_weights(const Bucket& bucket) const = 0;
 
  private:
-  /// A run of a bucket, and its state on the device.
-  struct Piece {
-    const Bucket& bucket;
-    Range range;
-    Tensor main_weights, exp_avg, exp_avg_sq;
-
-    /// The elements of one of those that stand for `part` of the bucket.
-    Tensor part_of(const Tensor& flat, Range part) const {
-      return flat.narrow(0, part.begin - range.begin, part.size());
-    }
-
-    void for_each_slot(Range within, const std::function<void(const SlotState&)>& visit) const;
-  };
+  using Access = detail::StateAccess;
 
   void begin_pass(std::string_view operation, bool with_moments) const;
-  void for_each_piece(const BucketState& state, bool with_moments,
-                      const std::function<void(const Piece&)>& work) const;
+  void for_each_slot(const BucketState& state, Access access,
+                     const detail::StatePieces::Visit& visit, int64_t most = INT64_MAX) const;
+  void restore_slots(const Counters& counters, Access::Use weights,
+                     const detail::StatePieces::Visit& fill);
   std::set<const Parameter*> rewritten_weights() const;
-  static void copy_weights_to_main(const Piece& piece, const std::set<const Parameter*>& which);
-  void update_all(AdamWStep step);
-  void update(const Piece& piece, AdamWStep step) const;
+  bool defers_write_back(const BucketState& state) const;
+  void update_weights(AdamWStep step);
+  void update_deferred_moments(AdamWStep step) const;
+  void update(const detail::StoredSlot& slot, AdamWStep step) const;
+  Collective start_gather(const Bucket& bucket) const;
+  Tensor squared_grad_norm(const Tensor& grads) const;
   void remember_weights(const Bucket& bucket);
   double scaled_grad_norm() const;
 
@@ -114,6 +120,8 @@ class MixedPrecisionOptimizer {
   std::unordered_map<const Parameter*, int64_t> weight_versions_;
   int64_t steps_taken_ = 0;
   StateStreamer* streamer_ = nullptr;
+  bool defers_write_back_ = false;
+  Event weights_updated_;
 };
 
 }  // namespace ebb

@@ -31,7 +31,7 @@ ShardedParameters::ShardedParameters(ParameterSet& whole, const UnitSequences& u
       continue;
     }
     parameter.shard = &shard;
-    parameter.shard_begin = group.rank() * count;
+    parameter.shard_begin = shard.shard_begin = group.rank() * count;
     parameter.weight.set_data(absent(parameter.weight, dtype));
   }
   for (size_t i = 0; i < units.size(); ++i) {

@@ -22,6 +22,13 @@ class StateStreamer {
   /// optimizer's state, or undefined. What it writes to them is kept. It does not block the host.
   virtual void visit(const std::vector<Tensor>& parts,
                      const std::function<void(const std::vector<Tensor>&)>& work) = 0;
+
+  /// The same for parts of any dtype, with at most 12 bytes for each of `piece_elements` in all.
+  /// Only the parts that are `written` have to be kept.
+  virtual void visit_parts(const std::vector<Tensor>& parts, const std::vector<bool>& /*written*/,
+                           const std::function<void(const std::vector<Tensor>&)>& work) {
+    visit(parts, work);
+  }
 };
 
 }  // namespace ebb
