@@ -88,25 +88,32 @@ Tensors recomputed(const Tensors& inputs, const std::function<Tensors(const Tens
   }();
   return with_backward(std::move(outputs), inputs, {},
                        [restore = std::move(restore), forward](const Tensors& grads) {
-                         const Tensors kept = restore();
-                         const at::AutoGradMode with_grad(true);
-                         for (const Tensor& leaf : kept) {
-                           if (leaf.defined()) leaf.requires_grad_();
-                         }
-                         const Tensors again = forward(kept);
-                         Tensors roots;
-                         Tensors root_grads;
-                         for (size_t i = 0; i < grads.size(); ++i) {
-                           if (!grads[i].defined()) continue;
-                           roots.push_back(again[i]);
-                           root_grads.push_back(grads[i]);
-                         }
-                         torch::autograd::backward(roots, root_grads);
-                         Tensors input_grads;
-                         for (const Tensor& leaf : kept)
-                           input_grads.push_back(leaf.defined() ? leaf.grad() : Tensor());
-                         return input_grads;
+                         return forward_and_backward(restore(), forward, grads);
                        });
+}
+
+Tensors forward_and_backward(const Tensors& inputs,
+                             const std::function<Tensors(const Tensors&)>& forward,
+                             const Tensors& grads) {
+  const at::AutoGradMode with_grad(true);
+  for (const Tensor& leaf : inputs) {
+    if (leaf.defined()) leaf.requires_grad_();
+  }
+  backward_from(forward(inputs), grads);
+  Tensors input_grads;
+  for (const Tensor& leaf : inputs) input_grads.push_back(leaf.defined() ? leaf.grad() : Tensor());
+  return input_grads;
+}
+
+void backward_from(const Tensors& outputs, const Tensors& grads) {
+  Tensors roots;
+  Tensors root_grads;
+  for (size_t i = 0; i < grads.size(); ++i) {
+    if (!grads[i].defined() || !outputs[i].requires_grad()) continue;
+    roots.push_back(outputs[i]);
+    root_grads.push_back(grads[i]);
+  }
+  if (!roots.empty()) torch::autograd::backward(roots, root_grads);
 }
 
 }  // namespace ebb

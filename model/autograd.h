@@ -32,6 +32,15 @@ Tensors recomputed(const Tensors& inputs, const std::function<Tensors(const Tens
 Tensors recomputed(const Tensors& inputs, const std::function<Tensors(const Tensors&)>& forward,
                    std::function<Tensors()> restore);
 
+/// Runs `forward` on `inputs`, which must be leaves, and then its backward pass from the outputs'
+/// gradients. It returns the inputs' gradients. Any of these tensors may be undefined.
+Tensors forward_and_backward(const Tensors& inputs,
+                             const std::function<Tensors(const Tensors&)>& forward,
+                             const Tensors& grads);
+
+/// The backward pass from those outputs whose gradients are defined.
+void backward_from(const Tensors& outputs, const Tensors& grads);
+
 /// `detach`, for a tensor that may be undefined.
 inline Tensor detached(const Tensor& tensor) { return tensor.defined() ? tensor.detach() : tensor; }
 

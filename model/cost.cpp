@@ -134,6 +134,17 @@ int64_t Model::training_bytes(const MicrobatchShape& shape, Recompute recompute)
   return kept + std::max(backward, head_bytes(*this, shape));
 }
 
+int64_t Model::wave_member_bytes(const MicrobatchShape& shape) const {
+  // A token has a state in three parts, its embeddings and its rotary angles. It also has a few
+  // indices of its own, and some for each key that attention reads.
+  const auto indices = static_cast<int64_t>(64 + 16 * shape.context_ratio);
+  return shape.tokens * (5 * part_.hidden_bytes() + config().head_size * kFloatBytes + indices);
+}
+
+int64_t Model::block_input_bytes(const MicrobatchShape& shape) const {
+  return round_up(shape.tokens, grid().tensor.size()) * 2 * part_.hidden_bytes();
+}
+
 int64_t Model::decode_bytes(const MicrobatchShape& shape, bool truncates) const {
   const BlockCosts blocks(part_);
   // Across tensor ranks, top-k and top-p work on several 64-bit copies of the logits.

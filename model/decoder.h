@@ -4,6 +4,7 @@
 #include "model/layers/decoder_block.h"
 #include "model/layers/embedding.h"
 #include "model/layers/token_split.h"
+#include "model/wave.h"
 
 namespace ebb {
 
@@ -16,6 +17,7 @@ class Decoder : public Backbone {
   Tensor forward(const Tensor& tokens, const Tensor& positions,
                  Attention& attention) const override;
   Tensor forward_packed(const PackedBatch& batch, const PassOptions& options) const override;
+  void run_wave(const detail::Wave& wave) const;
   Parameter& token_embeddings() const override { return tokens_->table(); }
   void fill_derived_tables() override;
 

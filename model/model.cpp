@@ -25,6 +25,11 @@ Tensor Model::hidden_states(const PackedBatch& batch, const PassOptions& options
   return backbone_->forward_packed(batch, options);
 }
 
+void Model::run_wave(const detail::Wave& wave) const {
+  parameters().require_resident("forward");
+  dynamic_cast<const Decoder&>(*backbone_).run_wave(wave);
+}
+
 Tensor Model::room_to_carry(const PackedBatch& batch) const {
   if (grid().is_first_stage()) return {};
   return at::empty({divide_up(batch.tokens.numel(), grid().tensor.size()), config().hidden_size},

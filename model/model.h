@@ -8,6 +8,10 @@
 
 namespace ebb {
 
+namespace detail {
+struct Wave;
+}
+
 /// A backbone and its parameters, or under a grid that splits them this rank's part. A new model
 /// has no storage and no values: see files/weights.h.
 class Model {
@@ -20,6 +24,9 @@ class Model {
   Tensor hidden_states(const Tensor& tokens, const Tensor& positions, Attention& attention) const;
   Tensor hidden_states(const PackedBatch& batch, const PassOptions& options = {}) const;
 
+  /// Passes several microbatches through a decoder layer by layer.
+  void run_wave(const detail::Wave& wave) const;
+
   /// A buffer for the previous pipeline stage's output for this batch. It is undefined on the first
   /// stage.
   Tensor room_to_carry(const PackedBatch& batch) const;
@@ -27,6 +34,10 @@ class Model {
   /// Upper bounds on what a pass takes from LibTorch's allocator, with and without gradients.
   int64_t training_bytes(const MicrobatchShape& shape, Recompute recompute) const;
   int64_t inference_bytes(const MicrobatchShape& shape) const;
+
+  /// What each microbatch of a wave adds to those, and what the input of one block takes.
+  int64_t wave_member_bytes(const MicrobatchShape& shape) const;
+  int64_t block_input_bytes(const MicrobatchShape& shape) const;
 
   /// What decode steps of `shape.tokens` rows and their CUDA graphs keep allocated. `truncates`
   /// says whether the sampler applies top-k or top-p.
