@@ -151,7 +151,7 @@ Tensor Decoder::forward_packed(const PackedBatch& batch, const PassOptions& opti
 void Decoder::fill_derived_tables() {
   if (frequencies_ == nullptr) return;
   frequencies_->allocate();
-  frequencies_->weight.copy_(
+  frequencies_->read().copy_(
       rotary_frequencies(*part_.config.rotary, frequencies_->weight.numel()));
 }
 

@@ -8,6 +8,7 @@ void StoredTensor::for_each_tile(
     const std::function<void(const Slice&, const Tile&, const Tensor&)>& visit) const {
   for (const Slice* slice : slices) {
     const Parameter& parameter = *slice->parameter;
+    if (parameter.streams_weight) parameter.read();
     for (const Tile& tile : slice->tiles_in(parameter.home_elements())) {
       visit(*slice, tile, tile.in(parameter.home().weight.view(-1)));
     }

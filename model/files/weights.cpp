@@ -6,6 +6,9 @@
 #include "model/files/safetensors.h"
 #include "model/files/stored_head.h"
 #include "model/files/weight_names.h"
+#include "core/region.h"
+#include "model/files/file_store.h"
+#include <set>
 
 namespace ebb {
 namespace {
@@ -14,6 +17,9 @@ const std::string kLanguageHead = "lm_head.weight";
 
 /// A tensor of the model with its values in the checkpoint, which are undefined for a new one.
 struct Source {
+  /// The values with outputs as rows.
+  Tensor matrix() const { return stored.transposed ? values.t() : values; }
+
   StoredTensor stored;
   Tensor values;
 };
@@ -111,6 +117,23 @@ void prepare(Model& model, std::string_view operation) {
   model.fill_derived_tables();
 }
 
+/// For each parameter that has to be loaded, the rank of its replicas that reads it. That is the one
+/// with the least to read so far.
+std::map<const Parameter*, int> choose_readers(
+    const Model& model, const std::function<const Group&(const Parameter&)>& replicas_of) {
+  std::map<const Group*, std::vector<int64_t>> loads;
+  std::map<const Parameter*, int> readers;
+  for (const Parameter& parameter : model.parameters()) {
+    if (parameter.traits.derived || is_placeholder(parameter.weight)) continue;
+    const Group& replicas = replicas_of(parameter);
+    std::vector<int64_t>& load = loads.try_emplace(&replicas, replicas.size()).first->second;
+    const auto least = std::ranges::min_element(load);
+    *least += parameter.weight.numel();
+    readers[&parameter] = static_cast<int>(least - load.begin());
+  }
+  return readers;
+}
+
 double deviation_of(const Model& model, const StoredTensor& stored) {
   const auto width = static_cast<double>(stored.any().whole_shape.back());
   // As in `peft`, an adapter starts with no effect.
@@ -142,18 +165,59 @@ void randomize(const Model& model, const StoredTensor& stored, RandomKey key) {
 void check_weights(const Model& model, const fs::path& folder) { match(model, folder); }
 
 void load_weights(Model& model, const fs::path& folder, RandomKey key) {
+  detail::load_weights(model, folder, key, {});
+}
+
+void detail::load_weights(Model& model, const fs::path& folder, RandomKey key,
+                          const LoadOptions& options) {
   const std::vector<Source> sources = match(model, folder);
   prepare(model, "load_weights");
+  const auto replicas_of = [&](const Parameter& parameter) -> const Group& {
+    return parameter.traits.expert ? options.expert_replicas : options.replicas;
+  };
+  const std::map<const Parameter*, int> readers = choose_readers(model, replicas_of);
   for (const Source& source : sources) {
+    const Parameter& parameter = *source.stored.any().parameter;
+    const auto reader = readers.find(&parameter);
+    if (reader == readers.end() || reader->second != replicas_of(parameter).rank()) continue;
     if (!source.values.defined()) {
       randomize(model, source.stored, key);
       continue;
     }
-    const Tensor whole = source.stored.transposed ? source.values.t() : source.values;
+    const Tensor whole = source.matrix();
     source.stored.for_each_tile([&](const Slice&, const Tile& tile, const Tensor& target) {
       target.copy_(tile.of(whole));
     });
   }
+  for (const Parameter& parameter : model.parameters()) {
+    if (!readers.contains(&parameter) || replicas_of(parameter).size() == 1) continue;
+    // A backend may hold on to a collective's tensor, which must then be no part of a window.
+    const Tensor values = parameter.streams_weight ? parameter.read().clone() : parameter.read();
+    replicas_of(parameter).broadcast(values, readers.at(&parameter)).wait();
+    parameter.streams_weight ? void(parameter.read().copy_(values)) : mark_written(values);
+  }
+}
+
+std::map<const Parameter*, Tensor> detail::stores_in_files(const Model& model,
+                                                           const fs::path& folder) {
+  const auto files = std::make_shared<const WeightFiles>(folder);
+  std::map<const Parameter*, std::vector<FileStore::Part>> parts;
+  std::set<const Parameter*> incomplete;
+  for (const Source& source : match(model, folder)) {
+    for (const Slice* slice : source.stored.slices) {
+      source.values.defined() ? parts[slice->parameter].push_back({slice, source.matrix()})
+                              : void(incomplete.insert(slice->parameter));
+    }
+  }
+  std::map<const Parameter*, Tensor> stores;
+  for (auto& [parameter, own] : parts) {
+    if (incomplete.contains(parameter)) continue;
+    const Tensor& weight = parameter->weight;
+    const auto store = std::make_shared<FileStore>(files, std::move(own), weight.scalar_type());
+    stores[parameter] =
+        handle_of(store, weight.numel() * weight.element_size()).view(weight.scalar_type());
+  }
+  return stores;
 }
 
 void randomize_weights(Model& model, RandomKey key) {

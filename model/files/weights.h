@@ -16,6 +16,24 @@ void check_weights(const Model& model, const fs::path& folder);
 /// starts.
 void load_weights(Model& model, const fs::path& folder, RandomKey key = {});
 
+namespace detail {
+
+struct LoadOptions {
+  /// The ranks that hold the same dense weights, and the same experts. Each reads its share of the
+  /// files and broadcasts it, so they must all call `load_weights` together.
+  Group replicas;
+  Group expert_replicas;
+};
+
+/// The same with options. Weights that are placeholders are left out.
+void load_weights(Model& model, const fs::path& folder, RandomKey key, const LoadOptions& options);
+
+/// For each parameter whose values are all in the folder's files, a store that reads them from
+/// there: see core/backing_store.h. The model must outlive the stores.
+std::map<const Parameter*, Tensor> stores_in_files(const Model& model, const fs::path& folder);
+
+}  // namespace detail
+
 /// Fills it with weights that depend only on `key` and each tensor's name.
 void randomize_weights(Model& model, RandomKey key);
 
