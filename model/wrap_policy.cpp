@@ -53,7 +53,11 @@ struct Cutter {
 
 UnitSequences wrap(Model& model, const WrapOptions& options) {
   const Policy policy = options.policy;
-  const bool halves = is_half_block(options.layer_class, model.config()) || policy == Policy::kSize;
+  bool halves = is_half_block(options.layer_class, model.config()) || policy == Policy::kSize;
+  for (const std::string& name : options.further_classes) {
+    halves = is_half_block(name, model.config()) || halves;
+  }
+  const bool lora_units = options.lora_units || policy == Policy::kLora;
   // Tied embeddings are used at both ends of a pass, so they stay gathered through it.
   const bool tied = model.config().tied_embeddings;
   Cutter layers;
@@ -63,15 +67,28 @@ UnitSequences wrap(Model& model, const WrapOptions& options) {
     if (parameter.traits.derived) continue;
     const std::string section = section_of(parameter.name, halves);
     const size_t adapter = parameter.name.find(".lora_");
-    if (policy == Policy::kDisabled || (tied && section.empty())) {
-      ends.add(parameter, "");
-    } else if (policy == Policy::kLora && adapter != std::string::npos) {
+    if (lora_units && adapter != std::string::npos) {
       adapters.add(parameter, parameter.name.substr(0, adapter));
+    } else if (policy == Policy::kDisabled || (tied && section.empty())) {
+      ends.add(parameter, "");
     } else {
       layers.add(parameter, section, policy == Policy::kSize ? options.min_parameters : 0);
     }
   }
   return {layers.units, adapters.units, ends.units};
+}
+
+UnitSequence detail::layers_of(Model& model) {
+  Cutter layers;
+  for (Parameter& parameter : model.parameters()) {
+    const std::string section = section_of(parameter.name, /*halves=*/false);
+    if (model.config().tied_embeddings && section.empty() && !layers.units.empty()) {
+      layers.units.front().push_back(&parameter);
+    } else {
+      layers.add(parameter, section);
+    }
+  }
+  return layers.units;
 }
 
 }  // namespace ebb

@@ -15,4 +15,11 @@ using UnitSequences = std::vector<UnitSequence>;
 /// norm. A class that the model does not have is an InputError.
 UnitSequences wrap(Model& model, const WrapOptions& options);
 
+namespace detail {
+
+/// All the parameters, cut for streaming: what precedes the blocks, each block, and what follows
+/// them. With tied embeddings, what follows is part of the first.
+UnitSequence layers_of(Model& model);
+
+}  // namespace detail
 }  // namespace ebb

@@ -48,7 +48,9 @@ UpdatePhases update_phases(const std::string& role, bool streamed) {
 
 WrapOptions wrap_options(const ParallelJob& parallel, const std::string& role) {
   WrapOptions options = parallel.wrap;
-  if (role != kPolicyRole) options.layer_class = WrapOptions().layer_class;
+  if (role == kPolicyRole) return options;
+  options.layer_class = WrapOptions().layer_class;
+  options.further_classes.clear();
   return options;
 }
 

@@ -247,7 +247,13 @@ void read_parallel(Section& in, ParallelJob& parallel) {
   in.read_choice("sharding", parallel.sharding, {"none", "optimizer", "full"});
   in.section("wrap", [&](Section& wrap) {
     wrap.read_choice("policy", parallel.wrap.policy, {"class", "size", "lora", "disabled"});
-    wrap.read("class", parallel.wrap.layer_class);
+    std::vector<std::string> classes;
+    wrap.read_list("class", classes);
+    if (!classes.empty()) {
+      parallel.wrap.layer_class = classes.front();
+      parallel.wrap.further_classes.assign(classes.begin() + 1, classes.end());
+    }
+    wrap.read("lora", parallel.wrap.lora_units);
     wrap.read("min_parameters", parallel.wrap.min_parameters, {.least = 1});
   });
   in.read("timeout_seconds", parallel.timeout_seconds, kCount);
