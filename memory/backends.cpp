@@ -5,7 +5,6 @@
 
 #include "core/error.h"
 #include "core/text.h"
-#include "memory/store_shards.h"
 #include "memory/trainer_memory_manager_v2.h"
 #include "memory/trainer_memory_manager_v4.h"
 #include "optim/layouts.h"
@@ -28,7 +27,8 @@ std::map<std::string, MemoryBackend>& registry() {
 void require_shards_within_replicas(const std::string& version,
                                     const DistributedDataParallel& model) {
   for (const Parameter& parameter : model.parameters()) {
-    const int shards = detail::store_shards(Region::of(parameter.weight));
+    const FlatTensors* holder = FlatTensors::of(Region::of(parameter.weight));
+    const int shards = holder != nullptr ? holder->store_shards() : 1;
     const int replicas = model.groups().of(parameter.traits.expert).size();
     require_input(shards <= replicas, "memory.backend: ", version, " would shard the offloaded ",
                   parameter.traits.expert ? "expert " : "weight ", parameter.name, " over ", shards,

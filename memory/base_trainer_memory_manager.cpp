@@ -1,6 +1,7 @@
 #include "memory/base_trainer_memory_manager.h"
 
 #include "core/error.h"
+#include "memory/layer_window.h"
 
 namespace ebb {
 namespace {
@@ -41,6 +42,8 @@ BaseTrainerMemoryManager::BaseTrainerMemoryManager(const TrainerMemoryInputs& in
 }
 
 void BaseTrainerMemoryManager::offload_grad_buffers() {
+  require(!model().options().kept_grad_buckets,
+          "offload_grad_buffers: gradients that are streamed by layer cannot be offloaded whole");
   if (resident(State::kGradBuffers)) keeps_grads_ = true;
   offload(State::kGradBuffers);
 }
@@ -48,6 +51,8 @@ void BaseTrainerMemoryManager::offload_grad_buffers() {
 BaseTrainerMemoryManager::~BaseTrainerMemoryManager() {
   if (window_ == nullptr) return;
   inputs_.optimizer.stream_through(nullptr);
+  model().stream_through(nullptr);
+  for (const Region* region : streamed_regions_) window_->forget(region);
   for (const BucketizedFlatTensors* kind : {&main_weights_, &optimizer_states_}) {
     for (const FlatTensors& bucket : kind->buckets()) window_->forget(bucket);
   }
@@ -70,7 +75,37 @@ void BaseTrainerMemoryManager::stream_optimizer_state(StateWindow& window, size_
          kept_optimizer_states_ = kept_optimizer_states);
 }
 
+void BaseTrainerMemoryManager::stream_layers(UnitSequence layers, const LayerStreaming& streaming) {
+  require(
+      window_ != nullptr && model().options().kept_grad_buckets == streaming.kept_grad_buckets,
+      "stream_layers: expected a streamed optimizer, and a DDP model that keeps as many buckets");
+  adopt_layer_window(std::make_shared<detail::LayerWindow>(std::move(layers), streaming, engine()),
+                     streaming.weights);
+  model().stream_through(layer_window());
+  std::vector<FlatTensors*> streamed;
+  if (streaming.weights) streamed = detail::holders_of(regions(State::kWeights));
+  for (const auto& bucket : model().buckets()) {
+    if (bucket->streams_grads()) streamed.push_back(FlatTensors::of(bucket->grad_region().get()));
+  }
+  for (FlatTensors* holder : streamed) {
+    holder->allocate_store();
+    window_->serve(*holder);
+    streamed_regions_.push_back(&holder->buffer());
+  }
+}
+
+void BaseTrainerMemoryManager::store_on_disk(State state, size_t buckets) {
+  std::deque<FlatTensors>& all = (state == State::kMainWeights       ? main_weights_
+                                  : state == State::kOptimizerStates ? optimizer_states_
+                                                                     : grads_)
+                                     .buckets();
+  for (size_t i = all.size() - std::min(buckets, all.size()); i < all.size(); ++i) {
+    all[i].store_on_disk();
+  }
+}
+
 std::set<const Region*> BaseTrainerMemoryManager::regions(State state) const {
+  if (state == State::kLayerWindow) return layer_window_regions();
   if (state == State::kWeights) return weight_regions(model().parameters());
   std::set<const Region*> found;
   for (const MixedPrecisionOptimizer::BucketState& held : inputs_.optimizer.state()) {
@@ -97,7 +132,9 @@ void BaseTrainerMemoryManager::move_out(State state) {
   } else if (state == State::kGradBuffers) {
     require(!model().accumulating(),
             "free_grad_buffers: gradients are being accumulated; step or call zero_grads first");
-    release_grad_buffers();
+    // A backend knows nothing of streamed buckets, but the buckets themselves do.
+    if (!model().options().kept_grad_buckets) return release_grad_buffers();
+    for (const auto& bucket : model().buckets()) bucket->release_grads(engine());
   }
 }
 
@@ -106,6 +143,10 @@ void BaseTrainerMemoryManager::move_in(State state) {
   if (state == State::kMainWeights) engine().compute().wait(main_weights_.onload());
   if (state == State::kOptimizerStates) engine().compute().wait(optimizer_states_.onload());
   if (state != State::kGradBuffers) return;
+  if (model().options().kept_grad_buckets) {
+    for (const auto& bucket : model().buckets()) bucket->rebuild_grads();
+    return;
+  }
   std::exchange(keeps_grads_, false) ? engine().compute().wait(grads_.onload())
                                      : rebuild_grad_buffers();
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "memory/bucketized_flat_tensors.h"
+#include "memory/layer_streaming.h"
 #include "memory/memory_manager.h"
 #include "memory/state_window.h"
 #include "optim/mixed_precision_optimizer.h"
@@ -44,6 +45,15 @@ class BaseTrainerMemoryManager : public MemoryManager {
   void stream_optimizer_state(StateWindow& window, size_t kept_main_weights,
                               size_t kept_optimizer_states);
 
+  /// From now on weights, gradients or both pass through the device layer by layer, whenever the
+  /// layer window is there and they are not. The DDP wrapper must have the same
+  /// `kept_grad_buckets`, and `stream_optimizer_state` must have been called.
+  void stream_layers(std::vector<std::vector<Parameter*>> layers, const LayerStreaming& streaming);
+
+  /// Puts the stores of the last `buckets` of the main weights, the optimizer states or the grad
+  /// buffers on the copy engine's disk. Call it before they first leave.
+  void store_on_disk(State state, size_t buckets);
+
   std::set<const Region*> regions(State state) const final;
 
   ~BaseTrainerMemoryManager() override;
@@ -78,6 +88,8 @@ class BaseTrainerMemoryManager : public MemoryManager {
   std::vector<Tensor> grad_views_;
   bool keeps_grads_ = false;
   StateWindow* window_ = nullptr;
+  std::vector<const Region*>
+      streamed_regions_;  // Of weights and gradients, which `window_` serves.
   size_t kept_main_weights_ = 0;
   size_t kept_optimizer_states_ = 0;
 };

@@ -1,11 +1,30 @@
 #include "memory/flat_tensors.h"
 
+#include <map>
+#include <mutex>
+
 #include "core/error.h"
 #include "core/parameter.h"
-#include "memory/store_shards.h"
 
 namespace ebb {
 namespace {
+
+/// Every FlatTensors of the process, by its buffer.
+struct Holders {
+  std::mutex mutex;
+  std::map<const Region*, FlatTensors*> by_buffer;
+};
+
+Holders& holders() {
+  static Holders instance;
+  return instance;
+}
+
+void set_holder(const Region& buffer, FlatTensors* holder) {
+  const std::scoped_lock lock(holders().mutex);
+  holder != nullptr ? void(holders().by_buffer[&buffer] = holder)
+                    : void(holders().by_buffer.erase(&buffer));
+}
 
 int64_t packed_bytes(const Tensor& tensor) {
   return round_up(tensor.numel() * tensor.element_size(), FlatTensors::kAlignment);
@@ -20,10 +39,12 @@ std::shared_ptr<Region> pack_into_region(const std::vector<Tensor>& tensors, at:
             tensors[0].dtype(), " and ", tied[0].dtype());
     require(tied[0].device() == device, "FlatTensors: expected tensors on ", device,
             ", got one on ", tied[0].device());
-    require_resident(tied[0], "FlatTensors", "each tensor");
+    if (!is_placeholder(tied[0])) require_resident(tied[0], "FlatTensors", "each tensor");
     bytes += packed_bytes(tied[0]);
   }
-  auto region = Region::zeros(device, round_up(bytes, ranks * FlatTensors::kAlignment));
+  const bool released = !tensors.empty() && std::ranges::all_of(tensors, is_placeholder);
+  auto region = (released ? Region::reserve : Region::zeros)(
+      device, round_up(bytes, ranks * FlatTensors::kAlignment));
   int64_t offset = 0;
   for (const std::vector<Tensor>& tied : distinct) {
     const Tensor place = region->view(offset, tied[0].sizes(), tied[0].scalar_type());
@@ -72,7 +93,7 @@ FlatTensors::FlatTensors(const std::vector<Tensor>& tensors, CopyEngine& engine,
       options_(std::move(store)),
       views_(tensors),
       buffer_(pack_into_region(tensors, engine.device(), options_.shard_group.size())) {
-  detail::note_store_shards(*buffer_, options_.shard_group.size());
+  set_holder(*buffer_, this);
 }
 
 FlatTensors::FlatTensors(std::shared_ptr<Region> buffer, std::vector<Tensor> views,
@@ -86,13 +107,19 @@ FlatTensors::FlatTensors(std::shared_ptr<Region> buffer, std::vector<Tensor> vie
   for (const Tensor& view : views_) {
     require(Region::of(view) == buffer_.get(), "FlatTensors: a view lies outside the buffer");
   }
-  detail::note_store_shards(*buffer_, options_.shard_group.size());
+  set_holder(*buffer_, this);
+}
+
+FlatTensors* FlatTensors::of(const Region* buffer) {
+  const std::scoped_lock lock(holders().mutex);
+  const auto found = holders().by_buffer.find(buffer);
+  return found == holders().by_buffer.end() ? nullptr : found->second;
 }
 
 FlatTensors::~FlatTensors() {
   last_move_.wait();
   buffer_->stored = nullptr;
-  detail::forget_store_shards(*buffer_);
+  set_holder(*buffer_, nullptr);
 }
 
 Event FlatTensors::offload() {
@@ -151,11 +178,23 @@ Tensor FlatTensors::stored_twin(const Tensor& view) {
 void FlatTensors::allocate_store() {
   if (store_.defined()) return;
   const Tensor part = stored_part(buffer_->flat());
-  store_ = options_.on_device ? at::zeros_like(part) : engine_.host_store().allocate(part.numel());
+  store_ = on_disk_             ? engine_.allocate_on_disk(part.numel())
+           : options_.on_device ? at::zeros_like(part)
+                                : engine_.host_store().allocate(part.numel());
   buffer_->stored = [this] {
     return RegionBytes{
         stored(), options_.keep_whole ? 0 : options_.shard_group.shard(buffer_->bytes()).begin};
   };
+}
+
+void FlatTensors::store_on_disk() {
+  require(!store_.defined(), "FlatTensors::store_on_disk: the store is in use already");
+  on_disk_ = true;
+}
+
+void FlatTensors::store_whole() {
+  require(!store_.defined(), "FlatTensors::store_whole: the store is in use already");
+  options_.shard_group = Group();
 }
 
 Tensor FlatTensors::stored_part(const Tensor& whole) const {

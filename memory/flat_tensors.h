@@ -24,11 +24,16 @@ class FlatTensors {
   static constexpr int64_t kAlignment = 256;
 
   /// Packs tensors of one dtype: each becomes a contiguous view. Tied tensors are packed once.
+  /// If they are placeholders, the buffer starts released.
   FlatTensors(const std::vector<Tensor>& tensors, CopyEngine& engine, StoreOptions store = {});
 
   /// Takes charge of a buffer that `views` lie in already. A released one counts as all zeros.
   FlatTensors(std::shared_ptr<Region> buffer, std::vector<Tensor> views, CopyEngine& engine,
               StoreOptions store = {});
+
+  /// The FlatTensors that has charge of a region, or null. Through this the weights of any manager
+  /// can be checked, streamed and put on the disk without its cooperation.
+  static FlatTensors* of(const Region* buffer);
 
   ~FlatTensors();
   FlatTensors(const FlatTensors&) = delete;
@@ -43,6 +48,9 @@ class FlatTensors {
 
   /// Work that uses the tensors must wait for the event.
   Event onload();
+
+  /// Makes the next `offload` copy, after a write that changed no tensor's version.
+  void mark_written() { write_count_in_store_.reset(); }
 
   bool resident() const { return buffer_->resident(); }
   const Region& buffer() const { return *buffer_; }
@@ -59,6 +67,14 @@ class FlatTensors {
   /// Takes the store's memory now, not at its first use.
   void allocate_store();
 
+  /// These change the store, and must come before its first use. The first puts it on the copy
+  /// engine's disk. With the second, each rank stores and loads all the tensors itself.
+  void store_on_disk();
+  void store_whole();
+
+  /// The ranks that share the loading of the store.
+  int store_shards() const { return options_.shard_group.size(); }
+
  private:
   Tensor stored_part(const Tensor& whole) const;
   int64_t write_count() const;
@@ -68,6 +84,7 @@ class FlatTensors {
   std::vector<Tensor> views_;
   std::shared_ptr<Region> buffer_;
   bool started_released_ = !buffer_->resident();
+  bool on_disk_ = false;
   Tensor store_;
   std::optional<int64_t> write_count_in_store_;
   Event last_move_;

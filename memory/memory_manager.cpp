@@ -1,6 +1,7 @@
 #include "memory/memory_manager.h"
 
 #include "core/log.h"
+#include "memory/layer_window.h"
 
 namespace ebb {
 
@@ -8,7 +9,8 @@ void MemoryManager::offload(State state) {
   if (!resident(state)) {
     return log::info("ignored a repeated call to offload the ", state_name(state));
   }
-  move_out(state);
+  if (layer_window_) layer_window_->settle();
+  state == State::kLayerWindow&& layer_window_ ? layer_window_->close() : move_out(state);
   offloaded_.insert(state);
 }
 
@@ -16,7 +18,8 @@ void MemoryManager::onload(State state) {
   if (resident(state)) {
     return log::info("ignored a repeated call to onload the ", state_name(state));
   }
-  move_in(state);
+  if (layer_window_) layer_window_->settle();
+  state == State::kLayerWindow&& layer_window_ ? layer_window_->open() : move_in(state);
   offloaded_.erase(state);
 }
 
@@ -28,10 +31,32 @@ int64_t MemoryManager::resident_bytes() const {
   return bytes;
 }
 
+void MemoryManager::store_weights_on_disk() const {
+  for (FlatTensors* holder : detail::holders_of(regions(State::kWeights))) holder->store_on_disk();
+}
+
+void MemoryManager::adopt_layer_window(std::shared_ptr<detail::LayerWindow> window,
+                                       bool streams_weights) {
+  layer_window_ = std::move(window);
+  offloaded_.insert(State::kLayerWindow);
+  if (!streams_weights) return;
+  // A sharded store would need a collective for each layer, and so the ranks in lockstep.
+  for (FlatTensors* holder : detail::holders_of(regions(State::kWeights))) {
+    holder->store_whole();
+    holder->allocate_store();
+  }
+  offload(State::kWeights);
+}
+
+std::set<const Region*> MemoryManager::layer_window_regions() const {
+  return layer_window_ ? layer_window_->regions() : std::set<const Region*>();
+}
+
 std::set<const Region*> MemoryManager::weight_regions(const ParameterSet& parameters) {
   std::set<const Region*> found;
   for (const Parameter& parameter : parameters) found.insert(Region::of(parameter.weight));
-  found.erase(nullptr);
+  std::erase_if(found,
+                [](const Region* region) { return region == nullptr || region->is_placeholder; });
   return found;
 }
 

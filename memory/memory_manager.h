@@ -9,6 +9,10 @@
 
 namespace ebb {
 
+namespace detail {
+class LayerWindow;
+}
+
 /// Moves one role's state off the device and back. Neither move blocks the host: compute queued
 /// before a move out still finds the state, and compute queued after a move in waits for it.
 class MemoryManager {
@@ -30,14 +34,25 @@ class MemoryManager {
   /// The bytes of the regions that are on the device now.
   int64_t resident_bytes() const;
 
+  /// Null unless the role streams its layers. The window opens and closes as State::kLayerWindow.
+  detail::LayerWindow* layer_window() const { return layer_window_.get(); }
+
+  /// Puts the stores of the weights on the copy engine's disk. Call it before they first leave.
+  void store_weights_on_disk() const;
+
  protected:
   virtual void move_out(State state) = 0;
   virtual void move_in(State state) = 0;
 
   static std::set<const Region*> weight_regions(const ParameterSet& parameters);
 
+  /// Takes charge of a closed window. With `streams_weights`, the weights leave now.
+  void adopt_layer_window(std::shared_ptr<detail::LayerWindow> window, bool streams_weights);
+  std::set<const Region*> layer_window_regions() const;
+
  private:
   std::set<State> offloaded_;
+  std::shared_ptr<detail::LayerWindow> layer_window_;
 };
 
 }  // namespace ebb

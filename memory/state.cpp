@@ -5,8 +5,8 @@
 namespace ebb {
 
 std::string state_name(State state) {
-  constexpr std::array kNames = {"weights",          "grad buffers", "main weights",
-                                 "optimizer states", "KV cache",     "inference copy"};
+  constexpr std::array kNames = {"weights",  "grad buffers",   "main weights", "optimizer states",
+                                 "KV cache", "inference copy", "layer window"};
   return kNames.at(static_cast<size_t>(state));
 }
 

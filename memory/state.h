@@ -14,15 +14,16 @@ enum class State {
   kMainWeights,
   kOptimizerStates,
   kKvCache,
-  kInferenceCopy
+  kInferenceCopy,
+  kLayerWindow  ///< The device memory through which a role streams its layers.
 };
 
-inline constexpr std::array kOrderIn = {State::kWeights,     State::kGradBuffers,
-                                        State::kMainWeights, State::kOptimizerStates,
-                                        State::kKvCache,     State::kInferenceCopy};
-inline constexpr std::array kOrderOut = {State::kKvCache,         State::kInferenceCopy,
-                                         State::kGradBuffers,     State::kMainWeights,
-                                         State::kOptimizerStates, State::kWeights};
+inline constexpr std::array kOrderIn = {
+    State::kWeights, State::kGradBuffers,   State::kMainWeights, State::kOptimizerStates,
+    State::kKvCache, State::kInferenceCopy, State::kLayerWindow};
+inline constexpr std::array kOrderOut = {
+    State::kKvCache,     State::kInferenceCopy,   State::kLayerWindow, State::kGradBuffers,
+    State::kMainWeights, State::kOptimizerStates, State::kWeights};
 
 /// "weights", "grad buffers".
 std::string state_name(State state);

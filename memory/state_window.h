@@ -14,13 +14,12 @@ class StateWindow : public StateStreamer {
  public:
   StateWindow(CopyEngine& engine, int64_t piece_elements);
 
-  static int64_t bytes(int64_t piece_elements) {
-    return kSlots * slot_bytes(piece_elements);
-  }
+  static int64_t bytes(int64_t piece_elements) { return kSlots * slot_bytes(piece_elements); }
 
   /// From now on, parts of this buffer are streamed from its store whenever it is offloaded.
   void serve(FlatTensors& state) { served_[&state.buffer()] = &state; }
-  void forget(const FlatTensors& state) { served_.erase(&state.buffer()); }
+  void forget(const FlatTensors& state) { forget(&state.buffer()); }
+  void forget(const Region* buffer) { served_.erase(buffer); }
 
   const Stream& inbound() const { return inbound_.stream; }
   const Stream& outbound() const { return outbound_.stream; }
