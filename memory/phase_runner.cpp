@@ -4,6 +4,8 @@
 
 #include "core/cuda/runtime.h"
 #include "core/error.h"
+#include "memory/activation_window.h"
+#include "memory/layer_window.h"
 
 namespace ebb {
 
@@ -23,10 +25,11 @@ void PhaseRunner::add(const std::string& role, MemoryManager& manager) {
 }
 
 void PhaseRunner::schedule(const std::vector<Phase>& phases) {
-  upcoming_.insert(upcoming_.end(), phases.begin(), phases.end());
+  for (const Phase& phase : phases) upcoming_.push_back(plan_.with_windows(phase));
 }
 
-PhaseRunner::Scope PhaseRunner::enter(const Phase& phase) {
+PhaseRunner::Scope PhaseRunner::enter(const Phase& wanted) {
+  const Phase phase = plan_.with_windows(wanted);
   require(!in_phase_, "PhaseRunner: ", phase.name, " cannot start inside another phase");
   require(!upcoming_.empty() && upcoming_.front() == phase, "PhaseRunner: ", phase.name,
           " was entered, but the schedule has ",
@@ -34,6 +37,10 @@ PhaseRunner::Scope PhaseRunner::enter(const Phase& phase) {
   for (const Need& need : phase.needs) {
     require(roles_.contains(need.role), "PhaseRunner: ", phase.name, " needs the unknown role ",
             need.role);
+  }
+  engine_.check_disk();
+  for (const auto& [name, role] : roles_) {
+    if (detail::LayerWindow* window = role.manager->layer_window()) window->settle();
   }
   const Event asked = engine_.compute().record();
   send_away(phase);
@@ -56,6 +63,10 @@ PhaseRunner::Scope PhaseRunner::enter(const Phase& phase) {
   const int64_t bytes = note_device_bytes();
   if (profiler_ != nullptr) profiler_->start();
   timings_.push_back({phase.name, asked, engine_.compute().record(), {}, bytes});
+  for (auto& [name, role] : roles_) {
+    if (!role.weights_updated || !phase.uses({name, State::kWeights})) continue;
+    timings_.back().updates.push_back(*std::exchange(role.weights_updated, std::nullopt));
+  }
   in_phase_ = true;
   return Scope(*this);
 }
@@ -103,7 +114,17 @@ void PhaseRunner::bring(const std::function<bool(const Need&)>& wanted) {
 }
 
 void PhaseRunner::run_step(const std::string& role, const std::function<void()>& step) {
+  if (before_step_) before_step_();
   if (!plan_.streams(role)) return step();
+  if (detail::LayerWindow* window = roles_.at(role).manager->layer_window()) window->settle();
+  if (defers_write_back(role)) {
+    // Giving the allocator's memory back after the step would wait for the write-back.
+    const auto& phases = plan_.request().phases;
+    const auto releases = [&](const Phase& phase) { return plan_.releases_workspace(phase); };
+    if (const auto rollout = std::ranges::find_if(phases, releases); rollout != phases.end()) {
+      fit_allocator(*rollout);
+    }
+  }
   const Stream& stream = roles_.at(role).stream;
   stream.wait(engine_.compute().record());
   const auto guard = stream.use();
@@ -112,6 +133,23 @@ void PhaseRunner::run_step(const std::string& role, const std::function<void()>&
   if (Timeline* timeline = engine_.timeline()) {
     timeline->add(role + " steps", "streamed step", begun, stream.record());
   }
+}
+
+bool PhaseRunner::defers_write_back(const std::string& role) const {
+  return plan_.defers_write_back(role) &&
+         (upcoming_.empty() || !upcoming_.front().uses({role, State::kGradBuffers}));
+}
+
+void PhaseRunner::note_update(const std::string& role, const Event& weights_updated) {
+  if (plan_.streams(role)) roles_.at(role).weights_updated = weights_updated;
+}
+
+detail::ActivationWindow& PhaseRunner::activations() {
+  if (!activations_) {
+    activations_ =
+        std::make_shared<detail::ActivationWindow>(engine_, plan_.request().activation_store_bytes);
+  }
+  return *activations_;
 }
 
 void PhaseRunner::fit_allocator(const Phase& phase) {
@@ -146,21 +184,28 @@ void PhaseRunner::leave() {
 PhaseReport PhaseRunner::take_report() {
   PhaseReport report{.device_peak_bytes = std::exchange(device_peak_bytes_, 0),
                      .host_bytes = engine_.host_store().used_bytes(),
-                     .moved_bytes = engine_.moved_bytes() - moved_before_};
+                     .moved_bytes = engine_.moved_bytes() - moved_before_,
+                     .disk_bytes = engine_.disk_bytes()};
   moved_before_ = engine_.moved_bytes();
   for (const Timing& timing : std::exchange(timings_, {})) {
     auto entry = std::ranges::find(report.seconds, timing.phase,
                                    [](const auto& each) { return each.first; });
     if (entry == report.seconds.end()) entry = report.seconds.insert(entry, {timing.phase, 0});
-    entry->second += timing.ended.seconds_since(timing.begun);
+    const double seconds = timing.ended.seconds_since(timing.begun);
+    double waited = 0;
+    for (const Event& update : timing.updates) {
+      waited = std::clamp(update.seconds_since(timing.begun), waited, std::max(waited, seconds));
+    }
+    entry->second += seconds - waited;
     int64_t& most = report.device_bytes[timing.phase];
     most = std::max(most, timing.device_bytes);
-    report.memory_wait_seconds += timing.begun.seconds_since(timing.asked);
+    report.memory_wait_seconds += waited + timing.begun.seconds_since(timing.asked);
     if (Timeline* timeline = engine_.timeline()) {
       timeline->add("phases", "wait for memory", timing.asked, timing.begun);
       timeline->add("phases", timing.phase, timing.begun, timing.ended);
     }
   }
+  engine_.check_disk();
   return report;
 }
 

@@ -11,6 +11,10 @@
 
 namespace ebb {
 
+namespace detail {
+class ActivationWindow;
+}
+
 /// What the phases since the last report took.
 struct PhaseReport {
   std::vector<std::pair<std::string, double>> seconds;  ///< By phase name, in order of first use.
@@ -19,6 +23,7 @@ struct PhaseReport {
   int64_t device_peak_bytes = 0;   ///< The driver's figure on a GPU; the resident state on the CPU.
   int64_t host_bytes = 0;
   int64_t moved_bytes = 0;
+  int64_t disk_bytes = 0;
 };
 
 /// Offloads and onloads state as the phases need it, so that an algorithm contains no offload call.
@@ -53,10 +58,23 @@ class PhaseRunner {
 
   /// Onloads what the phase needs. As far as the plan allows, what later phases need starts to
   /// come, and what they do not goes out beside this one.
-  Scope enter(const Phase& phase);
+  Scope enter(const Phase& wanted);
 
   /// Queues a role's optimizer step. A streamed one runs on under the phases that follow.
   void run_step(const std::string& role, const std::function<void()>& step);
+
+  /// Whether the role's coming step should write its moments back beside the phases that follow.
+  bool defers_write_back(const std::string& role) const;
+
+  /// Notes when a step will have updated the weights. If a phase has to wait for that, the time
+  /// counts as a wait for memory and not as the phase's.
+  void note_update(const std::string& role, const Event& weights_updated);
+
+  /// `wait` is called before each optimizer step, until this is called with null.
+  void hold_steps(std::function<void()> wait) { before_step_ = std::move(wait); }
+
+  /// Keeps the activations of the waves of all roles.
+  detail::ActivationWindow& activations();
 
   /// Waits for the phases to end on the device, and starts a new report.
   PhaseReport take_report();
@@ -71,11 +89,13 @@ class PhaseRunner {
     MemoryManager* manager;
     Stream stream;
     Event weights_arrived;
+    std::optional<Event> weights_updated;
   };
   struct Timing {
     std::string phase;
     Event asked, begun, ended;
     int64_t device_bytes;
+    std::vector<Event> updates;  ///< Those of the weights that the phase is the first to read.
   };
 
   bool allowed_until_needed(const Need& need) const;
@@ -90,6 +110,8 @@ class PhaseRunner {
   std::map<std::string, Role> roles_;
   std::deque<Phase> upcoming_;  // Starts with the phase that is being entered.
   std::vector<Timing> timings_;
+  std::function<void()> before_step_;
+  std::shared_ptr<detail::ActivationWindow> activations_;
   Profiler* profiler_ = nullptr;
   bool in_phase_ = false;
   bool workspace_released_ = false;

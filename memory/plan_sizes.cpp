@@ -5,19 +5,49 @@
 #include "memory/planner.h"
 
 namespace ebb {
-namespace {
-
-int64_t total_of(const StateSize& size, int64_t StateSize::Bucket::* bytes, size_t begin,
-                 size_t end) {
-  int64_t total = 0;
-  for (size_t bucket = begin; bucket < end; ++bucket) total += size.buckets[bucket].*bytes;
-  return total;
-}
-
-}  // namespace
 
 size_t MemoryPlan::find(const Need& need) const {
   return std::ranges::find(request_.states, need, &StateSize::what) - request_.states.begin();
+}
+
+LayerStreaming MemoryPlan::layer_streaming(const std::string& role) const {
+  const auto found = request_.streaming.find(role);
+  return found != request_.streaming.end() ? found->second : LayerStreaming();
+}
+
+Phase MemoryPlan::with_windows(const Phase& phase) const {
+  const bool decodes = std::ranges::any_of(phase.needs, [](const Need& need) {
+    return need.state == State::kKvCache || need.state == State::kInferenceCopy;
+  });
+  Phase changed = phase;
+  changed.needs.clear();
+  for (const Need& need : phase.needs) {
+    const LayerStreaming streaming = layer_streaming(need.role);
+    const bool replaced = need.state == State::kWeights && streaming.weights && !decodes;
+    if (!replaced) changed.needs.push_back(need);
+    const Need window{need.role, State::kLayerWindow};
+    const bool needs_window = replaced || (need.state == State::kGradBuffers && streaming.any());
+    if (needs_window && !changed.uses(window) && !phase.uses(window)) changed.needs.push_back(window);
+  }
+  return changed;
+}
+
+bool MemoryPlan::defers_write_back(const std::string& role) const {
+  if (!request_.defers_write_back || !streams(role)) return false;
+  const std::vector<Phase>& phases = request_.phases;
+  const size_t next = after(std::ranges::find(phases, role, &Phase::stepped_role) - phases.begin());
+  return kv_cache_bytes(next) > 0 && phases[next].uses({role, State::kWeights});
+}
+
+size_t MemoryPlan::buckets_on_disk(const Need& need) const {
+  const size_t state = find(need);
+  return state < placements_.size() ? placements_[state].on_disk : 0;
+}
+
+bool MemoryPlan::uses_disk() const {
+  return std::ranges::any_of(placements_, [](const Placement& each) { return each.on_disk > 0; }) ||
+         std::ranges::any_of(request_.streaming,
+                             [](const auto& role) { return role.second.from_files; });
 }
 
 bool MemoryPlan::allows(const Need& need, const Phase& phase) const {
@@ -42,9 +72,8 @@ size_t MemoryPlan::kept_buckets(const Need& need) const { return placements_.at(
 bool MemoryPlan::streams(const std::string& role) const {
   for (size_t state = 0; state < placements_.size(); ++state) {
     const StateSize& size = request_.states[state];
-    if (size.what.role == role && size.streamed && placements_[state].kept < size.buckets.size()) {
-      return true;
-    }
+    const bool offloaded = size.streamed && placements_[state].kept < size.buckets.size();
+    if ((offloaded || size.what.state == State::kLayerWindow) && size.what.role == role) return true;
   }
   return false;
 }
@@ -55,20 +84,37 @@ int64_t MemoryPlan::device_bytes(size_t state, size_t phase) const {
   const size_t present = size.streamed              ? placement.kept
                          : placement.allowed[phase] ? size.buckets.size()
                                                     : 0;
-  return total_of(size, &StateSize::Bucket::device_bytes, 0, present);
+  return sums_[state][present].device_bytes;
 }
 
-int64_t MemoryPlan::host_bytes(size_t state) const {
+int64_t MemoryPlan::stored_bytes(size_t state) const {
   const StateSize& size = request_.states[state];
   const Placement& placement = placements_[state];
-  if (!size.streamed && std::ranges::count(placement.allowed, false) == 0) return 0;
-  return total_of(size, &StateSize::Bucket::store_bytes, size.streamed ? placement.kept : 0,
-                  size.buckets.size());
+  const bool stays =
+      !size.streamed && std::ranges::find(placement.allowed, false) == placement.allowed.end();
+  const size_t first = stays ? size.buckets.size() : size.streamed ? placement.kept : 0;
+  return size.always_stored_bytes + sums_[state].back().store_bytes - sums_[state][first].store_bytes;
+}
+
+int64_t MemoryPlan::disk_bytes(size_t state) const {
+  const size_t buckets = placements_[state].on_disk;
+  if (buckets == 0) return 0;
+  if (!request_.states[state].streamed) return stored_bytes(state);
+  return sums_[state].back().store_bytes - sums_[state].rbegin()[static_cast<ptrdiff_t>(buckets)].store_bytes;
 }
 
 int64_t MemoryPlan::host_bytes() const {
-  int64_t bytes = 0;
+  int64_t bytes = request_.activation_store_bytes + (uses_disk() ? request_.disk_staging_bytes : 0);
   for (size_t state = 0; state < placements_.size(); ++state) bytes += host_bytes(state);
+  return bytes;
+}
+
+int64_t MemoryPlan::disk_bytes() const {
+  constexpr int64_t kBlockBytes = 4096;  // Each store on the disk is padded to whole blocks.
+  int64_t bytes = 0;
+  for (size_t state = 0; state < placements_.size(); ++state) {
+    bytes += disk_bytes(state) + kBlockBytes * static_cast<int64_t>(placements_[state].on_disk);
+  }
   return bytes;
 }
 
@@ -98,7 +144,7 @@ int64_t MemoryPlan::allocator_limit(const Phase& phase) const {
 
 int64_t MemoryPlan::window_bytes() const {
   return std::ranges::any_of(request_.phases,
-                             [&](const Phase& phase) { return streams(phase.stepped_role); })
+                             [&](const Phase& phase) { return !phase.stepped_role.empty() && streams(phase.stepped_role); })
              ? request_.window_bytes
              : 0;
 }
@@ -125,16 +171,19 @@ bool MemoryPlan::changed_since_arrival(size_t state, size_t phase) const {
 }
 
 int64_t MemoryPlan::moved_bytes(size_t phase) const {
-  int64_t bytes = 0;
+  const auto streamed = request_.streamed_bytes.find(request_.phases[phase].name);
+  int64_t bytes = streamed != request_.streamed_bytes.end() ? streamed->second : 0;
   for (size_t state = 0; state < placements_.size(); ++state) {
     const StateSize& size = request_.states[state];
     const std::vector<bool>& allowed = placements_[state].allowed;
-    if (size.streamed) {
-      bytes += request_.phases[phase].stepped_role == size.what.role ? 2 * host_bytes(state) : 0;
-    } else if (allowed[phase]) {
-      bytes += !allowed[after(phase, -1)] ? host_bytes(state) : 0;
-      bytes +=
-          !allowed[after(phase)] && changed_since_arrival(state, phase) ? host_bytes(state) : 0;
+    const int64_t stored = stored_bytes(state) - size.always_stored_bytes;
+    if (size.streamed && request_.phases[phase].stepped_role == size.what.role) {
+      const bool twice =
+          size.what.state == State::kOptimizerStates && defers_write_back(size.what.role);
+      bytes += (twice ? 3 : 2) * stored;
+    } else if (!size.streamed && allowed[phase]) {
+      bytes += !allowed[after(phase, -1)] ? stored : 0;
+      bytes += !allowed[after(phase)] && changed_since_arrival(state, phase) ? stored : 0;
     }
   }
   return bytes;

@@ -2,7 +2,9 @@
 #include "memory/planner.h"
 
 #include <algorithm>
+#include <numeric>
 #include <tuple>
+#include <utility>
 
 #include "core/error.h"
 
@@ -21,18 +23,33 @@ MemoryPlan::MemoryPlan(PlanRequest request) : request_(std::move(request)) {
   require(
       !request_.phases.empty() && !request_.workspaces.empty() && !request_.kv_cache_bytes.empty(),
       "MemoryPlan: expected at least one phase, workspace and KV cache size");
+  for (Phase& phase : request_.phases) phase = with_windows(phase);
   for (const StateSize& size : request_.states) {
+    std::vector<StateSize::Bucket>& sums = sums_.emplace_back(1);
+    for (const auto& [device_bytes, store_bytes] : size.buckets) {
+      sums.push_back(
+          {sums.back().device_bytes + device_bytes, sums.back().store_bytes + store_bytes});
+    }
     Placement& placement = placements_.emplace_back();
     for (const Phase& phase : request_.phases) placement.allowed.push_back(phase.uses(size.what));
     if (size.offloaded == false) keep_always(placements_.size() - 1);
   }
+  if (request_.defers_write_back) hold_grads_through_rollouts();
   meet_host_budget();
-  if (!fits()) return;
+  if (device_peak_bytes() <= request_.device_budget &&
+      host_bytes() - request_.disk_budget <= request_.host_budget) {
+    choose();
+  }
+  spill_to_disk();
+}
 
+/// Spends the room that the smallest plan leaves on the device.
+void MemoryPlan::choose() {
   raise_kv_cache(request_.kv_cache_bytes.back() / 4);
   raise_workspace(kBearableSlowdown);
   raise_kv_cache(request_.kv_cache_bytes.back());
-  attempt([&] { releases_workspace_ = false; });
+  // Beside held gradients, the activations' room is better spent on optimizer state.
+  if (!request_.defers_write_back) attempt([&] { releases_workspace_ = false; });
   attempt([&] {
     for (size_t state = 0; state < placements_.size(); ++state) {
       if (!request_.states[state].offloaded) keep_always(state);
@@ -64,13 +81,52 @@ bool MemoryPlan::attempt(const Change& change) {
   return false;
 }
 
+void MemoryPlan::hold_grads_through_rollouts() {
+  for (size_t step = 0; step < request_.phases.size(); ++step) {
+    const std::string& role = request_.phases[step].stepped_role;
+    const Phase& next = request_.phases[after(step)];
+    if (role.empty() || !next.uses({role, State::kWeights}) ||
+        std::ranges::count(next.needs, State::kKvCache, &Need::state) == 0) {
+      continue;
+    }
+    placements_[find({role, State::kGradBuffers})].allowed[after(step)] = true;
+  }
+}
+
+/// Frozen weights go first, since they are only read. Gradients go last, since every wave of
+/// microbatches reads and writes them.
+void MemoryPlan::spill_to_disk() {
+  if (request_.disk_budget == 0) return;
+  const auto turn = [&](const Need& what) {
+    const bool trained = find({what.role, State::kGradBuffers}) < placements_.size();
+    constexpr std::array kOrder = {State::kOptimizerStates, State::kMainWeights, State::kWeights,
+                                   State::kGradBuffers};
+    return trained ? 1 + std::ranges::find(kOrder, what.state) - kOrder.begin() : 0;
+  };
+  std::vector<size_t> order(placements_.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {},
+                           [&](size_t state) { return turn(request_.states[state].what); });
+  for (const size_t state : order) {
+    const StateSize& size = request_.states[state];
+    size_t& on_disk = placements_[state].on_disk;
+    while (host_bytes() > request_.host_budget && host_bytes(state) > 0) {
+      const size_t before =
+          std::exchange(on_disk, size.streamed ? on_disk + 1 : size.buckets.size());
+      if (disk_bytes() <= request_.disk_budget) continue;
+      on_disk = before;
+      break;
+    }
+  }
+}
+
 /// Tries each number of whole states, and then of streamed buckets, staying on the device.
 void MemoryPlan::meet_host_budget() {
   std::vector<size_t> whole;
   std::vector<size_t> buckets;  // A streamed state's index, once for each of its buckets.
   for (size_t state = 0; state < placements_.size(); ++state) {
     const StateSize& size = request_.states[state];
-    if (size.offloaded || host_bytes(state) == 0) continue;
+    if (size.offloaded || host_bytes(state) == size.always_stored_bytes) continue;
     size.streamed ? void(buckets.insert(buckets.end(), size.buckets.size(), state))
                   : whole.push_back(state);
   }
@@ -79,11 +135,13 @@ void MemoryPlan::meet_host_budget() {
   for (size_t staying = 0; staying <= whole.size(); ++staying) {
     if (staying > 0) keep_always(whole[staying - 1]);
     const std::vector<Placement> without_buckets = placements_;
+    bool held = false;
     for (size_t kept = 0; kept <= buckets.size(); ++kept) {
       if (kept > 0) ++placements_[buckets[kept - 1]].kept;
-      if (host_bytes() > request_.host_budget || (best_peak && device_peak_bytes() >= *best_peak)) {
-        continue;
-      }
+      if (host_bytes() - request_.disk_budget > request_.host_budget) continue;
+      // Past the first that the host can hold, only keeping all can be smaller: it needs no window.
+      if (std::exchange(held, true) && kept < buckets.size()) continue;
+      if (best_peak && device_peak_bytes() >= *best_peak) continue;
       best = placements_;
       best_peak = device_peak_bytes();
     }
@@ -116,7 +174,7 @@ void MemoryPlan::raise_kv_cache(int64_t enough_bytes) {
 void MemoryPlan::overlap_steps(int long_phases, bool into_next_use) {
   for (size_t step = 0; step < request_.phases.size(); ++step) {
     const std::string& role = request_.phases[step].stepped_role;
-    if (!streams(role)) continue;
+    if (!streams(role) || layer_streaming(role).weights) continue;
     const size_t weights = find({role, State::kWeights});
     const size_t grads = find({role, State::kGradBuffers});
     int left = long_phases;
@@ -137,7 +195,7 @@ void MemoryPlan::overlap_steps(int long_phases, bool into_next_use) {
 void MemoryPlan::overlap_weights(int direction) {
   for (size_t state = 0; state < placements_.size(); ++state) {
     const Need& what = request_.states[state].what;
-    if (what.state != State::kWeights) continue;
+    if (what.state != State::kWeights || layer_streaming(what.role).weights) continue;
     for (size_t use = 0; use < request_.phases.size(); ++use) {
       const Phase& user = request_.phases[use];
       if (!user.uses(what) || (direction > 0 && !changed_since_arrival(state, use))) continue;
@@ -155,11 +213,12 @@ void MemoryPlan::overlap_weights(int direction) {
   }
 }
 
+/// A deferred write-back does not count, since the rollout lasts much longer.
 bool MemoryPlan::has_running_step(size_t phase) const {
   return std::ranges::any_of(request_.phases, [&](const Phase& step) {
     const Need grads{step.stepped_role, State::kGradBuffers};
-    return streams(step.stepped_role) && placements_[find(grads)].allowed[phase] &&
-           !request_.phases[phase].uses(grads) &&
+    return streams(step.stepped_role) && !defers_write_back(step.stepped_role) &&
+           placements_[find(grads)].allowed[phase] && !request_.phases[phase].uses(grads) &&
            std::ranges::count(placements_[find(grads)].allowed, false) > 0;
   });
 }

@@ -5,6 +5,8 @@
 #include <vector>
 
 #include "memory/state.h"
+#include <map>
+#include "memory/layer_streaming.h"
 
 namespace ebb {
 
@@ -21,6 +23,8 @@ struct StateSize {
   std::optional<bool> offloaded;
   /// No phase needs it whole: what is offloaded passes through the window, in the role's step.
   bool streamed = false;
+  /// Further bytes that are always in a store, such as the gradients that are streamed by layer.
+  int64_t always_stored_bytes = 0;
 };
 
 /// One way to run the passes over a model.
@@ -42,6 +46,16 @@ struct PlanRequest {
   bool overlap = true;        ///< State may come early and leave late, beside other phases.
   int64_t device_budget = std::numeric_limits<int64_t>::max();
   int64_t host_budget = std::numeric_limits<int64_t>::max();
+
+  /// The roles that stream their layers. `states` has their windows.
+  std::map<std::string, LayerStreaming> streaming;
+  std::map<std::string, int64_t> streamed_bytes;  ///< What they move, by the name of the phase.
+  int64_t activation_store_bytes = 0;             ///< For the activations that go to the host.
+  /// A streamed step that a rollout waits for updates the weights first, and the moments beside the
+  /// rollout. The grad buffers stay until then.
+  bool defers_write_back = false;
+  int64_t disk_budget = 0;         ///< For the stores that the host has no room for.
+  int64_t disk_staging_bytes = 0;  ///< The host memory that using the disk takes.
 };
 
 /// Decides which state is on the device in each phase. It works from sizes alone.
@@ -53,10 +67,24 @@ class MemoryPlan {
  public:
   explicit MemoryPlan(PlanRequest request);
 
-  /// Whether the plan is within both budgets. If it is not, it is the smallest plan there is.
+  /// Whether the plan is within its budgets. If it is not, it is the smallest plan there is.
   bool fits() const {
-    return device_peak_bytes() <= request_.device_budget && host_bytes() <= request_.host_budget;
+    return device_peak_bytes() <= request_.device_budget && host_bytes() <= request_.host_budget &&
+           disk_bytes() <= request_.disk_budget;
   }
+
+  /// The phase with a role's layer window in place of what that role streams.
+  Phase with_windows(const Phase& phase) const;
+
+  LayerStreaming layer_streaming(const std::string& role) const;
+
+  /// Whether this role's step writes its moments back beside the next rollout.
+  bool defers_write_back(const std::string& role) const;
+
+  /// How many of the state's last buckets have their stores on the disk. Of state that is not
+  /// streamed through the optimizer's window, that is all or none.
+  size_t buckets_on_disk(const Need& need) const;
+  bool uses_disk() const;
 
   /// Whether the state may be on the device during the phase. A phase that was not planned is
   /// treated as the first planned phase whose needs cover its own.
@@ -80,7 +108,9 @@ class MemoryPlan {
 
   /// These take indices into the request's states and phases.
   int64_t device_bytes(size_t state, size_t phase) const;
-  int64_t host_bytes(size_t state) const;
+  int64_t host_bytes(size_t state) const { return stored_bytes(state) - disk_bytes(state); }
+  int64_t disk_bytes(size_t state) const;
+  bool may_be_present(size_t state, size_t phase) const { return placements_[state].allowed[phase]; }
 
   int64_t kv_cache_bytes(size_t phase) const;
   int64_t workspace_bytes(size_t phase) const;
@@ -93,6 +123,7 @@ class MemoryPlan {
   size_t largest_phase() const;
   int64_t device_peak_bytes() const { return phase_bytes(largest_phase()); }
   int64_t host_bytes() const;
+  int64_t disk_bytes() const;
 
   const PlanRequest& request() const { return request_; }
 
@@ -101,13 +132,17 @@ class MemoryPlan {
   struct Placement {
     std::vector<bool> allowed;  ///< For each phase, whether the state may be on the device.
     size_t kept = 0;
+    size_t on_disk = 0;
   };
 
   /// Keeps the change only if the device budget still holds.
   template <typename Change>
   bool attempt(const Change& change);
 
+  void choose();
+  void hold_grads_through_rollouts();
   void meet_host_budget();
+  void spill_to_disk();
   void raise_workspace(double enough_slowdown);
   void raise_kv_cache(int64_t enough_bytes);
   void overlap_steps(int long_phases, bool into_next_use);
@@ -116,6 +151,7 @@ class MemoryPlan {
   void fill_gaps(State kind);
 
   void keep_always(size_t state);
+  int64_t stored_bytes(size_t state) const;
   bool has_running_step(size_t phase) const;
   bool may_extend(size_t state, size_t phase) const;
   bool changed_since_arrival(size_t state, size_t phase) const;
@@ -124,6 +160,7 @@ class MemoryPlan {
   size_t find(const Need& need) const;
 
   PlanRequest request_;
+  std::vector<std::vector<StateSize::Bucket>> sums_;  // By state, the sums of its first buckets.
   std::vector<Placement> placements_;
   size_t workspace_ = 0;
   size_t kv_cache_ = 0;

@@ -32,6 +32,7 @@ void record_costs(const StepCost& cost, Metrics& metrics) {
   for (const auto& [phase, bytes] : cost.phases.device_bytes)
     metrics.set("memory/phase/" + phase, bytes);
   metrics.set("memory/host_bytes", cost.phases.host_bytes);
+  if (cost.phases.disk_bytes > 0) metrics.set("memory/disk_bytes", cost.phases.disk_bytes);
   metrics.set("memory/moved_bytes", cost.phases.moved_bytes);
 }
 
