@@ -1,6 +1,6 @@
 #include "roles/footprint.h"
 
-#include "memory/flat_tensors.h"
+#include "memory/layer_window.h"
 
 namespace ebb {
 
@@ -27,6 +27,31 @@ StateFootprint weights_footprint(const std::string& role, const ParameterSet& pa
   const int64_t on_device =
       bytes + padding * sharing.dense.size() + buckets * (mapped_bytes(1, options.device) - 1);
   return {{role, State::kWeights}, {{on_device, stored + padding}}, sharing.dense};
+}
+
+void detail::add_layer_window(Footprint& footprint, const std::string& role,
+                              const UnitSequence& layers, const LayerStreaming& streaming,
+                              at::Device device,
+                              const std::map<const Parameter*, int64_t>& grad_bytes,
+                              int64_t collective_bytes) {
+  LayerTraffic& traffic = footprint.traffic;
+  const LayerSizes sizes = LayerSizes::of(layers, streaming.weights, [&](const Parameter& each) {
+    const int64_t of_weight =
+        streaming.weights ? each.weight.numel() * each.weight.element_size() : 0;
+    const int64_t of_grad = grad_bytes.contains(&each) ? grad_bytes.at(&each) : 0;
+    traffic.weights += of_weight;
+    traffic.trained_weights += each.traits.trainable ? of_weight : 0;
+    traffic.grads += of_grad;
+    return of_grad;
+  });
+  traffic.unhidden = std::ranges::max(sizes.weights) + std::ranges::max(sizes.grads);
+  const auto ring = [&](const std::vector<int64_t>& layer_bytes, LayerRing::Kind kind) {
+    const int64_t bytes = LayerRing::bytes(layer_bytes, kind, streaming.prefetches);
+    return mapped_bytes(std::max<int64_t>(bytes, 1), device);
+  };
+  const int64_t bytes = ring(sizes.weights, LayerRing::Kind::kWeights) +
+                        ring(sizes.grads, LayerRing::Kind::kGrads) + collective_bytes;
+  footprint.states.push_back({{role, State::kLayerWindow}, {{bytes, 0}}});
 }
 
 }  // namespace ebb

@@ -1,8 +1,8 @@
 #include "roles/role.h"
 
 #include "core/settings/setting_error.h"
+#include "memory/layer_window.h"
 #include "model/files/weights.h"
-#include "parallel/pipeline.h"
 
 namespace ebb {
 namespace {
@@ -32,6 +32,18 @@ int64_t gathered_bytes(const UnitSequences& sequences, bool trained, int64_t gra
     total += bytes[0] + bytes[1];
   }
   return total;
+}
+
+/// An upper bound on the store of the weights that a model's files may lack.
+int64_t bytes_not_in_files(const Model& model) {
+  int64_t bytes = 0;
+  for (const Parameter& parameter : model.parameters()) {
+    const bool may_be_new = parameter.traits.derived || parameter.name.starts_with("score.") ||
+                            parameter.name.find(".lora_") != std::string::npos;
+    if (may_be_new)
+      bytes += detail::LayerRing::room_for(parameter.weight.numel() * dtype_bytes(at::kFloat));
+  }
+  return bytes;
 }
 
 }  // namespace
@@ -107,13 +119,24 @@ Group Role::frozen_shard_group() const {
   return model_.config().experts ? grid.expert_data : grid.data;
 }
 
-Footprint Role::footprint() {
+MomentPrecision Role::moments() const {
+  return is_trained() ? training_settings_->optimizer.moments : MomentPrecision::kFp32;
+}
+
+Footprint Role::footprint(const LayerStreaming& streaming) {
   if (adapted_ != nullptr) return {};
-  if (!is_trained()) {
-    return {{weights_footprint(name_, own_parameters(), {frozen_shard_group()}, options_)}};
+  const UnitSequence layers = streaming.any() ? detail::layers_of(model_) : UnitSequence();
+  if (is_trained()) {
+    return Training::footprint(name_, own_parameters(),
+                               sharded_ ? DataGroups() : replica_groups(model_.grid()), options_,
+                               moments(), streaming, layers);
   }
-  return Training::footprint(name_, own_parameters(),
-                             sharded_ ? DataGroups() : replica_groups(model_.grid()), options_);
+  const Group sharing = streaming.weights ? Group() : frozen_shard_group();
+  Footprint footprint{{weights_footprint(name_, own_parameters(), {sharing}, options_)}};
+  if (streaming.from_files) footprint.states[0].buckets[0].store_bytes = bytes_not_in_files(model_);
+  if (streaming.any())
+    detail::add_layer_window(footprint, name_, layers, streaming, options_.device);
+  return footprint;
 }
 
 int64_t Role::training_bytes(const MicrobatchShape& shape, Recompute recompute) const {
@@ -127,19 +150,40 @@ int64_t Role::inference_bytes(const MicrobatchShape& shape) const {
 void Role::materialize(const RoleRuntime& runtime) {
   runtime_.emplace(runtime);
   if (adapted_ != nullptr) return;
+  const LayerStreaming streaming = runtime.runner.plan().layer_streaming(name_);
+  if (streaming.weights) model_.parameters().start_offloaded();
   if (is_trained()) {
     training_.emplace(name_, model_, own_parameters(), *training_settings_,
-                      RoleContext{options_, runtime});
+                      RoleContext{options_, runtime}, detail::layers_of(model_));
     if (sharded_) sharded_->take_gradients();
+    if (runtime.sizes.wave_microbatches > 0) runtime.runner.activations();  // It pins its store.
   } else {
-    frozen_.emplace(own_parameters(), options_.memory.bucket_size_mb, runtime.engine,
-                    frozen_shard_group());
+    materialize_frozen(streaming);
   }
+  load(streaming);
+  runtime.runner.add(name_, manager());
+}
+
+void Role::materialize_frozen(const LayerStreaming& streaming) {
+  frozen_.emplace(own_parameters(), options_.memory.bucket_size_mb, runtime().engine,
+                  frozen_shard_group(),
+                  streaming.from_files ? detail::stores_in_files(model_, source_.folder)
+                                       : detail::LayerWindow::Sources());
+  if (runtime().runner.plan().buckets_on_disk({name_, State::kWeights}) > 0) {
+    frozen_->store_weights_on_disk();
+  }
+  if (streaming.any()) frozen_->stream_layers(detail::layers_of(model_), streaming);
+}
+
+void Role::load(const LayerStreaming& streaming) {
+  if (streaming.any()) manager().onload(State::kLayerWindow);
+  // Under full sharding each rank reads its own shard already.
+  const DataGroups replicas = sharded_ ? DataGroups() : replica_groups(model_.grid());
   source_.random ? randomize_weights(model_, source_.key)
-                 : load_weights(model_, source_.folder, source_.key);
+                 : detail::load_weights(model_, source_.folder, source_.key,
+                                        {replicas.dense, replicas.expert});
+  release_gathered();
   if (training_) training_->optimizer().reload_main_weights();
-  runtime.runner.add(name_,
-                     training_ ? static_cast<MemoryManager&>(training_->memory()) : *frozen_);
 }
 
 Phase Role::inference_phase(const std::string& phase_name) const {
@@ -168,39 +212,6 @@ ScalarModel& Role::scalar_model() const {
   return *model;
 }
 
-void Role::run(const TrajectoryBatch& batch, Range samples, const Head& head, const WatchOf& watch,
-               bool trains) {
-  const RankGrid& grid = model_.grid();
-  const RunSizes& sizes = runtime().sizes;
-  const bool lockstep = sharded_ || (model_.config().experts && grid.expert.size() > 1);
-  const std::vector<Indices> parts =
-      WorkDivision{grid.data, trains ? sizes.microbatch_tokens : sizes.scoring_tokens, lockstep}
-          .own_part(batch, samples);
-  StageWork work{.microbatches = std::ssize(parts), .grad_dtype = model_.dtype()};
-  work.prepare = [&](int64_t index) {
-    const auto microbatch = std::make_shared<Microbatch>(batch, parts[index], model_.device());
-    const PassOptions options(trains ? sizes.recompute : Recompute::kNone,
-                              model_.room_to_carry(microbatch->packed()),
-                              watch ? watch(*microbatch) : nullptr);
-    return StagePass{options.carried, [&, microbatch, options] {
-                       Tensor hidden = model_.hidden_states(microbatch->packed(), options);
-                       if (!grid.is_last_stage()) return hidden;
-                       hidden = microbatch->response_states(hidden, model_.config());
-                       return head(*microbatch, hidden);
-                     }};
-  };
-  if (trains) {
-    work.backward = [&](const Tensor& output, const Tensor& grad, bool last_microbatch) {
-      training().ddp().backward(output, last_microbatch, grad);
-    };
-  }
-  runtime().stop->begin_pass(lockstep ? 0 : grid.data.rank());
-  work.goes_on = [&] { return runtime().stop->next_iteration(); };
-  run_pipeline(grid.pipeline, work);
-  release_gathered();
-  flops_ += (trains ? 3 : 1) * model_.forward_flops(batch.pass_shape(samples));
-}
-
 Tensor Role::total(const Tensor& own) const {
   Tensor sum = model_.grid().world.sum(model_.grid().reports() ? own : at::zeros_like(own));
   runtime().stop->check();
@@ -209,6 +220,8 @@ Tensor Role::total(const Tensor& own) const {
 
 void Role::release_gathered() {
   if (sharded_) sharded_->release_all();
+  if (!training_ && !frozen_) return;
+  if (detail::LayerWindow* window = manager().layer_window()) window->settle();
 }
 
 void Role::forward(const TrajectoryBatch& batch, Range samples, const Head& head,

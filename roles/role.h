@@ -54,7 +54,7 @@ class Role {
   Role& operator=(const Role&) = delete;
 
   /// The state that `materialize` will allocate.
-  Footprint footprint();
+  Footprint footprint(const LayerStreaming& streaming = {});
 
   /// An upper bound on the memory that a pass takes beside the footprint: its activations, and
   /// under full sharding the weights that are gathered. A frozen role makes no training pass.
@@ -95,7 +95,7 @@ class Role {
   /// job is stopping, the passes may have been left early, and this throws instead.
   Tensor total(const Tensor& own) const;
 
-  /// Under full sharding, frees the weights that were gathered outside a pass.
+  /// Puts back the weights that were gathered or streamed in outside a pass.
   void release_gathered();
 
   /// Counts a forward pass that ran elsewhere with this model, such as a rollout.
@@ -110,6 +110,10 @@ class Role {
   const RoleRuntime& runtime() const;
   bool is_trained() const { return training_settings_ != nullptr; }
   Training& training();
+  MomentPrecision moments() const;
+
+  /// Whether the role has state of its own, and does not run another role's model.
+  bool owns_weights() const { return adapted_ == nullptr; }
 
   Model& model() const { return model_; }
   /// These two throw if the role has the other kind of head.
@@ -122,6 +126,16 @@ class Role {
   Group frozen_shard_group() const;
   void run(const TrajectoryBatch& batch, Range samples, const Head& head, const WatchOf& watch,
            bool trains);
+  void run_singly(const TrajectoryBatch& batch, const std::vector<Indices>& parts, const Head& head,
+                  const WatchOf& watch, bool trains);
+  void run_waves(const TrajectoryBatch& batch, const std::vector<Indices>& parts, const Head& head,
+                 const WatchOf& watch, bool trains, int64_t wave_microbatches);
+  void expect_passes(int64_t count, bool trains);
+  void materialize_frozen(const LayerStreaming& streaming);
+  void load(const LayerStreaming& streaming);
+  MemoryManager& manager() {
+    return training_ ? static_cast<MemoryManager&>(training_->memory()) : *frozen_;
+  }
 
   std::string name_;
   const ModelSource& source_;

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "core/files.h"
 #include "data/tokenizer/tokenizer_pipeline.h"
 #include "memory/state.h"
 #include "model/recompute.h"
@@ -94,10 +95,12 @@ struct TrainJob {
   bool tensorboard = true;
   std::optional<int64_t> export_shard_size;  ///< In bytes. Unset for the default of `save_model`.
   int64_t max_skipped_updates = 10;          ///< So many in a row end the job as diverged.
+  std::optional<int64_t> scoring_tokens;  ///< No job key sets it. A resume keeps the run's value.
 };
 
 struct MemoryJob {
   enum class Offload { kAuto, kNone, kAll };
+  enum class StreamLayers { kAuto, kNever, kAlways };
 
   std::string backend = "auto";
   Offload offload = Offload::kAuto;
@@ -105,6 +108,9 @@ struct MemoryJob {
   std::optional<int64_t> host_budget;
   double bucket_size_mb = 256;
   bool overlap = true;
+  StreamLayers stream_layers = StreamLayers::kAuto;
+  fs::path disk_path;  ///< If it is empty, nothing goes to the disk.
+  std::optional<int64_t> disk_budget;
 };
 
 struct ParallelJob {

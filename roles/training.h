@@ -15,13 +15,16 @@ DdpOptions ddp_options(const RoleOptions& options);
 /// Everything that trains one model: its DDP wrapper, its optimizer and their memory manager.
 class Training {
  public:
-  /// `parameters` are the model's own, or under full sharding their shards.
+  /// `parameters` are the model's own, or under full sharding their shards. `layers` are needed if
+  /// the plan streams the role by layer.
   Training(std::string role, const Model& model, ParameterSet& parameters,
-           const TrainedModelJob& settings, const RoleContext& context);
+           const TrainedModelJob& settings, const RoleContext& context, UnitSequence layers = {});
 
   /// The state that the constructor would allocate for parameters that `replicas` also hold.
   static Footprint footprint(const std::string& role, ParameterSet& parameters,
-                             const DataGroups& replicas, const RoleOptions& options);
+                             const DataGroups& replicas, const RoleOptions& options,
+                             MomentPrecision moments = MomentPrecision::kFp32,
+                             const LayerStreaming& streaming = {}, const UnitSequence& layers = {});
 
   /// Takes one optimizer step, at the learning rate of the job's step `job_step`.
   void step(int64_t job_step, Metrics& metrics);

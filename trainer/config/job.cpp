@@ -48,6 +48,7 @@ void read_optimizer(Section& in, TrainedModelJob& model) {
   in.read("eps", model.optimizer.eps, kPositive);
   in.read("weight_decay", model.optimizer.weight_decay, kNotNegative);
   in.read("max_grad_norm", model.optimizer.max_grad_norm, kNotNegative);
+  in.read_choice("moments", model.optimizer.moments, {"fp32", "bf16", "int8"});
 }
 
 void read_trained_model(Section& in, TrainedModelJob& model) {
@@ -236,6 +237,9 @@ void read_memory(Section& in, MemoryJob& memory) {
   in.read_bytes("device_budget", memory.device_budget);
   in.read_bytes("host_budget", memory.host_budget);
   in.read("overlap", memory.overlap);
+  in.read_choice("stream_layers", memory.stream_layers, {"auto", "never", "always"});
+  in.read_path("disk_path", memory.disk_path, /*from_working_directory=*/true);
+  in.read_bytes("disk_budget", memory.disk_budget);
   in.read("bucket_size_mb", memory.bucket_size_mb, kCountOrZero);
 }
 

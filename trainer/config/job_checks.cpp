@@ -35,6 +35,18 @@ class Checks {
            "is after the last step");
   }
 
+  void memory() const {
+    const MemoryJob& memory = job_.memory;
+    expect(!memory.disk_budget || !memory.disk_path.empty(), "memory.disk_budget",
+           "there is no memory.disk_path");
+    if (memory.stream_layers != MemoryJob::StreamLayers::kAlways) return;
+    expect(memory.overlap && memory.offload != MemoryJob::Offload::kNone &&
+               job_.parallel.sharding != ParallelJob::Sharding::kFull,
+           "memory.stream_layers",
+           "always cannot be combined with memory.overlap: false, memory.offload: none or "
+           "parallel.sharding: full");
+  }
+
   void rewards() const {
     expect(!job_.rewards.empty(), "rewards",
            "missing; expected a list with at least one model, rule, url or command");
@@ -129,6 +141,7 @@ void Job::check() const {
     record.refuse("rewards", algorithm.word() + " uses no rewards");
   }
   checks.training();
+  checks.memory();
   algorithm.is_rl() ? checks.rl() : checks.offline();
 }
 
