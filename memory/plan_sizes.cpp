@@ -27,7 +27,8 @@ Phase MemoryPlan::with_windows(const Phase& phase) const {
     if (!replaced) changed.needs.push_back(need);
     const Need window{need.role, State::kLayerWindow};
     const bool needs_window = replaced || (need.state == State::kGradBuffers && streaming.any());
-    if (needs_window && !changed.uses(window) && !phase.uses(window)) changed.needs.push_back(window);
+    if (needs_window && !changed.uses(window) && !phase.uses(window))
+      changed.needs.push_back(window);
   }
   return changed;
 }
@@ -73,7 +74,8 @@ bool MemoryPlan::streams(const std::string& role) const {
   for (size_t state = 0; state < placements_.size(); ++state) {
     const StateSize& size = request_.states[state];
     const bool offloaded = size.streamed && placements_[state].kept < size.buckets.size();
-    if ((offloaded || size.what.state == State::kLayerWindow) && size.what.role == role) return true;
+    if ((offloaded || size.what.state == State::kLayerWindow) && size.what.role == role)
+      return true;
   }
   return false;
 }
@@ -93,14 +95,16 @@ int64_t MemoryPlan::stored_bytes(size_t state) const {
   const bool stays =
       !size.streamed && std::ranges::find(placement.allowed, false) == placement.allowed.end();
   const size_t first = stays ? size.buckets.size() : size.streamed ? placement.kept : 0;
-  return size.always_stored_bytes + sums_[state].back().store_bytes - sums_[state][first].store_bytes;
+  return size.always_stored_bytes + sums_[state].back().store_bytes -
+         sums_[state][first].store_bytes;
 }
 
 int64_t MemoryPlan::disk_bytes(size_t state) const {
   const size_t buckets = placements_[state].on_disk;
   if (buckets == 0) return 0;
   if (!request_.states[state].streamed) return stored_bytes(state);
-  return sums_[state].back().store_bytes - sums_[state].rbegin()[static_cast<ptrdiff_t>(buckets)].store_bytes;
+  return sums_[state].back().store_bytes -
+         sums_[state].rbegin()[static_cast<ptrdiff_t>(buckets)].store_bytes;
 }
 
 int64_t MemoryPlan::host_bytes() const {
@@ -110,11 +114,8 @@ int64_t MemoryPlan::host_bytes() const {
 }
 
 int64_t MemoryPlan::disk_bytes() const {
-  constexpr int64_t kBlockBytes = 4096;  // Each store on the disk is padded to whole blocks.
   int64_t bytes = 0;
-  for (size_t state = 0; state < placements_.size(); ++state) {
-    bytes += disk_bytes(state) + kBlockBytes * static_cast<int64_t>(placements_[state].on_disk);
-  }
+  for (size_t state = 0; state < placements_.size(); ++state) bytes += disk_bytes(state);
   return bytes;
 }
 
@@ -144,7 +145,9 @@ int64_t MemoryPlan::allocator_limit(const Phase& phase) const {
 
 int64_t MemoryPlan::window_bytes() const {
   return std::ranges::any_of(request_.phases,
-                             [&](const Phase& phase) { return !phase.stepped_role.empty() && streams(phase.stepped_role); })
+                             [&](const Phase& phase) {
+                               return !phase.stepped_role.empty() && streams(phase.stepped_role);
+                             })
              ? request_.window_bytes
              : 0;
 }
@@ -171,8 +174,8 @@ bool MemoryPlan::changed_since_arrival(size_t state, size_t phase) const {
 }
 
 int64_t MemoryPlan::moved_bytes(size_t phase) const {
-  const auto streamed = request_.streamed_bytes.find(request_.phases[phase].name);
-  int64_t bytes = streamed != request_.streamed_bytes.end() ? streamed->second : 0;
+  const auto streamed = streamed_bytes_.find(request_.phases[phase].name);
+  int64_t bytes = streamed != streamed_bytes_.end() ? streamed->second : 0;
   for (size_t state = 0; state < placements_.size(); ++state) {
     const StateSize& size = request_.states[state];
     const std::vector<bool>& allowed = placements_[state].allowed;

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <limits>
+#include <map>
 #include <optional>
 #include <vector>
 
-#include "memory/state.h"
-#include <map>
 #include "memory/layer_streaming.h"
+#include "memory/state.h"
 
 namespace ebb {
 
@@ -49,8 +49,7 @@ struct PlanRequest {
 
   /// The roles that stream their layers. `states` has their windows.
   std::map<std::string, LayerStreaming> streaming;
-  std::map<std::string, int64_t> streamed_bytes;  ///< What they move, by the name of the phase.
-  int64_t activation_store_bytes = 0;             ///< For the activations that go to the host.
+  int64_t activation_store_bytes = 0;  ///< For the activations that go to the host.
   /// A streamed step that a rollout waits for updates the weights first, and the moments beside the
   /// rollout. The grad buffers stay until then.
   bool defers_write_back = false;
@@ -110,7 +109,9 @@ class MemoryPlan {
   int64_t device_bytes(size_t state, size_t phase) const;
   int64_t host_bytes(size_t state) const { return stored_bytes(state) - disk_bytes(state); }
   int64_t disk_bytes(size_t state) const;
-  bool may_be_present(size_t state, size_t phase) const { return placements_[state].allowed[phase]; }
+  bool may_be_present(size_t state, size_t phase) const {
+    return placements_[state].allowed[phase];
+  }
 
   int64_t kv_cache_bytes(size_t phase) const;
   int64_t workspace_bytes(size_t phase) const;
@@ -119,6 +120,11 @@ class MemoryPlan {
 
   /// The bytes copied for the sake of a phase, in both directions, in a step with one update.
   int64_t moved_bytes(size_t phase) const;
+
+  /// Adds what streaming by layer moves, by the name of the phase, which depends on the workspace.
+  void set_streamed_bytes(std::map<std::string, int64_t> bytes) {
+    streamed_bytes_ = std::move(bytes);
+  }
 
   size_t largest_phase() const;
   int64_t device_peak_bytes() const { return phase_bytes(largest_phase()); }
@@ -162,6 +168,7 @@ class MemoryPlan {
   PlanRequest request_;
   std::vector<std::vector<StateSize::Bucket>> sums_;  // By state, the sums of its first buckets.
   std::vector<Placement> placements_;
+  std::map<std::string, int64_t> streamed_bytes_;
   size_t workspace_ = 0;
   size_t kv_cache_ = 0;
   bool releases_workspace_ = true;

@@ -3,6 +3,7 @@
 #include <bit>
 #include <limits>
 
+#include "memory/activation_window.h"
 #include "rollout/prefill.h"
 
 namespace ebb::detail {
@@ -29,7 +30,7 @@ constexpr int64_t kMostGpuTokens = 2 * kLargeTokens;
 
 }  // namespace
 
-std::vector<PassChoice> MicrobatchPlanner::choices() const {
+std::vector<PassChoice> MicrobatchPlanner::all_choices(PassMode mode) const {
   const double overhead = overhead_tokens();
   const int64_t of_rollout = rollout_bytes();
   std::vector<PassChoice> all;
@@ -40,17 +41,25 @@ std::vector<PassChoice> MicrobatchPlanner::choices() const {
   for (const auto& [recompute, dense_cost] : kRecomputeCosts) {
     const double cost = (1 + (dense_cost - 1) * (lora ? kLoraRecomputeWeight : 1)) / least;
     if (options().train.recompute.value_or(recompute) != recompute) continue;
+    if (mode.wave_tokens > 0 && recompute != Recompute::kFull) continue;
     for (const int64_t tokens : token_choices()) {
+      if (mode.wave_tokens > 0 && largest_microbatch(tokens).tokens > mode.wave_tokens) break;
       // While a pipeline fills and drains, its stages wait for as long as these microbatches take.
       const auto size = static_cast<double>(largest_microbatch(tokens).tokens);
       const double bubble = (options().grid.pipeline.size() - 1) * size /
                             static_cast<double>(largest_microbatch(1 << 30).tokens);
       const double slowdown =
           cost * (1 + overhead / size) * (1 + bubble) * prompt_repetition(tokens);
-      const int64_t bytes = allocator_bytes(tokens, recompute, tokens);
-      all.push_back({{bytes, slowdown, std::min(bytes, of_rollout)}, tokens, recompute});
+      PassChoice& choice = all.emplace_back(in_waves({{0, slowdown}, tokens, recompute}, mode));
+      choice.bytes = std::max(training_bytes(choice),
+                              scoring_bytes(options().train.scoring_tokens.value_or(tokens)));
+      choice.rollout_bytes = std::min(choice.bytes, of_rollout);
     }
   }
+  return all;
+}
+
+std::vector<PassChoice> MicrobatchPlanner::best_of(std::vector<PassChoice> all) {
   std::ranges::stable_sort(
       all, {}, [](const PassChoice& choice) { return std::pair(choice.bytes, choice.slowdown); });
   std::vector<PassChoice> best;
@@ -60,14 +69,54 @@ std::vector<PassChoice> MicrobatchPlanner::choices() const {
   return best;
 }
 
+std::vector<int64_t> MicrobatchPlanner::wave_token_choices() const {
+  if (stages_.size() > 1 || options().fully_sharded || !stages_.front()->policy().is_trained() ||
+      options().train.recompute.value_or(Recompute::kFull) != Recompute::kFull) {
+    return {};
+  }
+  const int64_t least = largest_microbatch(token_choices().front()).tokens;
+  const int64_t most = divide_up(largest_microbatch(1 << 30).tokens, workload_.minibatches);
+  std::vector<int64_t> choices;
+  for (int64_t waves = 1; most / waves > least; waves += waves < 4 ? 1 : waves) {
+    choices.push_back(most / waves);
+  }
+  choices.push_back(least);
+  return choices;
+}
+
+PassChoice MicrobatchPlanner::in_waves(PassChoice choice, PassMode mode) const {
+  if (mode.wave_tokens == 0) return choice;
+  const MicrobatchShape shape = largest_microbatch(choice.tokens);
+  choice.wave = mode.wave_tokens / shape.tokens;
+  for (const Role& role : *stages_.front()) {
+    const ModelConfig& config = role.model().config();
+    if (role.is_trained() && config.tied_embeddings && !config.lora) choice.wave = 1;  // See Wave.
+  }
+  for (const Role& role : *stages_.front()) {
+    if (!role.is_trained() || !mode.offloads_activations) continue;
+    const int64_t each = ActivationWindow::room_for(role.model().block_input_bytes(shape));
+    choice.activation_store_bytes =
+        std::max(choice.activation_store_bytes, role.model().config().layers * choice.wave * each);
+  }
+  return choice;
+}
+
 int64_t MicrobatchPlanner::scoring_tokens(const PassChoice& training) const {
+  if (options().train.scoring_tokens) return *options().train.scoring_tokens;
   int64_t most = training.tokens;
   for (const int64_t tokens : token_choices()) {
-    if (allocator_bytes(training.tokens, training.recompute, tokens) <= training.bytes) {
-      most = tokens;
-    }
+    if (scoring_bytes(tokens) <= training.bytes) most = tokens;
   }
   return most;
+}
+
+int64_t MicrobatchPlanner::scoring_wave(const PassChoice& training) const {
+  if (stages_.size() > 1) return 0;
+  const int64_t tokens = scoring_tokens(training);
+  const int64_t most = largest_microbatch(1 << 30).tokens;
+  int64_t wave = 1;
+  while (wave * tokens < most && scoring_bytes(tokens, wave + 1) <= training.bytes) ++wave;
+  return wave > 1 ? wave : 0;
 }
 
 /// The sizes that a microbatch may have, rising.
@@ -146,13 +195,35 @@ MicrobatchShape MicrobatchPlanner::largest_microbatch(int64_t token_limit) const
   return {options().device, tokens, longest, workload_.response_share, context_ratio, segments};
 }
 
-int64_t MicrobatchPlanner::allocator_bytes(int64_t training_tokens, Recompute recompute,
-                                           int64_t scoring_tokens) const {
+int64_t MicrobatchPlanner::training_bytes(const PassChoice& choice) const {
+  const MicrobatchShape shape = largest_microbatch(choice.tokens);
   int64_t most = 0;
   for (Roles* stage : stages_) {
     for (const Role& role : *stage) {
-      most = std::max({most, role.training_bytes(largest_microbatch(training_tokens), recompute),
-                       role.inference_bytes(largest_microbatch(scoring_tokens))});
+      int64_t bytes = role.training_bytes(shape, choice.recompute);
+      if (choice.wave > 0 && role.is_trained()) {
+        // The wave's block inputs take the place of those of one microbatch.
+        const Model& model = role.model();
+        const int64_t layers = model.config().layers;
+        const int64_t inputs = choice.activation_store_bytes > 0
+                                   ? ActivationWindow::depth(choice.wave) + 1
+                                   : layers * choice.wave;
+        bytes += (inputs - layers) * model.block_input_bytes(shape) +
+                 choice.wave * model.wave_member_bytes(shape);
+      }
+      most = std::max(most, bytes);
+    }
+  }
+  return with_overheads(most);
+}
+
+int64_t MicrobatchPlanner::scoring_bytes(int64_t tokens, int64_t wave) const {
+  const MicrobatchShape shape = largest_microbatch(tokens);
+  int64_t most = 0;
+  for (Roles* stage : stages_) {
+    for (const Role& role : *stage) {
+      most = std::max(most,
+                      role.inference_bytes(shape) + wave * role.model().wave_member_bytes(shape));
     }
   }
   return with_overheads(most);

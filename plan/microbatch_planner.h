@@ -9,6 +9,16 @@ namespace ebb::detail {
 struct PassChoice : WorkspaceChoice {
   int64_t tokens;  ///< The most in a microbatch.
   Recompute recompute;
+  int64_t wave = 0;                    ///< See `RunSizes::wave_microbatches`.
+  int64_t activation_store_bytes = 0;  ///< It is 0 if the blocks' inputs stay on the device.
+};
+
+/// How the microbatches of a training pass go through the layers.
+struct PassMode {
+  int64_t wave_tokens = 0;  ///< The most in a wave. With 0, each microbatch goes alone.
+  bool offloads_activations = false;
+
+  auto operator<=>(const PassMode&) const = default;
 };
 
 /// Lists the microbatch sizes and recomputation modes that a job could run with, from the costs
@@ -28,10 +38,18 @@ class MicrobatchPlanner {
   int64_t decode_bytes() const;
 
   /// The choices that no other beats in both memory and speed, the smallest first.
-  std::vector<PassChoice> choices() const;
+  std::vector<PassChoice> choices() const { return best_of(all_choices({})); }
+  static std::vector<PassChoice> best_of(std::vector<PassChoice> all);
+  std::vector<PassChoice> all_choices(PassMode mode) const;
+
+  /// The sizes of waves that are worth trying, falling. There are none if the job allows no waves.
+  std::vector<int64_t> wave_token_choices() const;
 
   /// The largest microbatch without gradients that takes no more memory than `training` does.
   int64_t scoring_tokens(const PassChoice& training) const;
+
+  /// How many such microbatches fit into that memory as one wave.
+  int64_t scoring_wave(const PassChoice& training) const;
 
  private:
   const RoleOptions& options() const { return stages_.front()->policy().options(); }
@@ -41,8 +59,9 @@ class MicrobatchPlanner {
   double prompt_repetition(int64_t token_limit) const;
   int64_t evened(int64_t tokens) const;
   MicrobatchShape largest_microbatch(int64_t token_limit) const;
-  int64_t allocator_bytes(int64_t training_tokens, Recompute recompute,
-                          int64_t scoring_tokens) const;
+  PassChoice in_waves(PassChoice choice, PassMode mode) const;
+  int64_t training_bytes(const PassChoice& choice) const;
+  int64_t scoring_bytes(int64_t tokens, int64_t wave = 0) const;
   int64_t rollout_bytes() const;
   int64_t with_overheads(int64_t pass_bytes) const;
   double overhead_tokens() const;

@@ -1,10 +1,7 @@
 #include "plan/plan.h"
 
-#include <ranges>
-
 #include "parallel/fake_world.h"
-#include "plan/microbatch_planner.h"
-#include "plan/stage_states.h"
+#include "plan/strategy_search.h"
 
 namespace ebb::detail {
 namespace {
@@ -17,86 +14,26 @@ constexpr int64_t kNcclBytes = mebibytes(1024);  // An allowance for each commun
 // the device.
 constexpr int64_t kDecodeShare = 32;
 
-StageStates states_of(Roles& roles, const PlanInputs& inputs) {
-  StageStates states(roles.policy().options().memory, inputs.budget.device_is_host);
-  const int stage_ranks = inputs.ranks / inputs.grid.pipeline;
-  for (Role& role : roles) {
-    const Footprint footprint = role.footprint();
-    for (const StateFootprint& state : footprint.states) {
-      require(state.shard_group.size() <= stage_ranks, "the ", state_name(state.what.state), " of ",
-              role.name(), " are sharded over pipeline stages, whose memory plans may differ");
+/// A checkpoint has each trained parameter once, with its optimizer state.
+int64_t checkpoint_bytes(Roles& roles) {
+  int64_t bytes = 0;
+  for (const Role& role : roles) {
+    if (!role.is_trained()) continue;
+    const std::unique_ptr<Model> whole = role.model().whole();
+    // A weight in fp16 has a whole main weight beside it, and one in bf16 only a remainder.
+    const int64_t of_weight = whole->dtype() == at::kHalf ? 6 : 4;
+    for (const Parameter& parameter : whole->parameters()) {
+      const int64_t count = parameter.traits.trainable ? parameter.weight.numel() : 0;
+      bytes += count * of_weight + moment_bytes(role.moments(), count, /*slots=*/0);
     }
-    const auto switches = inputs.offload_switches.find(role.name());
-    states.add(footprint, switches != inputs.offload_switches.end() ? switches->second
-                                                                    : std::map<State, bool>());
   }
-  // The inference copy is stale after each update, so it is dropped whatever the settings.
-  if (roles.has_generator()) {
-    states.add(roles.generator().footprint(), {{State::kInferenceCopy, true}});
-  }
-  return states;
-}
-
-std::vector<MemoryPlan> place_states(PlanRequest request, const std::vector<StageStates>& stages,
-                                     at::Device device) {
-  std::vector<MemoryPlan> plans;
-  for (const StageStates& stage : stages) {
-    request.states = stage.states();
-    request.window_bytes = mapped_bytes(StateWindow::bytes(stage.window_piece_elements()), device);
-    plans.emplace_back(request);
-  }
-  return plans;
-}
-
-std::vector<StagePlan> plan_stages(const PlanInputs& inputs, const RankDescription& first,
-                                   const std::vector<StageStates>& states,
-                                   const MicrobatchPlanner& microbatches, int64_t runtime_bytes,
-                                   int64_t decode_rows) {
-  Roles& roles = *first.roles;
-  const RoleOptions& options = roles.policy().options();
-  std::vector<int64_t> cache_pages = {Scheduler::kScratchPages};
-  std::vector<int64_t> cache_bytes = {0};
-  if (roles.has_generator()) {
-    cache_pages =
-        roles.generator().cache_page_choices(inputs.workload.rollout_prompts, decode_rows);
-    cache_bytes = roles.generator().cache_bytes(cache_pages);
-  }
-  const std::vector<PassChoice> choices = microbatches.choices();
-  PlanRequest request{.phases = first.phases,
-                      .workspaces = {choices.begin(), choices.end()},
-                      .kv_cache_bytes = cache_bytes,
-                      .runtime_bytes = runtime_bytes,
-                      .overlap = options.memory.overlap,
-                      .device_budget = inputs.budget.device_bytes,
-                      .host_budget = inputs.budget.host_bytes};
-  std::vector<MemoryPlan> placed = place_states(request, states, options.device);
-  const size_t choice = std::ranges::min(placed | std::views::transform(&MemoryPlan::workspace));
-  const size_t cache = std::ranges::min(placed | std::views::transform(&MemoryPlan::kv_cache));
-  if (placed.size() > 1) {
-    // The stages share their microbatches, so all take the sizes that the tightest can afford.
-    request.workspaces = {choices[choice]};
-    request.kv_cache_bytes = {cache_bytes[cache]};
-    placed = place_states(request, states, options.device);
-  }
-
-  RunSizes sizes{.microbatch_tokens = choices[choice].tokens,
-                 .scoring_tokens = microbatches.scoring_tokens(choices[choice]),
-                 .recompute = choices[choice].recompute,
-                 .cache_pages = cache_pages[cache],
-                 .decode_rows = decode_rows};
-  std::vector<StagePlan> plans;
-  for (size_t stage = 0; stage < placed.size(); ++stage) {
-    sizes.window_piece_elements = states[stage].window_piece_elements();
-    plans.push_back({placed[stage], sizes});
-  }
-  return plans;
+  return bytes;
 }
 
 }  // namespace
 
 std::vector<StagePlan> make_plan(const PlanInputs& inputs) {
   std::vector<RankDescription> ranks;
-  std::vector<StageStates> states;
   MicrobatchPlanner microbatches(inputs.workload);
   int communicators = 0;
   for (int stage = 0; stage < inputs.grid.pipeline; ++stage) {
@@ -105,25 +42,29 @@ std::vector<StagePlan> make_plan(const PlanInputs& inputs) {
     Roles& roles =
         *ranks.emplace_back(inputs.describe(RankGrid::over(world.group(), inputs.grid))).roles;
     communicators = std::max(communicators, world.communicators());
-    states.push_back(states_of(roles, inputs));
     microbatches.add_stage(roles);
   }
 
   Roles& roles = *ranks.front().roles;
   const int64_t runtime_bytes =
       roles.policy().options().device.is_cpu() ? 0 : kCudaRuntimeBytes + communicators * kNcclBytes;
-  std::vector<StagePlan> plans;
-  for (const int64_t rows : roles.has_generator()
-                                ? roles.generator().row_choices(inputs.workload.validation_samples)
-                                : std::vector<int64_t>{0}) {
+  const std::vector<int64_t> row_choices =
+      roles.has_generator() ? roles.generator().row_choices(inputs.workload.validation_samples)
+                            : std::vector<int64_t>{0};
+  std::optional<StagePlacer> placer;
+  for (const int64_t rows : row_choices) {
     microbatches.set_decode_rows(rows);
-    plans = plan_stages(inputs, ranks.front(), states, microbatches, runtime_bytes, rows);
+    placer.emplace(inputs, ranks, microbatches, runtime_bytes, rows);
     const auto fits = [&](const StagePlan& plan) { return inputs.budget.holds(plan.memory); };
-    if (std::ranges::all_of(plans, fits) &&
+    if (rows != row_choices.back() && std::ranges::all_of(placer->place({}), fits) &&
         microbatches.decode_bytes() <= inputs.budget.device_bytes / kDecodeShare) {
       break;
     }
   }
+  std::vector<StagePlan> plans =
+      search_strategies(*placer, inputs.budget, roles, microbatches.wave_token_choices());
+  const int64_t of_checkpoint = checkpoint_bytes(roles);
+  for (StagePlan& plan : plans) plan.checkpoint_bytes = of_checkpoint;
   return plans;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "plan/workload.h"
 #include "roles/roles.h"
 
@@ -10,6 +12,7 @@ struct MemoryBudget {
   int64_t device_bytes = 0;
   int64_t host_bytes = 0;
   bool device_is_host = false;  ///< The device's memory counts against the host's budget too.
+  int64_t disk_bytes = 0;  ///< With 0, nothing is stored on a disk or read from a model's files.
 
   bool holds(const MemoryPlan& plan) const {
     return plan.fits() &&
@@ -32,12 +35,16 @@ struct PlanInputs {
   std::map<std::string, std::map<State, bool>> offload_switches;
   /// Is called for one rank of each pipeline stage, with a grid of fake process groups.
   std::function<RankDescription(const RankGrid&)> describe;
+  std::set<std::string> roles_with_files;  ///< Those whose weights are loaded, and not random.
 };
 
 /// What the planner decides for one pipeline stage.
 struct StagePlan {
   MemoryPlan memory;
   RunSizes sizes;
+  double expected_seconds = 0;     ///< The time of a step.
+  int64_t decoding_sequences = 0;  ///< Those of full length that a rank decodes at once.
+  int64_t checkpoint_bytes = 0;    ///< The size of one checkpoint of the whole job.
 };
 
 /// Places each state in each phase, and chooses the sizes that the job leaves open. The result has

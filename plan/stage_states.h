@@ -15,6 +15,7 @@ class StageStates {
   void add(const Footprint& footprint, const std::map<State, bool>& switches);
 
   const std::vector<StateSize>& states() const { return states_; }
+  const std::map<std::string, LayerTraffic>& traffic() const { return traffic_; }
 
   /// The size of the pieces in which optimizer state is streamed. About a hundred pieces to a step
   /// keep PCIe busy, and fit into the device's queue at once.
@@ -24,6 +25,7 @@ class StageStates {
   std::optional<bool> offloaded_;
   bool streams_optimizer_;
   std::vector<StateSize> states_;
+  std::map<std::string, LayerTraffic> traffic_;  // By role.
   int64_t largest_bucket_ = 1;
   int64_t largest_optimizer_ = 1;
 };

@@ -18,6 +18,11 @@ struct Workload {
   /// If the job samples, the limit on a response's tokens.
   std::optional<int64_t> max_new_tokens;
   int64_t rollout_prompts = 0;  ///< The prompts that the KV cache is sized for.
+  // The rest serve only the estimate of a step's time.
+  int64_t epochs = 1;
+  int64_t mean_tokens = 0;  ///< Of a prompt if the job samples, and otherwise of a sequence.
+  int64_t least_new_tokens =
+      0;  ///< Responses are taken to be spread evenly from here to the limit.
 };
 
 }  // namespace ebb::detail

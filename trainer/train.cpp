@@ -2,6 +2,7 @@
 
 #include <ATen/Parallel.h>
 
+#include "core/disk_tier.h"
 #include "core/log.h"
 #include "core/text.h"
 #include "parallel/deadline.h"
@@ -26,11 +27,15 @@ void with_loop(const Job& job, const DeviceContext& device_context, const Resump
   require_fit(plan, job, inputs);
   log::info((job.evaluates ? inputs.data.validation : inputs.data.train).size(),
             job.algorithm.is_rl() ? " prompts" : " examples", ", on ", device_context.world.size(),
-            " x ", device_name(device_context.device), ". ", plan_as_text(plan));
+            " x ", device_name(device_context.device), ". The job ", plan_as_text(plan));
   if (device_context.device.is_cuda()) cuda::limit_allocator(plan.allocator_limit());
 
   const RankGrid grid = RankGrid::over(device_context.world, plan.layout.shape);
   CopyEngine engine(device_context.device, plan.machine.host_budget);
+  if (plan.memory.uses_disk()) {
+    engine.open_disk({job.memory.disk_path, std::chrono::seconds(job.parallel.timeout_seconds),
+                      plan.memory.request().disk_staging_bytes});
+  }
   std::optional<StateWindow> window;
   if (plan.memory.window_bytes() > 0) window.emplace(engine, plan.sizes.window_piece_elements);
   PhaseRunner runner(engine, plan.memory);

@@ -90,6 +90,7 @@ JobPlan Resumption::plan(const Job& job, const JobInputs& inputs, const Machine&
   if (same_passes) {
     as_before.train.microbatch_tokens = notes.at("microbatch_tokens").get<int64_t>();
     as_before.train.recompute = recompute;
+    as_before.train.scoring_tokens = notes.at("scoring_tokens").get<int64_t>();
   }
   // Longer validation prompts may need more.
   const int64_t cache_tokens = notes.at("cache_tokens");
@@ -110,7 +111,6 @@ JobPlan Resumption::plan(const Job& job, const JobInputs& inputs, const Machine&
         "differently");
     return fresh;
   }
-  if (same_passes) kept.sizes.scoring_tokens = notes.at("scoring_tokens");
   return kept;
 }
 

@@ -9,7 +9,32 @@ namespace {
 using namespace detail;
 
 MemoryBudget budget_of(const Machine& machine) {
-  return {machine.device_budget, machine.host_budget, machine.device_is_host};
+  return {machine.device_budget, machine.host_budget, machine.device_is_host, machine.disk_budget};
+}
+
+/// The mean tokens of a prompt, or of a fixed sequence, over some examples from all over the data.
+int64_t mean_tokens(const Job& job, const JobData& data) {
+  const int64_t count = std::min<int64_t>(data.train.size(), 256);
+  int64_t tokens = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t index = i * data.train.size() / count;
+    if (job.algorithm.is_rl()) {
+      tokens += std::ssize(data.train.prompts[index].tokens);
+    } else if (job.algorithm.examples() == ExampleKind::kPreferences) {
+      const Preference pair = data.train.preference(index);
+      tokens += (std::ssize(pair.prompt) + std::ssize(pair.chosen) + std::ssize(pair.rejected)) / 2;
+    } else {
+      tokens += std::ssize(data.train.demonstration(index).tokens);
+    }
+  }
+  return count > 0 ? std::min(tokens / count, data.longest) : data.longest;
+}
+
+int64_t checkpoints_at_once(const Job& job) {
+  const CheckpointJob& saving = job.checkpoint;
+  if (saving.minutes > 0) return saving.keep + 1;
+  const int64_t saves = saving.every > 0 ? divide_up(job.train.steps, saving.every) : 1;
+  return std::min(saves, saving.keep + 1);
 }
 
 Workload workload_of_fixed_examples(const Job& job, const JobInputs& inputs) {
@@ -22,7 +47,8 @@ Workload workload_of_fixed_examples(const Job& job, const JobInputs& inputs) {
           .samples_per_step = job.samples_per_step(),
           .validation_samples = inputs.data.validation.size() * samples_each,
           .group_samples = samples_each,
-          .inseparable_samples = samples_each};
+          .inseparable_samples = samples_each,
+          .mean_tokens = mean_tokens(job, inputs.data)};
 }
 
 }  // namespace
@@ -42,7 +68,10 @@ Workload detail::workload_of(const Job& job, const JobInputs& inputs) {
           .validation_samples = validated,
           .group_samples = rollout.samples_per_prompt,
           .max_new_tokens = rollout.max_new_tokens,
-          .rollout_prompts = job.evaluates ? validated : rollout.prompts_per_step};
+          .rollout_prompts = job.evaluates ? validated : rollout.prompts_per_step,
+          .epochs = job.train.epochs,
+          .mean_tokens = mean_tokens(job, inputs.data),
+          .least_new_tokens = rollout.random_min_new_tokens.value_or(rollout.max_new_tokens)};
 }
 
 JobPlan JobPlan::make(const Job& job, const JobInputs& inputs, const Machine& machine) {
@@ -54,6 +83,8 @@ JobPlan JobPlan::make(const Job& job, const JobInputs& inputs, const Machine& ma
   PlanInputs request{machine.ranks, layout.shape, budget_of(machine), workload_of(job, inputs)};
   for (const JobRole& role : inputs.roles(job)) {
     request.offload_switches[role.spec.name] = role.settings->offloads;
+    const ModelJob& origin = role.settings->path.empty() ? job.policy : *role.settings;
+    if (origin.init == ModelJob::Init::kPretrained) request.roles_with_files.insert(role.spec.name);
   }
   request.describe = [&](const RankGrid& grid) -> RankDescription {
     RoleOptions options =
@@ -71,8 +102,19 @@ JobPlan JobPlan::make(const Job& job, const JobInputs& inputs, const Machine& ma
   const StagePlan& own = machine.rank && request.budget.holds(worst->memory)
                              ? plans[*machine.rank / (machine.ranks / layout.shape.pipeline)]
                              : *worst;
-  JobPlan plan{machine, layout, {}, own.memory, own.sizes};
-  for (const StagePlan& stage : plans) plan.stages.push_back(stage.memory);
+  JobPlan plan{machine,
+               layout,
+               {},
+               own.memory,
+               own.sizes,
+               0,
+               own.decoding_sequences,
+               own.checkpoint_bytes,
+               checkpoints_at_once(job)};
+  for (const StagePlan& stage : plans) {
+    plan.stages.push_back(stage.memory);
+    plan.expected_step_seconds = std::max(plan.expected_step_seconds, stage.expected_seconds);
+  }
   return plan;
 }
 

@@ -31,6 +31,10 @@ struct JobPlan {
   /// worst.
   MemoryPlan memory;
   RunSizes sizes;
+  double expected_step_seconds = 0;
+  int64_t decoding_sequences = 0;  ///< Those of full length that a rank decodes at once.
+  int64_t checkpoint_bytes = 0;
+  int64_t most_checkpoints = 0;  ///< That are on the disk at once, with one that is being written.
 };
 
 }  // namespace ebb

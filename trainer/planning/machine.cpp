@@ -16,6 +16,14 @@ int64_t free_on_gpu() {
   return use.total - use.used;
 }
 
+/// A tenth stays free for others. The folder itself is made only when the job starts.
+int64_t room_on_disk(fs::path folder) {
+  std::error_code failure;
+  while (!fs::exists(folder, failure) && folder.has_relative_path()) folder = folder.parent_path();
+  const fs::space_info space = fs::space(folder, failure);
+  return failure ? 0 : static_cast<int64_t>(space.available / 10 * 9);
+}
+
 Machine with_budgets(Machine machine, const Job& job, int64_t free_on_device,
                      int64_t free_on_host) {
   machine.host_budget = job.memory.host_budget.value_or(free_on_host) / machine.local_ranks;
@@ -23,6 +31,10 @@ Machine with_budgets(Machine machine, const Job& job, int64_t free_on_device,
       machine.device.is_cuda() ? free_on_device : free_on_host / machine.local_ranks);
   machine.device_is_host =
       machine.device.is_cpu() && !job.memory.device_budget && !job.memory.host_budget;
+  if (!job.memory.disk_path.empty()) {
+    machine.disk_budget =
+        job.memory.disk_budget.value_or(room_on_disk(job.memory.disk_path)) / machine.local_ranks;
+  }
   return machine;
 }
 
@@ -42,6 +54,7 @@ Machine Machine::of(const Job& job, const DeviceContext& device_context) {
   }
   machine.device_budget = device_context.world.min(machine.device_budget);
   machine.host_budget = device_context.world.min(machine.host_budget);
+  machine.disk_budget = device_context.world.min(machine.disk_budget);
   return machine;
 }
 

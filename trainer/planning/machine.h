@@ -28,6 +28,7 @@ struct Machine {
   int64_t host_budget = 0;
   bool device_is_host =
       false;  ///< The job runs on the CPU without budgets, so offloading saves nothing.
+  int64_t disk_budget = 0;  ///< That of one rank. It is 0 without `memory.disk_path`.
 };
 
 }  // namespace ebb
