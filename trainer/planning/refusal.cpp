@@ -1,6 +1,8 @@
 #include "trainer/planning/refusal.h"
 
 #include "core/text.h"
+#include "trainer/planning/remedies.h"
+#include "trainer/planning/report.h"
 
 namespace ebb {
 namespace {
@@ -35,62 +37,26 @@ Shortfall shortfall_of(const JobPlan& plan, const Job& job, const JobInputs& inp
           peak, machine.device_budget, enough};
 }
 
-/// Each single change that would make the job fit.
-std::vector<std::string> remedies(const Job& job, const JobInputs& inputs, const Machine& machine) {
-  std::vector<std::string> found;
-  const auto consider = [&](const std::string& remedy,
-                            const std::function<void(Job&, Machine&)>& change) {
-    Job changed = job;
-    Machine other = machine;
-    change(changed, other);
-    try {
-      if (!JobPlan::make(changed, inputs, other).fits()) return false;
-    } catch (const InputError&) {
-      return false;  // The change conflicts with another of the job's settings.
-    }
-    found.push_back(remedy);
-    return true;
-  };
-  consider("memory.offload=auto, without the models' own switches", [](Job& to, Machine&) {
-    to.memory.offload = MemoryJob::Offload::kAuto;
-    for (const RoleSpec& role : role_specs(to)) to.model(role.name).offloads.clear();
-    for (RewardJob& reward : to.rewards) reward.offloads.clear();
-  });
-  consider("memory.overlap=true", [](Job& to, Machine&) { to.memory.overlap = true; });
-  consider("train.microbatch_tokens=null",
-           [](Job& to, Machine&) { to.train.microbatch_tokens.reset(); });
-  consider("train.recompute=auto", [](Job& to, Machine&) { to.train.recompute.reset(); });
-  consider("rollout.cache_tokens=null", [](Job& to, Machine&) { to.rollout.cache_tokens.reset(); });
-  consider("train.precision=bf16", [](Job&, Machine& on) { on.dtype = at::kBFloat16; });
-  consider("train.accumulate_allreduce_grads_in_fp32=false",
-           [](Job& to, Machine&) { to.train.accumulate_allreduce_grads_in_fp32 = false; });
-  consider("parallel.sharding=optimizer",
-           [](Job& to, Machine&) { to.parallel.sharding = ParallelJob::Sharding::kOptimizer; });
-  consider("parallel.sharding=full",
-           [](Job& to, Machine&) { to.parallel.sharding = ParallelJob::Sharding::kFull; });
-  for (const int times : {2, 4, 8}) {
-    if (consider(concat(times, " times as many such machines"), [&](Job& to, Machine& on) {
-          to.parallel.data.reset();
-          on.ranks *= times;
-        })) {
-      break;
-    }
-  }
-  return found;
-}
-
 }  // namespace
 
 void require_fit(const JobPlan& plan, const Job& job, const JobInputs& inputs) {
   if (plan.fits()) return;
   const Shortfall lack = shortfall_of(plan, job, inputs);
-  std::vector<std::string> ways = remedies(job, inputs, plan.machine);
-  if (JobPlan::make(job, inputs, lack.enough).fits()) {
-    ways.push_back(
-        concat(lack.key, "=", divide_up(lack.needed, mebibytes(1)), "MiB, if there is that much"));
+  std::vector<detail::Remedy> remedies = detail::find_remedies(job, inputs, plan.machine);
+  if (const JobPlan raised = JobPlan::make(job, inputs, lack.enough); raised.fits()) {
+    remedies.push_back(
+        {concat(lack.key, "=", divide_up(lack.needed, mebibytes(1)), "MiB, if there is that much"),
+         raised.expected_step_seconds});
   }
-  const std::string advice = ways.empty() ? "No single setting makes it fit"
-                                          : "Any of these makes it fit: " + join(ways, "; ");
+  std::ranges::stable_sort(remedies, {}, &detail::Remedy::step_seconds);
+  std::vector<std::string> ways;
+  ways.reserve(remedies.size());
+  for (const auto& [settings, seconds] : remedies) {
+    ways.push_back(concat(settings, " (", detail::format_seconds(seconds), " a step)"));
+  }
+  const std::string advice =
+      ways.empty() ? "No one setting makes it fit, and no two do"
+                   : "Any of these makes it fit, the fastest first: " + join(ways, "; ");
   job.record.refuse(lack.key, concat(lack.subject, " ", format_bytes(lack.needed), ", which is ",
                                      format_bytes(lack.needed - lack.budget), " more than the ",
                                      format_bytes(lack.budget), " that there is. ", advice));

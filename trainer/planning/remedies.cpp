@@ -1,0 +1,227 @@
+#include "trainer/planning/remedies.h"
+
+#include "core/text.h"
+#include "model/naming.h"
+
+namespace ebb::detail {
+namespace {
+
+constexpr int64_t kLoraRank = 32;
+
+/// What a remedy may change.
+struct Trial {
+  Job job;
+  Machine machine;
+  std::optional<int64_t> longest;  ///< A limit on the data's tokens.
+  bool adds_lora = false;
+};
+
+struct Change {
+  std::string settings;
+  std::function<void(Trial&)> apply;
+};
+
+/// Changes of one kind, the mildest first.
+using Ladder = std::vector<Change>;
+
+std::vector<std::string> trained_roles(const Job& job) {
+  std::vector<std::string> names;
+  for (const RoleSpec& role : role_specs(job)) {
+    if (role.trained) names.push_back(role.name);
+  }
+  return names;
+}
+
+/// A setting of every trained model.
+Change of_trained(const Job& job, const std::string& setting,
+                  const std::function<void(Trial&, TrainedModelJob&)>& apply) {
+  std::vector<std::string> settings = trained_roles(job);
+  for (std::string& role : settings) role = concat("models.", role, ".", setting);
+  return {join(settings, " "), [apply](Trial& trial) {
+            for (const std::string& role : trained_roles(trial.job)) {
+              apply(trial, const_cast<TrainedModelJob&>(trial.job.trained_model(role)));
+            }
+          }};
+}
+
+/// Each undoes a setting that keeps the planner from saving memory.
+std::vector<Ladder> freeing_the_planner(const Job& job, const Machine& machine) {
+  std::vector<Ladder> ladders;
+  const auto add = [&](bool applies, const std::string& settings, void (*apply)(Job&)) {
+    if (applies) ladders.push_back({{settings, [apply](Trial& trial) { apply(trial.job); }}});
+  };
+  add(true, "memory.offload=auto, without the models' own switches", [](Job& to) {
+    to.memory.offload = MemoryJob::Offload::kAuto;
+    for (const RoleSpec& role : role_specs(to)) to.model(role.name).offloads.clear();
+    for (RewardJob& reward : to.rewards) reward.offloads.clear();
+  });
+  add(!job.memory.overlap, "memory.overlap=true", [](Job& to) { to.memory.overlap = true; });
+  add(job.memory.stream_layers != MemoryJob::StreamLayers::kAuto, "memory.stream_layers=auto",
+      [](Job& to) { to.memory.stream_layers = MemoryJob::StreamLayers::kAuto; });
+  add(job.train.microbatch_tokens.has_value(), "train.microbatch_tokens=null",
+      [](Job& to) { to.train.microbatch_tokens.reset(); });
+  add(job.train.recompute.has_value(), "train.recompute=auto",
+      [](Job& to) { to.train.recompute.reset(); });
+  add(job.rollout.cache_tokens.has_value(), "rollout.cache_tokens=null",
+      [](Job& to) { to.rollout.cache_tokens.reset(); });
+  add(machine.dtype != at::kFloat && job.train.accumulate_allreduce_grads_in_fp32,
+      "train.accumulate_allreduce_grads_in_fp32=false",
+      [](Job& to) { to.train.accumulate_allreduce_grads_in_fp32 = false; });
+  add(machine.ranks > 1, "parallel.sharding=optimizer",
+      [](Job& to) { to.parallel.sharding = ParallelJob::Sharding::kOptimizer; });
+  add(machine.ranks > 1, "parallel.sharding=full",
+      [](Job& to) { to.parallel.sharding = ParallelJob::Sharding::kFull; });
+  return ladders;
+}
+
+std::vector<Ladder> layouts(const Job& job, const Machine& machine) {
+  std::vector<Ladder> ladders;
+  for (const auto& [key, member] :
+       {std::pair{"tensor", &ParallelJob::tensor}, std::pair{"pipeline", &ParallelJob::pipeline},
+        std::pair{"expert", &ParallelJob::expert}}) {
+    Ladder& ladder = ladders.emplace_back();
+    for (const int times : {2, 4, 8}) {
+      const int64_t size = job.parallel.*member * times;
+      const int more = size > machine.ranks ? times : 1;
+      ladder.push_back(
+          {concat("parallel.", key, "=", size,
+                  more > 1 ? concat(" on ", more, " times as many such machines") : ""),
+           [=](Trial& trial) {
+             trial.job.parallel.*member = size;
+             trial.job.parallel.data.reset();
+             trial.machine.ranks *= more;
+           }});
+    }
+  }
+  return ladders;
+}
+
+/// These save memory on any job, and so are also tried in pairs.
+std::vector<Ladder> smaller_jobs(const Job& job, const JobInputs& inputs, const Machine& machine) {
+  Ladder precision, lora, lengths, disk, machines;
+  if (machine.dtype == at::kFloat) {
+    precision = {{"train.precision=bf16", [](Trial& to) { to.machine.dtype = at::kBFloat16; }}};
+  }
+  // Both are offered, since a job that only just fits with bf16 can be far faster with int8.
+  const auto moments = [&](const char* name, MomentPrecision value) -> Ladder {
+    return {of_trained(job, concat("optimizer.moments=", name),
+                       [value](Trial&, TrainedModelJob& to) { to.optimizer.moments = value; })};
+  };
+  if (job.policy.lora.rank == 0) {
+    lora = {of_trained(job, concat("lora.rank=", kLoraRank), [](Trial& trial, TrainedModelJob& to) {
+      to.lora.rank = kLoraRank;
+      trial.adds_lora = true;
+    })};
+  }
+  for (const int times : {2, 4, 8}) {
+    machines.push_back({concat(times, " times as many such machines"), [times](Trial& to) {
+                          to.job.parallel.data.reset();
+                          to.machine.ranks *= times;
+                        }});
+    const bool of_responses =
+        job.algorithm.is_rl() && job.rollout.max_new_tokens >= inputs.data.longest;
+    const int64_t tokens =
+        (of_responses ? job.rollout.max_new_tokens : inputs.data.longest) / times;
+    if (tokens < 16) continue;
+    const char* key = of_responses            ? "rollout.max_new_tokens="
+                      : job.algorithm.is_rl() ? "data.overlong=drop data.max_prompt_tokens="
+                                              : "data.overlong=drop data.max_tokens=";
+    lengths.push_back({concat(key, tokens), [=](Trial& to) {
+                         if (!of_responses) return void(to.longest = tokens);
+                         to.job.rollout.max_new_tokens = tokens;
+                         to.job.rollout.random_min_new_tokens.reset();
+                       }});
+  }
+  if (!machine.device_is_host) {
+    disk = {{job.memory.disk_path.empty() ? "memory.disk_path=FOLDER, on a disk with room"
+                                          : "more room in memory.disk_path and memory.disk_budget",
+             [](Trial& to) { to.machine.disk_budget = int64_t{1} << 50; }}};
+  }
+  return {precision,
+          moments("bf16", MomentPrecision::kBf16),
+          moments("int8", MomentPrecision::kInt8),
+          lora,
+          lengths,
+          disk,
+          machines};
+}
+
+/// Plans trials. It copies the job's data only once.
+class Planner {
+ public:
+  Planner(const Job& job, JobInputs inputs, const Machine& machine)
+      : start_{job, machine}, models_(std::move(inputs)), data_(std::exchange(models_.data, {})) {}
+
+  /// The mildest of the ladder's changes that fits, each on top of `first`.
+  std::optional<Remedy> climb(const Ladder& ladder, const Change* first = nullptr) {
+    for (const Change& change : ladder) {
+      Trial trial = start_;
+      if (first != nullptr) first->apply(trial);
+      change.apply(trial);
+      if (const auto seconds = step_seconds(trial)) {
+        return Remedy{(first != nullptr ? first->settings + " with " : "") + change.settings,
+                      *seconds};
+      }
+    }
+    return std::nullopt;
+  }
+
+ private:
+  static void add_lora(const Job& job, JobInputs& inputs) {
+    for (const std::string& role : trained_roles(job)) {
+      ModelConfig& config = (role == kPolicyRole   ? inputs.policy
+                             : role == kCriticRole ? inputs.critic.value()
+                                                   : inputs.others.at(role))
+                                .config;
+      config.lora = {kLoraRank, kLoraRank, lora_targets(config, {})};
+    }
+    if (job.reference_is_policy()) inputs.reference.reset();
+  }
+
+  std::optional<double> step_seconds(const Trial& trial) {
+    JobInputs inputs = models_;
+    const std::pair lengths(data_.longest, data_.shortest);
+    inputs.data = std::move(data_);
+    inputs.data.longest = trial.longest.value_or(lengths.first);
+    inputs.data.shortest = std::min(lengths.second, inputs.data.longest);
+    std::optional<double> seconds;
+    try {
+      if (trial.adds_lora) add_lora(trial.job, inputs);
+      const JobPlan plan = JobPlan::make(trial.job, inputs, trial.machine);
+      if (plan.fits()) seconds = plan.expected_step_seconds;
+    } catch (const InputError&) {
+      seconds.reset();  // The change conflicts with another of the job's settings.
+    }
+    data_ = std::move(inputs.data);
+    std::tie(data_.longest, data_.shortest) = lengths;
+    return seconds;
+  }
+
+  Trial start_;
+  JobInputs models_;
+  JobData data_;
+};
+
+}  // namespace
+
+std::vector<Remedy> find_remedies(const Job& job, const JobInputs& inputs, const Machine& machine) {
+  Planner planner(job, inputs, machine);
+  std::vector<Remedy> found;
+  const auto add = [&](const std::optional<Remedy>& remedy) {
+    if (remedy) found.push_back(*remedy);
+  };
+  const std::vector<Ladder> smaller = smaller_jobs(job, inputs, machine);
+  for (const std::vector<Ladder>& ladders :
+       {freeing_the_planner(job, machine), layouts(job, machine), smaller}) {
+    for (const Ladder& ladder : ladders) add(planner.climb(ladder));
+  }
+  if (!found.empty()) return found;
+  for (size_t first = 0; first < smaller.size(); ++first) {
+    for (size_t second = first + 1; !smaller[first].empty() && second < smaller.size(); ++second) {
+      add(planner.climb(smaller[second], &smaller[first].back()));
+    }
+  }
+  return found;
+}
+
+}  // namespace ebb::detail
