@@ -11,6 +11,8 @@
 namespace ebb {
 namespace {
 
+constexpr int64_t kFlushBytes = 64 << 20;
+
 void sync_path(const fs::path& path) {
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   // Some file systems cannot sync a folder, and need not.
@@ -47,6 +49,11 @@ void DurableFile::write(std::string_view bytes) {
     if (count < 0 && errno != EINTR) throw write_error(path_, errno);
     bytes.remove_prefix(std::max<ssize_t>(count, 0));
   }
+  // The disk starts on a large file while the rest is still being made, and `sync` reports
+  // failures.
+  if (written_.bytes - flushed_bytes_ < kFlushBytes) return;
+  sync_file_range(descriptor_, flushed_bytes_, 0, SYNC_FILE_RANGE_WRITE);
+  flushed_bytes_ = written_.bytes;
 }
 
 FileSum DurableFile::sync() {

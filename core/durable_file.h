@@ -34,6 +34,7 @@ class DurableFile {
   fs::path path_;
   int descriptor_;
   FileSum written_;
+  int64_t flushed_bytes_ = 0;
 };
 
 /// Reads all of the file.

@@ -64,7 +64,9 @@ struct Codes {
   }
 
   Range block(int64_t index, int64_t phase) const {
-    return Range{0, kMomentBlock}.shifted(index * kMomentBlock - phase).intersect({0, ratios.size()});
+    return Range{0, kMomentBlock}
+        .shifted(index * kMomentBlock - phase)
+        .intersect({0, ratios.size()});
   }
 
   StoredMoments stored(int64_t phase) const {
@@ -175,7 +177,9 @@ StoredMoments regroup_codes(const Tensor& exp_avg, const Tensor& exp_avg_sq,
   for (int64_t index = 0; index < codes.scales.size(); ++index) {
     const Range block = codes.block(index, phase);
     const MomentScale first = codes.scales[index] = scales[block.begin];
-    const auto is_first = [&](MomentScale scale) { return scale.bits == first.bits; };
+    const auto is_first = [&](MomentScale scale) {
+      return scale.bits == first.bits || scale.bits == 0;
+    };
     if (std::all_of(&scales[block.begin], &scales[block.begin] + block.size(), is_first)) continue;
     std::array<float, kMomentBlock> mean{};
     std::array<float, kMomentBlock> square{};

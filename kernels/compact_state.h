@@ -40,7 +40,8 @@ StoredMoments encode_moments(const Tensor& exp_avg, const Tensor& exp_avg_sq,
                              int64_t step = 0);
 
 /// Turns codes that come with one scale for each element into blocks that start at `phase`. A block
-/// whose elements have the same scale keeps its codes, and any other is quantized again.
+/// whose elements have the same scale keeps its codes, and any other is quantized again. Padding
+/// has codes and scales of zero, which go with any scale.
 StoredMoments regroup_codes(const Tensor& exp_avg, const Tensor& exp_avg_sq,
                             const Tensor& element_scales, int64_t phase);
 

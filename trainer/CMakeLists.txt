@@ -6,7 +6,7 @@ target_sources(ebb_base PRIVATE
 target_sources(ebb PRIVATE
   assembly/algorithm_loop.cpp assembly/job_parts.cpp assembly/layout.cpp
   checkpoint/export_checkpoint.cpp checkpoint/fingerprints.cpp checkpoint/pinned_models.cpp
-  checkpoint/resume.cpp checkpoint/run_state.cpp checkpoint/tile_files.cpp
+  checkpoint/resume.cpp checkpoint/run_state.cpp checkpoint/saver.cpp checkpoint/tile_files.cpp
   cli/command_line.cpp cli/data_preview.cpp cli/failure.cpp cli/inference.cpp
   cli/newest_weights.cpp
   inputs/job_data.cpp inputs/job_inputs.cpp inputs/stop_tokens.cpp

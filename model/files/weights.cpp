@@ -1,14 +1,15 @@
 #include "model/files/weights.h"
 
+#include <set>
+
 #include "core/error.h"
+#include "core/region.h"
 #include "kernels/random_fill.h"
 #include "model/architectures/registry.h"
+#include "model/files/file_store.h"
 #include "model/files/safetensors.h"
 #include "model/files/stored_head.h"
 #include "model/files/weight_names.h"
-#include "core/region.h"
-#include "model/files/file_store.h"
-#include <set>
 
 namespace ebb {
 namespace {
@@ -117,8 +118,8 @@ void prepare(Model& model, std::string_view operation) {
   model.fill_derived_tables();
 }
 
-/// For each parameter that has to be loaded, the rank of its replicas that reads it. That is the one
-/// with the least to read so far.
+/// For each parameter that has to be loaded, the rank of its replicas that reads it. That is the
+/// one with the least to read so far.
 std::map<const Parameter*, int> choose_readers(
     const Model& model, const std::function<const Group&(const Parameter&)>& replicas_of) {
   std::map<const Group*, std::vector<int64_t>> loads;
@@ -144,19 +145,25 @@ double deviation_of(const Model& model, const StoredTensor& stored) {
   return is_new_head(model, stored) ? 1 / (width + 1) : model.config().init_deviation;
 }
 
+void randomize_tile(const Model& model, const StoredTensor& stored, RandomKey key, const Tile& tile,
+                    const Tensor& target) {
+  const Slice& slice = stored.any();
+  if (slice.whole_shape.size() == 1) {
+    target.fill_(slice.suffix == ".bias" ? 0 : 1);
+    return;
+  }
+  const int64_t width = slice.whole_shape[1];
+  const Tensor rows = tile.columns.size() == width
+                          ? target
+                          : at::empty({tile.rows.size(), width}, target.options());
+  fill_normal(rows, key.at(stored.name).skip(2 * tile.rows.begin * width),
+              deviation_of(model, stored));
+  if (!rows.is_same(target)) target.copy_(part_of(rows, tile.columns, 1));
+}
+
 void randomize(const Model& model, const StoredTensor& stored, RandomKey key) {
-  stored.for_each_tile([&](const Slice& slice, const Tile& tile, const Tensor& target) {
-    if (slice.whole_shape.size() == 1) {
-      target.fill_(slice.suffix == ".bias" ? 0 : 1);
-      return;
-    }
-    const int64_t width = slice.whole_shape[1];
-    const Tensor rows = tile.columns.size() == width
-                            ? target
-                            : at::empty({tile.rows.size(), width}, target.options());
-    fill_normal(rows, key.at(stored.name).skip(2 * tile.rows.begin * width),
-                deviation_of(model, stored));
-    if (!rows.is_same(target)) target.copy_(part_of(rows, tile.columns, 1));
+  stored.for_each_tile([&](const Slice&, const Tile& tile, const Tensor& target) {
+    randomize_tile(model, stored, key, tile, target);
   });
 }
 
@@ -218,6 +225,20 @@ std::map<const Parameter*, Tensor> detail::stores_in_files(const Model& model,
         handle_of(store, weight.numel() * weight.element_size()).view(weight.scalar_type());
   }
   return stores;
+}
+
+std::function<void(const std::string&, const Tensor&)> detail::initial_tensors(
+    const Model& model, const std::optional<fs::path>& folder, RandomKey key) {
+  std::map<std::string, Source> sources;
+  for (const StoredTensor& stored : stored_tensors(model)) sources[stored.name] = {stored};
+  for (const Source& source : folder ? match(model, *folder) : std::vector<Source>()) {
+    sources[source.stored.name] = source;
+  }
+  return [&model, sources = std::move(sources), key](const std::string& name, const Tensor& whole) {
+    const Source& source = sources.at(name);
+    if (source.values.defined()) return void(whole.copy_(source.matrix()));
+    randomize_tile(model, source.stored, key, {{0, whole.size(0)}, {0, whole.size(-1)}}, whole);
+  };
 }
 
 void randomize_weights(Model& model, RandomKey key) {

@@ -32,6 +32,11 @@ void load_weights(Model& model, const fs::path& folder, RandomKey key, const Loa
 /// there: see core/backing_store.h. The model must outlive the stores.
 std::map<const Parameter*, Tensor> stores_in_files(const Model& model, const fs::path& folder);
 
+/// Fills any whole tensor of an unsplit model, by its name, as a job starts with it: from the
+/// folder's files, or at random from `key` if there is no folder. The model needs no storage.
+std::function<void(const std::string& name, const Tensor& whole)> initial_tensors(
+    const Model& model, const std::optional<fs::path>& folder, RandomKey key);
+
 }  // namespace detail
 
 /// Fills it with weights that depend only on `key` and each tensor's name.

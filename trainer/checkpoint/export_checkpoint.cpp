@@ -3,6 +3,9 @@
 #include "core/log.h"
 #include "model/files/config_file.h"
 #include "model/files/export.h"
+#include "model/files/fingerprint.h"
+#include "model/files/weights.h"
+#include "model/hub/hub.h"
 #include "model/language_model.h"
 #include "model/scalar_model.h"
 #include "trainer/checkpoint/run_files.h"
@@ -29,15 +32,41 @@ std::unique_ptr<Model> make_model(const fs::path& folder, const Json& role, at::
   return std::make_unique<LanguageModel>(config, dtype);
 }
 
-/// The hub commit of the model that a role began with. A critic without a path copies the policy.
-std::optional<std::string> base_commit(const Manifest& manifest, const std::string& role) {
+/// What the checkpoint records of the model that a role began with. A critic without a path copies
+/// the policy.
+Json base_record(const Manifest& manifest, const std::string& role) {
   const Json models =
       manifest.state.value(Json::json_pointer("/fingerprints/models"), Json::object());
   const std::string own_key = concat("models.", role, ".path");
-  const Json base =
-      models.value(models.contains(own_key) ? own_key : "models.policy.path", Json::object());
+  return models.value(models.contains(own_key) ? own_key : "models.policy.path", Json::object());
+}
+
+std::optional<std::string> base_commit(const Manifest& manifest, const std::string& role) {
+  const Json base = base_record(manifest, role);
   if (!base.contains("commit")) return std::nullopt;
   return base.at("commit").get<std::string>();
+}
+
+/// The folder of a LoRA role's frozen weights, which must be those that the run had.
+fs::path find_base(const ExportOptions& options, const Manifest& manifest) {
+  const bool given = !options.base.empty();
+  const std::string name =
+      given ? options.base : manifest.state["roles"][options.role].at("base").get<std::string>();
+  const std::string context =
+      given ? "--base"
+            : "the checkpoint holds only LoRA's adapters, so merging them needs the base. Name it "
+              "with --base, or export with --adapter";
+  return with_context(context, [&] {
+    fs::path folder = locate_model(name, ModelFiles::kAll,
+                                   given ? std::nullopt : base_commit(manifest, options.role));
+    const Json recorded = base_record(manifest, options.role).value("crc32c", Json::object());
+    const auto* key = detail::kWeightsFingerprint;
+    require_input(
+        !recorded.contains(key) ||
+            recorded[key] == detail::fingerprint_model(folder, /*with_weights=*/true).at(key),
+        "the weights of ", name, " are not those that the adapters were trained on");
+    return folder;
+  });
 }
 
 /// A run that ended without a final checkpoint has its newest weights only in its own export.
@@ -83,8 +112,17 @@ void export_checkpoint(const ExportOptions& options) {
   const auto model =
       make_model(description, role, precision_dtype(manifest.state.at("precision"), at::kCPU));
   const TileReader reader(checkpoint, manifest);
+  std::function<void(const std::string&, const Tensor&)> read_base;
+  if (manifest.format > 1 && role.contains("lora") && !options.adapter) {
+    read_base =
+        role.contains("base_seed")
+            ? detail::initial_tensors(*model, std::nullopt, {role["base_seed"].get<uint64_t>()})
+            : detail::initial_tensors(*model, find_base(options, manifest), {});
+  }
   const auto read_tensor = [&](const std::string& name, const Tensor& whole) {
-    reader.read_whole(options.role + "/weights", name, whole);
+    const std::string kind = options.role + "/weights";
+    read_base && !reader.holds(kind, name) ? read_base(name, whole)
+                                           : reader.read_whole(kind, name, whole);
   };
   const SaveOptions saving{options.shard_bytes, read_tensor, base_commit(manifest, options.role)};
   options.adapter ? save_adapter(*model, role.at("base"), partial, saving)

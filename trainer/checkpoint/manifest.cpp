@@ -28,10 +28,10 @@ Json checked_contents(const fs::path& file) {
 
 Manifest Manifest::read(const fs::path& checkpoint) {
   const Json contents = checked_contents(checkpoint / kManifest);
-  require_input(contents.at("format") == kFormat, checkpoint.string(), " has format ",
-                contents.at("format"), ", and this release reads format ", kFormat,
-                ": use a newer one");
-  Manifest manifest{contents.at("step"), contents.at("state")};
+  require_input(contents.at("format") >= 1 && contents.at("format") <= kFormat, checkpoint.string(),
+                " has format ", contents.at("format"), ", and this release reads formats up to ",
+                kFormat, ": use a newer one");
+  Manifest manifest{contents.at("step"), contents.at("state"), {}, contents.at("format")};
   for (const auto& [name, sum] : contents.at("files").items()) {
     require_input(fs::path(name).is_relative() && name.find("..") == std::string::npos,
                   checkpoint.string(), ": ", name, " is not in the checkpoint's folder");
@@ -41,7 +41,7 @@ Manifest Manifest::read(const fs::path& checkpoint) {
 }
 
 void Manifest::write(const fs::path& checkpoint) const {
-  Json contents = {{"format", kFormat}, {"step", step}, {"state", state}};
+  Json contents = {{"format", format}, {"step", step}, {"state", state}};
   for (const auto& [name, sum] : files) {
     contents["files"][name] = {{"bytes", sum.bytes}, {"crc32c", sum.crc32c}};
   }

@@ -10,7 +10,7 @@ namespace ebb {
 
 /// A checkpoint's `manifest.json`. docs/checkpoints.md describes the format.
 struct Manifest {
-  static constexpr int64_t kFormat = 1;
+  static constexpr int64_t kFormat = 2;  ///< The one that is written. All earlier ones are read.
 
   /// Thrown for a checkpoint whose bytes are not those that were written.
   class Damaged;
@@ -26,6 +26,7 @@ struct Manifest {
   int64_t step = 0;
   Json state;                            ///< The run's state, apart from its tensors.
   std::map<std::string, FileSum> files;  ///< By their paths in the checkpoint.
+  int64_t format = kFormat;
 };
 
 class Manifest::Damaged : public InputError {

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "kernels/compact_state.h"
 #include "model/files/safetensors.h"
 #include "model/model.h"
 #include "trainer/checkpoint/manifest.h"
@@ -24,6 +25,15 @@ class TileNames {
   std::map<const Parameter*, std::vector<std::pair<std::string, const Slice*>>> by_home_;
 };
 
+namespace detail {
+
+/// The end of the kind under which main weights in this form are stored.
+inline const char* main_weights_kind(const Tensor& stored) {
+  return stored.scalar_type() == at::kShort ? "/weight_remainders" : "/main_weights";
+}
+
+}  // namespace detail
+
 class TileWriter {
  public:
   /// `values` are those elements of `home`, or of some state of theirs. They are not copied, and
@@ -31,10 +41,38 @@ class TileWriter {
   void add(const std::string& kind, const TileNames& names, const Parameter& home, Range elements,
            const Tensor& values);
 
-  FileSum write(const fs::path& file) const { return write_safetensors(file, tiles_); }
+  /// The same for moments in any form. `role` is such as "policy".
+  void add_moments(const std::string& role, const TileNames& names, const Parameter& home,
+                   Range elements, const detail::StoredMoments& moments);
+
+  /// The room that `copy_into` takes for the tiles on the device, and with `stores` also for those
+  /// in the host store.
+  int64_t snapshot_bytes(bool stores) const;
+
+  /// Replaces those tiles by copies in `buffer`, which is pinned if the device is a GPU.
+  void copy_into(const Tensor& buffer, bool stores);
+
+  /// Whether any tile is still in the host store or on the disk, where the next step changes it.
+  bool reads_stores() const;
+
+  FileSum write(const fs::path& file) const;
 
  private:
-  std::vector<PromisedTensor> tiles_;
+  struct Piece {
+    enum class Place { kDevice, kHostStore, kDisk, kCopy };
+
+    bool is_copied(bool stores) const {
+      return place == Place::kDevice || (stores && place == Place::kHostStore);
+    }
+
+    std::string name;
+    Tensor values;
+    Place place;
+  };
+
+  void add_piece(std::string name, const Tensor& values);
+
+  std::vector<Piece> pieces_;
 };
 
 class TileReader {
@@ -46,18 +84,36 @@ class TileReader {
   void read(const std::string& kind, const TileNames& names, const Parameter& home, Range elements,
             const Tensor& values) const;
 
+  /// The reverse of `TileWriter::add_moments`, for moments of the form that was written.
+  void read_moments(const std::string& role, const TileNames& names, const Parameter& home,
+                    Range elements, const detail::StoredMoments& moments) const;
+
+  bool holds(const std::string& kind, const std::string& name) const {
+    return tiles_.contains(kind + "/" + name);
+  }
+
   /// Fills one whole tensor of the model, which need have no storage of its own.
   void read_whole(const std::string& kind, const std::string& name, const Tensor& whole) const;
 
-  /// Fills all the weights that this rank holds.
+  /// Fills all the weights that this rank holds and the checkpoint has.
   void read_weights(const std::string& role, Model& model) const;
 
  private:
+  struct Stored {
+    Tile tile;
+    Tensor values;
+    std::optional<int64_t> phase;  ///< It is set for scales, which stand for blocks of the tile.
+
+    /// One value for each element of a part of the tile.
+    Tensor values_of(const Tile& part) const;
+  };
+
   /// `values` is a matrix in the shape of `wanted`.
   void read_tile(const std::string& key, const Tile& wanted, const Tensor& values) const;
 
   fs::path checkpoint_;
-  std::multimap<std::string, std::pair<Tile, Tensor>> tiles_;
+  int64_t format_;
+  std::multimap<std::string, Stored> tiles_;
 };
 
 }  // namespace ebb

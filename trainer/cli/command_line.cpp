@@ -99,6 +99,7 @@ CLI::App* add_export(CLI::App& app, ExportOptions& options) {
   command->add_option("--role", options.role,
                       "policy, critic, or another role that the algorithm trains");
   command->add_flag("--adapter", options.adapter, "Write LoRA's adapter, and not the merged model");
+  command->add_option("--base", options.base, "LoRA's base model, if it has moved since the run");
   command->add_option_function<std::string>(
       "--shard-size",
       [&options](const std::string& text) {

@@ -35,7 +35,8 @@ Run::Run(Loop& loop, const RunningJob& running, RunFolder* folder, int64_t done)
       folder_(folder),
       resumed_step_(done),
       step_(done),
-      saved_step_(done) {
+      saved_step_(done),
+      saver_(loop, running) {
   if (done > 0) {
     restore_checkpoint(loop, running, done);
     log::info("resuming after step ", done);
@@ -65,6 +66,7 @@ bool Run::all_steps() {
 void Run::train_to_the_end() {
   enum Wish : int64_t { kGoOn, kSave, kStop };
   const CheckpointJob& saving = job_.checkpoint;
+  if (saving.every > 0 && step_ + saving.every < job_.train.steps) saver_.reserve();
   start_ = Clock::now();
   Clock::time_point saved = start_;
   while (step_ < job_.train.steps) {
@@ -79,9 +81,9 @@ void Run::train_to_the_end() {
       running_.runtime.stop->check();
     }
     if (wish != kGoOn && sound_) {
-      save();
+      save(/*in_background=*/!last);
       saved = Clock::now();
-    } else if (folder_ != nullptr && saved_step_ > resumed_step_) {
+    } else if (!saver_.is_busy() && folder_ != nullptr && saved_step_ > resumed_step_) {
       // This step may have proven the newest checkpoint, which frees the one that was spared.
       prune(detail::last_proven_checkpoint(loop_, running_));
     }
@@ -168,13 +170,10 @@ void Run::make_up_validation() {
   log::info("validation: ", metrics.validation_line());
 }
 
-void Run::save() {
-  const Clock::time_point start = Clock::now();
+void Run::save(bool in_background) {
   if (folder_ != nullptr) folder_->sync();
-  save_checkpoint(loop_, running_, step_);
+  saver_.save(step_, in_background);
   saved_step_ = step_;
-  log::info("saved the checkpoint of step ", step_, " in ", format_fixed(seconds_since(start), 1),
-            " s");
 }
 
 void Run::prune(int64_t spared) const {
@@ -189,6 +188,7 @@ void Run::close_timeline() {
 
 /// Signals no longer stop the job here: what is left is as short as a save.
 void Run::finish() {
+  saver_.wait();
   close_timeline();
   if (step_ > 0) detail::require_sound_result(loop_, running_);
   if (job_.train.export_policy) export_policy();
@@ -201,6 +201,8 @@ bool Run::end_early(const Stopped& stopped) {
   running_.runtime.stop->allow(false);
   running_.runtime.runner.profile_into(nullptr);
   StopSignal::acknowledge();
+  saver_.wait();
+  running_.runtime.engine.check_disk();  // A failed read can look like divergence.
   loop_.restore(loop_state_);
 
   std::string message;
@@ -211,7 +213,7 @@ bool Run::end_early(const Stopped& stopped) {
     message = concat("the run has diverged after step ", step_, ": ", stopped.what(),
                      ". Nothing is exported. ", detail::advice_after_divergence(running_, proven));
   } else {
-    if (sound_ && step_ > saved_step_) save();
+    if (sound_ && step_ > saved_step_) save(/*in_background=*/false);
     const std::string state =
         !sound_      ? concat("Step ", step_, " is not saved, as its outputs are not finite")
         : step_ == 0 ? "No step was whole yet, so there is nothing to save"
@@ -242,6 +244,7 @@ void Run::export_policy() {
   const auto publish = [&](const char* name, const std::function<void(const fs::path&)>& save) {
     const fs::path partial = job_.output_dir / concat(name, ".partial");
     save(partial);
+    running_.runtime.engine.check_disk();
     if (folder_ == nullptr) return;
     source.save_tokenizer(partial);
     publish_folder(partial, job_.output_dir / name);

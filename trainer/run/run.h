@@ -4,6 +4,7 @@
 
 #include "trainer/assembly/loop.h"
 #include "trainer/assembly/running_job.h"
+#include "trainer/checkpoint/saver.h"
 #include "trainer/run/run_folder.h"
 #include "trainer/watch/event_file.h"
 
@@ -31,7 +32,7 @@ class Run {
   bool validation_is_due() const;
   void validate(Metrics& metrics);
   void make_up_validation();
-  void save();
+  void save(bool in_background);
   void prune(int64_t spared) const;
   void close_timeline();
   void finish();
@@ -51,6 +52,7 @@ class Run {
   std::chrono::steady_clock::time_point start_;
   std::optional<EventFile> events_;
   std::optional<Timeline> timeline_;
+  detail::CheckpointSaver saver_;
 };
 
 }  // namespace ebb
