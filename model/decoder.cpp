@@ -59,7 +59,8 @@ HiddenState checkpointed(const DecoderBlock& block, const HiddenState& input, co
                         watch = pass.watch](const Tensors& in) {
     PackedAttention own = attention;
     const HiddenState next =
-        block.forward({in[0], {in[1], in[2]}}, {own, cos_sin, split, /*selective=*/false, watch});
+        block.forward({in[0], {in[1], in[2]}}, {own, cos_sin, split, /*selective=*/false, watch,
+                                                /*output_is_unused=*/at::GradMode::is_enabled()});
     return Tensors{next.hidden, next.residual.rounded, next.residual.remainder};
   };
   const Tensors out = input.residual.remainder.defined()

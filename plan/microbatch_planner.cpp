@@ -17,8 +17,8 @@ constexpr double kFragmentation = 1.02;
 // as much as this many tokens do.
 constexpr double kOverheadTokens = 500;
 constexpr std::array kRecomputeCosts = {std::pair{Recompute::kNone, 1.0},
-                                        std::pair{Recompute::kSelective, 1.05},
-                                        std::pair{Recompute::kFull, 1.33}};
+                                        std::pair{Recompute::kSelective, 1.03},
+                                        std::pair{Recompute::kFull, 1.25}};
 
 // With LoRA the weights have no gradients. A pass then has two matmuls for each weight in place of
 // three, so recomputation weighs more.
@@ -125,7 +125,7 @@ std::vector<int64_t> MicrobatchPlanner::token_choices() const {
   const int64_t most = options().device.is_cuda() ? kMostGpuTokens : 4096;
   std::vector<int64_t> choices;
   for (int64_t tokens = 256; tokens <= most;
-       tokens += std::max<int64_t>(256, std::bit_floor<uint64_t>(tokens) / 4)) {
+       tokens += tokens < 4096 ? 256 : static_cast<int64_t>(std::bit_floor<uint64_t>(tokens) / 4)) {
     choices.push_back(evened(tokens));
   }
   // A long prompt is worth a microbatch that holds its whole group, or as much of it as fits.

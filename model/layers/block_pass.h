@@ -19,6 +19,8 @@ struct BlockPass {
   TokenSplit split;
   bool selective = false;  ///< Norms and activations are recomputed in the backward pass.
   RouterWatch watch;
+  /// The block is being recomputed for its backward pass, and nothing reads its output.
+  bool output_is_unused = false;
 };
 
 }  // namespace ebb

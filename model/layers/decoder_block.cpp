@@ -24,8 +24,11 @@ FeedForward::FeedForward(ModelPart& part, const std::string& name, int64_t layer
   part.add_cost(name, {.kept = part.hidden_bytes()});
 }
 
-Tensor FeedForward::forward(const Operand& input, const BlockPass& pass) const {
-  return pass.split.reduce(run_mlp(mlp_, pass.split.gather(input), pass.selective, pass.watch));
+Tensor FeedForward::forward(const Operand& input, const BlockPass& pass, bool ends_block) const {
+  Operand gathered = pass.split.gather(input);
+  gathered.output_is_unused =
+      ends_block && pass.output_is_unused && std::holds_alternative<Mlp>(mlp_);
+  return pass.split.reduce(run_mlp(mlp_, gathered, pass.selective, pass.watch));
 }
 
 PreNormBlock::PreNormBlock(ModelPart& part, int64_t layer, const std::string& name)
@@ -38,7 +41,7 @@ HiddenState PreNormBlock::forward(const HiddenState& input, const BlockPass& pas
   const auto [normed, residual] = attention_norm_.forward(input, pass);
   const Tensor attended = attention_.forward(normed, pass);
   const auto [normed_again, sum] = mlp_norm_.forward({attended, residual}, pass);
-  return {mlp_.forward(normed_again, pass), sum};
+  return {mlp_.forward(normed_again, pass, /*ends_block=*/true), sum};
 }
 
 }  // namespace ebb

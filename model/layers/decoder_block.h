@@ -49,7 +49,8 @@ class FeedForward {
   FeedForward(ModelPart& part, const std::string& name, int64_t layer);
 
   /// The output for this tensor rank's tokens. It runs the collectives of tensor parallelism.
-  Tensor forward(const Operand& input, const BlockPass& pass) const;
+  /// With `ends_block`, the block returns this output as it is. Recomputation then skips a matmul.
+  Tensor forward(const Operand& input, const BlockPass& pass, bool ends_block = false) const;
 
  private:
   std::variant<Mlp, MixtureOfExperts> mlp_;

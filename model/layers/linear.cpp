@@ -78,7 +78,10 @@ Tensor Linear::swiglu_between(const Linear& up, const Linear& down, const Operan
   const Tensor gate_up = with_backward(
       gated.gate_up, input.value, first.parameters,
       [backward = first.backward](const Tensor& grad) { return compute(backward(grad)); });
-  return with_backward(compute(second.product), gate_up, second.parameters,
+  const Tensor output = input.output_is_unused
+                            ? gated.out.new_empty({gated.out.size(0), down.weight_->weight.size(0)})
+                            : compute(second.product);
+  return with_backward(output, gate_up, second.parameters,
                        [backward = second.backward, values = gated.gate_up](const Tensor& grad) {
                          return compute_swiglu_backward(backward(grad), values);
                        });

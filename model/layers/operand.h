@@ -18,6 +18,9 @@ struct Operand {
 
   Tensor value;
   std::function<Tensor()> recompute;  ///< If set, the layer keeps this in place of the value.
+  /// Only the layer's backward pass is wanted, so it may leave the values of its output
+  /// unspecified.
+  bool output_is_unused = false;
 };
 
 }  // namespace ebb
