@@ -9,6 +9,8 @@
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 
+#include <atomic>
+
 #include "core/cuda/allocator_settings.h"
 #include "core/error.h"
 #include "core/log.h"
@@ -66,6 +68,16 @@ CUmemAllocationProp device_pages() {
 
 CUdeviceptr address(void* start) { return reinterpret_cast<CUdeviceptr>(start); }
 
+int64_t reserved_by_allocator() {
+  return c10::cuda::CUDACachingAllocator::getDeviceStats(c10::cuda::current_device())
+      .reserved_bytes[0]
+      .current;
+}
+
+/// What the allocator held when the device was selected, such as cuBLAS's workspaces of earlier
+/// jobs.
+std::atomic<int64_t> reserved_before = 0;
+
 void order(const c10::cuda::CUDAStream& first, const c10::cuda::CUDAStream& then) {
   at::cuda::CUDAEvent event;
   event.record(first);
@@ -97,6 +109,7 @@ void select_device(int index) {
   at::globalContext().setAllowFP16ReductionCuBLAS(false);
   at::globalContext().lazyInitDevice(at::kCUDA);
   check(cudaSetDevice(index), concat("select GPU ", index));
+  reserved_before = reserved_by_allocator();
 }
 
 std::string device_name() {
@@ -119,7 +132,8 @@ MemoryUse memory_use() {
 }
 
 void limit_allocator(int64_t bytes) {
-  const double share = static_cast<double>(bytes) / static_cast<double>(memory_use().total);
+  const double share =
+      static_cast<double>(reserved_before + bytes) / static_cast<double>(memory_use().total);
   c10::cuda::CUDACachingAllocator::setMemoryFraction(std::min(share, 1.0),
                                                      c10::cuda::current_device());
 }

@@ -34,7 +34,8 @@ struct MemoryUse {
 /// The driver's figures, which include the context and LibTorch's cache.
 MemoryUse memory_use();
 
-/// Caps what LibTorch's allocator may hold. At the cap it gives cached blocks back before it fails.
+/// Caps what LibTorch's allocator may hold beyond what it did at `select_device`. At the cap it
+/// gives cached blocks back before it fails.
 void limit_allocator(int64_t bytes);
 
 /// The most that LibTorch's allocator has held since this was last called.
