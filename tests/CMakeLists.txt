@@ -37,15 +37,16 @@ target_precompile_headers(ebb_base_tests PRIVATE <filesystem> <gmock/gmock.h> <n
 
 add_executable(ebb_tests
   algorithms/maths_test.cpp algorithms/registered_test.cpp compat/released_api_test.cpp
-  core/memory_test.cpp core/stream_checker_test.cpp
-  kernels/attention_test.cpp kernels/fused_products_test.cpp kernels/grouped_products_test.cpp
+  core/disk_tier_test.cpp core/memory_test.cpp core/stream_checker_test.cpp
+  kernels/attention_test.cpp kernels/compact_adamw_test.cpp
+  kernels/fused_products_test.cpp kernels/grouped_products_test.cpp
   kernels/huge_tensors_test.cpp kernels/layer_kernels_test.cpp kernels/logits_test.cpp
   memory/flat_tensors_test.cpp memory/managers_test.cpp memory/phases_test.cpp
   memory/stream_order_test.cpp trainer/stream_order_test.cpp
   model/cost_test.cpp model/model_test.cpp optim/layouts_test.cpp optim/optimizer_test.cpp
   optim/sharded_parameters_test.cpp rollout/engine_test.cpp
   trainer/algorithms_test.cpp trainer/checkpoint_test.cpp trainer/failures_test.cpp
-  trainer/layouts_test.cpp trainer/plan_test.cpp trainer/train_test.cpp)
+  trainer/layouts_test.cpp trainer/plan_test.cpp trainer/streaming_test.cpp trainer/train_test.cpp)
 target_link_libraries(ebb_tests PRIVATE ebb_manager_contract GTest::gtest_main)
 target_precompile_headers(ebb_tests REUSE_FROM ebb_manager_contract)
 

@@ -187,6 +187,52 @@ TEST_P(ManagerContract, AStreamedStepChangesNoBitWhicheverStreamIsSlow) {
   });
 }
 
+/// Whether the backend keeps its weights in FlatTensors, as streaming and the disk need.
+bool can_stream(const TrainingSetup& setup) {
+  const TinyTraining training(setup);
+  return std::ranges::all_of(training.manager->regions(State::kWeights), FlatTensors::of);
+}
+
+TEST_P(ManagerContract, LayerWindowsTheDiskAndADeferredWriteBackChangeNoBit) {
+  const auto checker = detail::StreamChecker::on(GetParam().device);
+  const TempDir folder;
+  on_each_rank([&](TrainingSetup plain) {
+    if (!can_stream(plain)) return;
+    plain.config.layers = 4;
+    plain.config.windows.assign(4, 0);
+    plain.optimizer.stores_remainders = true;
+    const std::vector<std::tuple<LayerStreaming, bool, MomentPrecision>> cases = {
+        {{.weights = true}, false, MomentPrecision::kFp32},
+        {{.kept_grad_buckets = 2}, false, MomentPrecision::kBf16},
+        {{.weights = true, .kept_grad_buckets = 0, .prefetches = false},
+         true,
+         MomentPrecision::kInt8},
+        {{}, true, MomentPrecision::kInt8}};
+    for (const auto& [layers, on_disk, moments] : cases) {
+      plain.config.tied_embeddings = !plain.config.tied_embeddings;
+      plain.optimizer.moments = moments;
+      TrainingSetup setup = plain;
+      setup.streaming = {
+          .piece_elements = 5000, .kept_main_weights = 1, .kept_optimizer_states = 0};
+      setup.layers = layers;
+      setup.disk = on_disk ? folder.path() : fs::path();
+      TinyTraining twin(plain);
+      TinyTraining training(setup);
+      training.optimizer->defer_write_back(!layers.any());
+      for (int step = 0; step < 2; ++step) {
+        delay(step == 0 ? training.engine.compute() : training.window->outbound(), setup.device);
+        EXPECT_EQ(training.step(step).grad_norm, twin.step(step).grad_norm);
+        offload(training, {State::kLayerWindow, State::kGradBuffers});
+        onload(training, {State::kGradBuffers, State::kLayerWindow});
+      }
+      EXPECT_TRUE(same_bits(training.held_state(), twin.held_state()));
+      EXPECT_EQ(std::ranges::none_of(training.manager->regions(State::kWeights), &Region::resident),
+                layers.weights);
+      EXPECT_EQ(training.engine.disk_bytes() > 0, on_disk);
+    }
+  });
+}
+
 TEST_P(ManagerContract, EveryWeightLeavesAndComesBack) {
   on_each_rank([](const TrainingSetup& setup) {
     const at::NoGradGuard no_grad;

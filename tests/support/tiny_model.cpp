@@ -1,5 +1,7 @@
 #include "tests/support/tiny_model.h"
 
+#include "core/disk_tier.h"
+#include "memory/layer_window.h"
 #include "model/files/weights.h"
 #include "optim/optimizers.h"
 
@@ -54,18 +56,31 @@ TinyTraining::TinyTraining(const TrainingSetup& setup)
       parameter.traits.trainable = false;
     }
   }
+  if (setup.layers.weights) model.parameters().start_offloaded();
   ddp = std::make_unique<DistributedDataParallel>(
       model.parameters(), find_memory_backend(setup.backend).layout,
-      DdpOptions{setup.distributed, setup.fp32_grads, kBucketMb}, setup.groups);
+      DdpOptions{setup.distributed, setup.fp32_grads, kBucketMb, setup.layers.kept_grad_buckets},
+      setup.groups);
   OptimizerOptions options = setup.optimizer;
   options.starts_offloaded = setup.streaming.has_value();
   optimizer = create_optimizer(*ddp, options);
   manager = create_trainer_memory_manager(
       setup.backend,
       {*ddp, *optimizer, setup.distributed, setup.fp32_grads, setup.dtype, kBucketMb, engine});
+  if (!setup.disk.empty()) {
+    engine.open_disk({.folder = setup.disk, .staging_bytes = 16384});
+    manager->store_weights_on_disk();
+    for (const State state : {State::kGradBuffers, State::kMainWeights, State::kOptimizerStates}) {
+      manager->store_on_disk(state, ddp->buckets().size());
+    }
+  }
   if (const auto streaming = setup.streaming) {
     manager->stream_optimizer_state(window.emplace(engine, streaming->piece_elements),
                                     streaming->kept_main_weights, streaming->kept_optimizer_states);
+  }
+  if (setup.layers.any()) {
+    manager->stream_layers(detail::layers_of(model), setup.layers);
+    manager->onload(State::kLayerWindow);
   }
   randomize_weights(model, {1});
   optimizer->reload_main_weights();
@@ -74,6 +89,11 @@ TinyTraining::TinyTraining(const TrainingSetup& setup)
 void TinyTraining::backward(uint64_t batch) {
   const Range own = ddp->groups().dense.shard(kSequences);
   for (int64_t i = own.begin; i < own.end; ++i) {
+    using Pass = detail::LayerWindow::Pass;
+    // Every other pass comes unannounced.
+    if (detail::LayerWindow* layers = manager->layer_window(); layers != nullptr && i % 2 == 0) {
+      layers->expect({Pass::kForward, Pass::kBackward}, model.config().tied_embeddings);
+    }
     const Tensor logprobs =
         sequence_logprobs(model, tiny_sequence(3 + 4 * i, batch * kSequences + i));
     ddp->backward(logprobs.sum() * (-0.02 * optimizer->loss_scale()), i + 1 == own.end);
@@ -90,6 +110,21 @@ Tensor TinyTraining::all_state() const {
   for (const MixedPrecisionOptimizer::BucketState& state : optimizer->state()) {
     if (state.main_weights.defined()) parts.push_back(state.main_weights.cpu());
     parts.push_back(state.moments.cpu());
+  }
+  return at::cat(parts);
+}
+
+Tensor TinyTraining::held_state() const {
+  std::vector<Tensor> parts;
+  const auto add = [&](const Tensor& state) {
+    if (!state.defined()) return;
+    const Tensor values = detail::in_memory(held_elements(state.view(-1)).values);
+    parts.push_back(values.to(at::kCPU, at::kFloat, /*non_blocking=*/false, /*copy=*/true));
+  };
+  if (detail::LayerWindow* layers = manager->layer_window()) layers->settle();
+  for (const Parameter& parameter : model.parameters()) add(parameter.weight);
+  for (const MixedPrecisionOptimizer::SlotState& slot : optimizer->own_slots()) {
+    std::ranges::for_each(std::array{slot.main_weights, slot.exp_avg, slot.exp_avg_sq}, add);
   }
   return at::cat(parts);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/files.h"
 #include "memory/backends.h"
 #include "model/language_model.h"
 
@@ -32,6 +33,8 @@ struct TrainingSetup {
     size_t kept_main_weights, kept_optimizer_states;
   };
   std::optional<Streaming> streaming;
+  LayerStreaming layers;  ///< It needs `streaming`.
+  fs::path disk;          ///< If it is set, every store is in this folder.
 };
 
 /// A model with a frozen weight, a derived table and parameters tagged as experts, and all that
@@ -49,6 +52,9 @@ struct TinyTraining {
 
   /// This rank's weights, main weights and moments, end to end.
   Tensor all_state() const;
+
+  /// The same in fp32 and without padding, from wherever the state is.
+  Tensor held_state() const;
 
   CopyEngine engine;
   std::optional<StateWindow> window;

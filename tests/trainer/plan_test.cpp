@@ -21,10 +21,10 @@ TEST(Offloading, APerModelSwitchOverridesTheJobs) {
   constexpr double kCritic = 94'592;
   const auto near = [](double bytes) { return ::testing::DoubleNear(bytes, 0.02 * bytes); };
   EXPECT_THAT(host_bytes({"memory.offload=none", "models.policy.offload_main_weights=true"}),
-              near(4 * kPolicy));
+              near(2 * kPolicy));
   EXPECT_THAT(host_bytes({"memory.offload=none", "models.critic.free_memory=true",
                           "models.critic.offload_weights=false"}),
-              near(12 * kCritic));
+              near(10 * kCritic));
   EXPECT_THAT(host_bytes({"memory.offload=all", "models.policy.free_memory=false",
                           "models.critic.free_memory=false"}),
               near(2 * kPolicy + 2 * kCritic));
@@ -69,12 +69,12 @@ INSTANTIATE_TEST_SUITE_P(Backend, Budgets, ::testing::Values("v1", "v2", "v3", "
                          [](const auto& test) { return test.param; });
 
 TEST_P(Budgets, EachGivesTheResidentBitsAndRunsAsPlanned) {
-  const Overrides job = {"memory.backend=" + GetParam(),
+  const Overrides job = {"memory.backend=" + GetParam(), "memory.stream_layers=never",
                          "train={steps: 3, precision: bf16, microbatch_tokens: 64}",
                          "rollout={prompts_per_step: 4, cache_tokens: 96}"};
   const TinyRun resident(job + Overrides{"memory.offload=none"});
   std::set<double> moved;
-  for (const char* budget : {"1350KiB", "2MiB", "3MiB", "4MiB"}) {
+  for (const char* budget : {"1350KiB", "2MiB", "2600KiB", "3400KiB"}) {
     SCOPED_TRACE(budget);
     const TinyRun run(job + Overrides{concat("memory.device_budget=", budget)});
     EXPECT_TRUE(run.file("policy/model.safetensors") == resident.file("policy/model.safetensors"));
@@ -95,10 +95,38 @@ TEST_P(Budgets, EachGivesTheResidentBitsAndRunsAsPlanned) {
 }
 
 TEST(Plan, AJobThatCannotFitIsRefused) {
-  EXPECT_REFUSED(TinyRun({"memory.device_budget=1MiB"}), InputError,
+  EXPECT_REFUSED(TinyRun({"memory.device_budget=1MiB", "memory.stream_layers=never"}), InputError,
                  "the phase policy_update needs");
   EXPECT_REFUSED(TinyRun({"memory.offload=all", "memory.host_budget=1MB"}), InputError,
-                 "makes it fit: memory.offload=auto");
+                 "memory.offload=auto, without the models' own switches (");
+}
+
+std::string printed_plan(const std::string& name, const Overrides& overrides) {
+  std::ostringstream out;
+  try {
+    print_plan(Job::read(source_dir() / "configs/bench" / (name + ".yaml"), overrides), 1, false,
+               out);
+  } catch (const InputError& refusal) {
+    out << refusal.what();
+  }
+  return out.str();
+}
+
+TEST(Plan, BeginsWithItsVerdictAndRanksRemediesThatItWouldNotPick) {
+  const Overrides machine = {"memory={device_budget: 78GiB, host_budget: 120GiB}"};
+  // Each of the model's 14,768,307,200 parameters takes 4 bytes, and 2.25 for its moments.
+  EXPECT_THAT(printed_plan("grpo-qwen3-14b", machine),
+              ::testing::AllOf(::testing::StartsWith("fits. A step should take about "),
+                               ::testing::HasSubstr("decodes 256 such"),
+                               ::testing::HasSubstr("for 3 of 85.96 GiB")));
+  const std::string refusal =
+      printed_plan("grpo-qwen3-14b", machine + Overrides{"models.policy.optimizer.moments=fp32"});
+  EXPECT_THAT(refusal, ::testing::StartsWith("does not fit."));
+  std::vector<size_t> places;
+  for (const char* remedy : {"lora.rank=32", "optimizer.moments=int8", "memory.disk_path="}) {
+    EXPECT_NE(places.emplace_back(refusal.find(remedy)), std::string::npos) << remedy;
+  }
+  EXPECT_TRUE(std::ranges::is_sorted(places)) << refusal;
 }
 
 TEST(Plan, FitsItsBudgetsOrRefusesAndMoreNeverHurts) {
