@@ -181,20 +181,67 @@ TEST(Exporting, ACheckpointOfAnyLayoutGivesTheRunsOwnFiles) {
                  "nothing is overwritten");
 }
 
+TEST(Exporting, ALoraCheckpointHoldsOnlyAdaptersAndChecksItsBase) {
+  const TinyRun base({"train.steps=0"});
+  const TinyRun other({"train.steps=0", "seed=1"});
+  const fs::path path = base.job.output_dir / "policy";
+  const TinyRun run(kSmall + kTwo +
+                        Overrides{"models.policy={init: pretrained, lora: {rank: 2}}",
+                                  "models.policy.path=" + path.string()},
+                    1, "grpo");
+  const fs::path& folder = run.job.output_dir;
+  for (const auto& [name, tile] :
+       read_safetensors(checkpoint_path(folder, 2) / "rank-0.safetensors")) {
+    EXPECT_THAT(name, ::testing::HasSubstr(".lora_"));
+  }
+  export_checkpoint({checkpoint_path(folder, 2), folder / "in place"});
+  fs::rename(path, folder / "moved");
+  ExportOptions options{checkpoint_path(folder, 2), folder / "merged"};
+  EXPECT_REFUSED(export_checkpoint(options), InputError, "Name it with --base");
+  options.base = other.job.output_dir / "policy";
+  EXPECT_REFUSED(export_checkpoint(options), InputError,
+                 "not those that the adapters were trained on");
+  options.base = folder / "moved";
+  export_checkpoint(options);
+  EXPECT_TRUE(run.file("in place/model.safetensors") == run.file(kWeights));
+  EXPECT_TRUE(run.file("merged/model.safetensors") == run.file(kWeights));
+}
+
+TEST_P(Checkpoints, OneWrittenInTheBackgroundIsOfItsOwnStep) {
+  const Overrides job =
+      kSmall + Overrides{"device=" + GetParam(), "train.precision=bf16",
+                         "train.microbatch_tokens=64", "checkpoint={every: 1, keep: 4}"};
+  const auto tiles = [](const TinyRun& run) {
+    return all_tensors(
+        read_safetensors(checkpoint_path(run.job.output_dir, 2) / "rank-0.safetensors"));
+  };
+  // The host has room for a copy of everything, of only what is on the device, and of nothing.
+  for (const char* memory : {"{offload: none}", "{offload: all, host_budget: 3MB}",
+                             "{offload: none, host_budget: 1kB}"}) {
+    const Overrides placed = job + Overrides{concat("memory=", memory)};
+    EXPECT_TRUE(same_bits(tiles(TinyRun(placed + kFour)), tiles(TinyRun(placed + kTwo)))) << memory;
+  }
+}
+
 TEST(Exporting, ANewerFormatIsRefusedAndNotTakenForDamage) {
   const TinyRun run(kSmall + kTwo);
   const fs::path file = checkpoint_path(run.job.output_dir, 2) / "manifest.json";
   Json manifest = read_json_file(file);
-  manifest["contents"]["format"] = 2;
+  manifest["contents"]["format"] = 3;
   manifest["crc32c"] = crc32c(manifest["contents"].dump());
   write_file(file, manifest.dump());
-  EXPECT_REFUSED(TinyRun::after(run, kSmall + kFour), InputError, "has format 2");
+  EXPECT_REFUSED(TinyRun::after(run, kSmall + kFour), InputError, "has format 3");
 }
 
+class StoredFormat : public ::testing::TestWithParam<std::string> {};
+INSTANTIATE_TEST_SUITE_P(Format, StoredFormat, ::testing::Values("1", "2"),
+                         [](const auto& test) { return test.param; });
+
 // Never make these files again: they stand for the checkpoints that users have.
-TEST(Format1, StillOpensWholeAndResumes) {
+TEST_P(StoredFormat, StillOpensWholeAndResumes) {
   const TempDir copy;
-  fs::copy(source_dir() / "tests/trainer/format-1", copy.path(), fs::copy_options::recursive);
+  fs::copy(source_dir() / ("tests/trainer/format-" + GetParam()), copy.path(),
+           fs::copy_options::recursive);
   const fs::path run = copy.path() / "run";
   export_checkpoint({run, copy.path() / "exported"});
   EXPECT_TRUE(read_file(copy.path() / "exported/model.safetensors") ==
