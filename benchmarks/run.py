@@ -72,6 +72,11 @@ def print_report(folder: Path, plan: dict[str, Any], card: str) -> float:
         f"logprob gap {most('rollout/logprob_gap'):.4f},",
         f"microbatches of {plan['microbatch_tokens']}, recompute {plan['recompute']}",
     )
+    expected = plan["expected_step_seconds"]
+    print(
+        f"  the plan expects {expected:.2f} s ({expected / median('time/step') - 1:+.0%}),",
+        f"with waves of {plan['wave_microbatches']}, and streams {plan['streaming']}",
+    )
     sizes = {
         "device": (most("memory/device_peak_bytes"), plan["device_peak_bytes"]),
         "activations": (
@@ -79,6 +84,7 @@ def print_report(folder: Path, plan: dict[str, Any], card: str) -> float:
             max(each["device"]["activations"] for each in plan["phases"]),
         ),
         "host": (most("memory/host_bytes"), plan["host_bytes"]),
+        "disk": (steps[-1].get("memory/disk_bytes", 0), plan["disk_bytes"]),
         "moved": (
             median("memory/moved_bytes"),
             sum(each["moved_bytes"] for each in plan["phases"]),
