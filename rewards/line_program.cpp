@@ -7,7 +7,6 @@
 #include <array>
 #include <utility>
 
-#include "core/stop_signal.h"
 #include "core/text.h"
 #include "rewards/replies.h"
 
@@ -15,8 +14,6 @@ namespace ebb::rewards {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-
-constexpr size_t kMaxAnswerBytes = size_t{1} << 20;
 
 // No event tells that a pipe has been emptied, so waits are cut into pauses that grow.
 constexpr long kFirstPauseNanoseconds = 20'000;
@@ -27,8 +24,10 @@ constexpr std::string_view kOnlyAnswers = "; anything but answers belongs on sta
 
 }  // namespace
 
-LineProgram::LineProgram(const ProgramOptions& options)
-    : process_(options.command, options.folder), timeout_(options.timeout_seconds) {}
+LineProgram::LineProgram(const ProgramOptions& options, Limits limits)
+    : process_(options.command, options.folder),
+      timeout_(options.timeout_seconds),
+      limits_(std::move(limits)) {}
 
 void LineProgram::wait_until_ready() {
   started_ = Clock::now();
@@ -74,16 +73,16 @@ void LineProgram::wait_until(const std::function<bool()>& done, std::string_view
     ppoll(&readable, 1, &pause, nullptr);
     pause.tv_nsec = std::min(2 * pause.tv_nsec, kLongestPauseNanoseconds);
 
-    StopSignal::throw_if_pending();
-    std::optional<std::string> fault = process_.ending();
-    if (!fault && Clock::now() - started_ > timeout_) {
-      fault = concat(failure, " within ", timeout_.count(), " s (timeout_seconds)");
-    }
+    detail::throw_if_stopped(limits_.cancellation);
+    const std::optional<std::string> ending = process_.ending();
+    const bool is_late = Clock::now() - started_ > timeout_;
     collect_output();
-    if (!fault) continue;
+    if (!ending && !is_late) continue;
     if (done()) return;
-    throw PassingError("the program ", *fault,
-                       output_.empty() ? "" : ", after it wrote " + excerpt(output_));
+    const std::string written = output_.empty() ? "" : ", after it wrote " + excerpt(output_);
+    if (ending) throw PassingError("the program ", *ending, written);
+    throw detail::Timeout("the program ", failure, " within ", timeout_.count(),
+                          " s (timeout_seconds)", written);
   }
 }
 
@@ -92,9 +91,10 @@ void LineProgram::collect_output() {
   while (process_.output().unread_bytes() > 0) {
     const ssize_t count = read(process_.output().read_end(), bytes.data(), bytes.size());
     output_.append(bytes.data(), std::max<ssize_t>(count, 0));
-    if (output_.size() > kMaxAnswerBytes) {
-      throw Error("the program wrote more than ", format_bytes(kMaxAnswerBytes), ": ",
-                  excerpt(output_), kOnlyAnswers);
+    if (output_.size() > limits_.answer_bytes) {
+      throw Error("the program wrote more than ",
+                  format_bytes(static_cast<int64_t>(limits_.answer_bytes)), ": ", excerpt(output_),
+                  kOnlyAnswers);
     }
   }
 }

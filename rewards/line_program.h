@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <functional>
+#include <stop_token>
 #include <string>
 #include <string_view>
 
@@ -18,7 +19,13 @@ namespace ebb::rewards {
 /// else written. To see that, it is sent a space, which becomes the start of its next line.
 class LineProgram {
  public:
-  explicit LineProgram(const ProgramOptions& options);
+  struct Limits {
+    size_t answer_bytes = size_t{1} << 20;
+    std::stop_token cancellation;  ///< It ends a wait as a stop signal does.
+  };
+
+  explicit LineProgram(const ProgramOptions& options) : LineProgram(options, Limits()) {}
+  LineProgram(const ProgramOptions& options, Limits limits);
 
   /// Returns when the program has started to read.
   void wait_until_ready();
@@ -37,6 +44,7 @@ class LineProgram {
 
   ChildProcess process_;
   std::chrono::duration<double> timeout_;
+  Limits limits_;
   std::chrono::steady_clock::time_point started_;  ///< Of what the timeout now applies to.
   std::string output_;
 };

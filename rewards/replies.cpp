@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/secrets.h"
+#include "core/stop_signal.h"
 #include "core/text.h"
 
 namespace ebb::rewards {
@@ -24,11 +25,12 @@ bool is_reward(const Json& value) {
   return value.is_number() && std::abs(value.get<double>()) <= std::numeric_limits<float>::max();
 }
 
-std::string excerpt(std::string_view text) {
-  constexpr size_t kBytes = 200;
+std::string excerpt(std::string_view text) { return excerpt(text, 200); }
+
+std::string excerpt(std::string_view text, size_t max_bytes) {
   const std::string redacted = detail::redact_secrets(text);  // The cut could halve a secret.
   text = redacted;
-  std::string_view start = text.substr(0, kBytes);
+  std::string_view start = text.substr(0, max_bytes);
   start = start.substr(0, find_invalid_utf8(start));
   std::string shown = "'";
   for (const char byte : start) {
@@ -61,3 +63,17 @@ std::map<std::string, double> ExtraMeans::means() const {
 }
 
 }  // namespace ebb::rewards
+
+namespace ebb::detail {
+
+void give_up(const rewards::PassingError& failure, const std::string& reason) {
+  if (is_timeout(failure)) throw Timeout(failure.what(), "; ", reason);
+  throw Error(failure.what(), "; ", reason);
+}
+
+void throw_if_stopped(const std::stop_token& cancellation) {
+  StopSignal::throw_if_pending();
+  require(!cancellation.stop_requested(), "the reward was cancelled");
+}
+
+}  // namespace ebb::detail

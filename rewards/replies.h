@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -30,6 +31,7 @@ bool is_reward(const Json& value);
 
 /// The start of the text in quotes, on one line and without control characters.
 std::string excerpt(std::string_view text);
+std::string excerpt(std::string_view text, size_t max_bytes);
 
 /// "sample 3 of 64 (response '...')".
 std::string describe_sample(const std::vector<RewardQuery>& queries, size_t index);
@@ -52,3 +54,23 @@ class ExtraMeans {
 };
 
 }  // namespace ebb::rewards
+
+namespace ebb::detail {
+
+/// A server or a program has not answered in time.
+class Timeout : public rewards::PassingError {
+ public:
+  using PassingError::PassingError;
+};
+
+inline bool is_timeout(const Error& error) {
+  return dynamic_cast<const Timeout*>(&error) != nullptr;
+}
+
+/// Throws the failure of the last attempt, followed by `reason`. A Timeout stays one.
+[[noreturn]] void give_up(const rewards::PassingError& failure, const std::string& reason);
+
+/// Throws an Error, to end a long wait, if a stop signal is pending or the reward is cancelled.
+void throw_if_stopped(const std::stop_token& cancellation);
+
+}  // namespace ebb::detail

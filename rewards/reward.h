@@ -41,6 +41,8 @@ class Reward {
   /// Like `score`, but queries that fail are listed in `failures` and the rest are still scored.
   /// By default, after a failure, each query is scored on its own.
   virtual RewardScores score_what_it_can(const std::vector<RewardQuery>& queries);
+  /// Makes a `score` that waits on another thread fail soon. The reward is of no further use.
+  virtual void cancel() {}
 };
 
 /// Starts the program, if the reward is one. `name` starts every message.

@@ -1,0 +1,128 @@
+#include "rewards/external_reward.h"
+
+#include <algorithm>
+#include <atomic>
+#include <future>
+
+#include "rewards/replies.h"
+
+namespace ebb::detail {
+
+/// How a whole request ended.
+struct ExternalReward::Outcome {
+  std::optional<std::string> failure;
+  bool timed_out = false;
+};
+
+ExternalReward::ExternalReward(std::string name, int64_t workers)
+    : name_(std::move(name)), workers_(workers) {
+  require_input(workers > 0, "workers must be 1 or more");
+}
+
+RewardScores ExternalReward::score(const std::vector<RewardQuery>& queries) {
+  return score_all(queries, /*tolerates_failures=*/false);
+}
+
+RewardScores ExternalReward::score_what_it_can(const std::vector<RewardQuery>& queries) {
+  return score_all(queries, /*tolerates_failures=*/true);
+}
+
+std::string ExternalReward::describe(const Request& request) const {
+  const Range samples = request.samples;
+  if (samples.size() == 1) {
+    return concat(name_, ": ", rewards::describe_sample(request.queries, samples.begin), ": ");
+  }
+  return concat(name_, ": samples ", samples.begin + 1, " to ", samples.end, " of ",
+                request.queries.size(), ": ");
+}
+
+std::vector<Range> ExternalReward::ranges_of(int64_t size, int64_t count) {
+  if (size == 0) size = count;
+  std::vector<Range> ranges;
+  for (int64_t first = 0; first < count; first += size) {
+    ranges.push_back({first, std::min(first + size, count)});
+  }
+  return ranges;
+}
+
+RewardScores ExternalReward::score_all(const std::vector<RewardQuery>& queries,
+                                       bool tolerates_failures) {
+  const std::vector<Range> requests = begin(queries);
+  std::vector<Answer> answers(queries.size());
+  std::atomic<size_t> next = 0;
+  const auto take_requests = [&](size_t worker) {
+    for (size_t index = next++; index < requests.size(); index = next++) {
+      const Request request = {.queries = queries, .samples = requests[index], .worker = worker};
+      const Outcome outcome = attempt(request, answers);
+      if (tolerates_failures) {
+        isolate_failures(request, outcome, answers);
+        continue;
+      }
+      std::optional<std::string> failure = outcome.failure;
+      for (int64_t i = request.samples.begin; i < request.samples.end && !failure; ++i) {
+        failure = answers[i].failure;
+      }
+      if (!failure) continue;
+      next = requests.size();  // The other workers take no more.
+      throw Error(*failure);
+    }
+  };
+  std::vector<std::future<void>> threads(std::min(workers_, std::ssize(requests)));
+  for (size_t worker = 0; worker < threads.size(); ++worker) {
+    threads[worker] = std::async(std::launch::async, take_requests, worker);
+  }
+  for (std::future<void>& thread : threads) thread.get();
+
+  RewardScores scores;
+  rewards::ExtraMeans extras;
+  for (const Answer& answer : answers) {
+    if (answer.failure) scores.failures[scores.rewards.size()] = *answer.failure;
+    scores.rewards.push_back(answer.reward);
+    for (const Extra& extra : answer.extras) extras.add(extra.name, extra.value, extra.samples);
+  }
+  scores.extras = extras.means();
+  return scores;
+}
+
+ExternalReward::Outcome ExternalReward::attempt(const Request& request,
+                                                std::vector<Answer>& answers) {
+  try {
+    throw_if_stopped(cancellation());
+    int64_t sample = request.samples.begin;
+    for (Answer& answer : ask(request)) {
+      if (answer.failure) {
+        answer.failure->insert(
+            0, describe({.queries = request.queries, .samples = {sample, sample + 1}}));
+      }
+      answers[sample++] = std::move(answer);
+    }
+    return {};
+  } catch (const Error& error) {
+    throw_if_stopped(cancellation());
+    return {.failure = describe(request) + error.what(), .timed_out = is_timeout(error)};
+  }
+}
+
+/// One sample can fail a whole request, so a failed request is made again in halves. If both halves
+/// time out, the reward is taken to be hung, as asking for each sample would take hours.
+void ExternalReward::isolate_failures(const Request& request, const Outcome& outcome,
+                                      std::vector<Answer>& answers) {
+  if (!outcome.failure) return;
+  const auto [first, end] = request.samples;
+  if (end - first > 1) {
+    const auto half = [&](Range samples) {
+      return Request{request.queries, samples, request.worker, /*is_half=*/true};
+    };
+    const int64_t middle = first + (end - first) / 2;
+    const Outcome left = attempt(half({first, middle}), answers);
+    const Outcome right = attempt(half({middle, end}), answers);
+    if (!left.timed_out || !right.timed_out) {
+      isolate_failures(half({first, middle}), left, answers);
+      isolate_failures(half({middle, end}), right, answers);
+      return;
+    }
+  }
+  for (int64_t sample = first; sample < end; ++sample) answers[sample].failure = outcome.failure;
+}
+
+}  // namespace ebb::detail

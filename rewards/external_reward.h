@@ -1,0 +1,70 @@
+#pragma once
+
+#include <stop_token>
+
+#include "core/arithmetic.h"
+#include "rewards/reward.h"
+
+namespace ebb::detail {
+
+/// A reward that a server or another process computes. This class divides the samples into
+/// requests, shares those among worker threads, and finds the samples that make a request fail.
+/// The scores do not depend on the order in which the answers arrive.
+class ExternalReward : public Reward {
+ public:
+  RewardScores score(const std::vector<RewardQuery>& queries) final;
+  RewardScores score_what_it_can(const std::vector<RewardQuery>& queries) final;
+  void cancel() final { cancellation_.request_stop(); }
+
+ protected:
+  struct Request {
+    const std::vector<RewardQuery>& queries;  ///< All that are being scored.
+    Range samples;                            ///< Those to score in this request.
+    size_t worker = 0;                        ///< A worker makes one request at a time.
+    bool is_half = false;                     ///< Whether it is a half of a request that failed.
+  };
+
+  /// A further value for the metrics, which stands for `samples` samples.
+  struct Extra {
+    std::string name;
+    Json value;
+    size_t samples = 1;
+  };
+
+  struct Answer {
+    double reward = 0;
+    std::vector<Extra> extras;
+    std::optional<std::string> failure;  ///< Why this sample alone has no reward.
+  };
+
+  ExternalReward(std::string name, int64_t workers);
+
+  /// Runs before the first request for a list of queries, and returns the samples of each request.
+  virtual std::vector<Range> begin(const std::vector<RewardQuery>& queries) = 0;
+
+  /// Returns an answer for each sample, or throws an Error. Several threads call it at once.
+  virtual std::vector<Answer> ask(const Request& request) = 0;
+
+  /// The start of a message about a request. By default it names the reward and the samples.
+  virtual std::string describe(const Request& request) const;
+
+  /// Divides `count` samples into ranges of at most `size`. A size of 0 is no limit.
+  static std::vector<Range> ranges_of(int64_t size, int64_t count);
+
+  const std::string& name() const { return name_; }
+  std::stop_token cancellation() const { return cancellation_.get_token(); }
+
+ private:
+  struct Outcome;
+
+  RewardScores score_all(const std::vector<RewardQuery>& queries, bool tolerates_failures);
+  Outcome attempt(const Request& request, std::vector<Answer>& answers);
+  void isolate_failures(const Request& request, const Outcome& outcome,
+                        std::vector<Answer>& answers);
+
+  std::string name_;
+  int64_t workers_;
+  std::stop_source cancellation_;
+};
+
+}  // namespace ebb::detail
