@@ -1,5 +1,6 @@
 #include "rewards/external_reward.h"
 #include "rewards/program_pool.h"
+#include "rewards/query_json.h"
 #include "rewards/replies.h"
 #include "rewards/text_reward_kinds.h"
 
@@ -10,13 +11,6 @@ namespace {
 bool is_failure(const Json& error) {
   if (error.is_string()) return !error.get<std::string>().empty();
   return error.is_structured() || error == true;
-}
-
-std::string line_for(const RewardQuery& query) {
-  return json_line({{"prompt", query.prompt},
-                    {"response", query.response},
-                    {"label", query.label},
-                    {"columns", query.columns}});
 }
 
 class ProgramReward : public detail::ExternalReward {
@@ -37,7 +31,7 @@ class ProgramReward : public detail::ExternalReward {
   }
 
   std::vector<Answer> ask(const Request& request) override {
-    const std::string line = line_for(request.queries[request.samples.begin]);
+    const std::string line = json_line(detail::query_json(request.queries[request.samples.begin]));
     return {read_answer(programs_->ask(request.worker, line, describe(request)))};
   }
 

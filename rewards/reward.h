@@ -12,6 +12,13 @@
 
 namespace ebb {
 
+/// Where in the run a sample is scored.
+struct RunProgress {
+  int64_t step = 0;  ///< Counts from 1. A validation has the step before it, and `ebb eval` has 0.
+  int64_t total_steps = 0;
+  bool validation = false;
+};
+
 /// A sample as a reward sees it.
 struct RewardQuery {
   std::string prompt;    ///< As the policy read it: templated, with special tokens.
@@ -21,6 +28,10 @@ struct RewardQuery {
   Json columns;          ///< The prompt's record, for a program or a registered reward.
   Tokens response_ids;
   FinishReason finish_reason = FinishReason::kLength;
+  Json content;  ///< The prompt's text or messages, before the chat template.
+  int64_t prompt_tokens = 0;
+  int64_t group = 0;  ///< Its prompt's index among the prompts that are scored together.
+  RunProgress progress;
 };
 
 struct RewardScores {

@@ -16,9 +16,11 @@ RewardQuery query_for(const Reward& reward, const TrajectoryBatch& batch, int64_
   RewardQuery query{.label = record.label,
                     .columns = record.columns,
                     .response_ids = {batch.response(sample).begin(), batch.response(sample).end()},
-                    .finish_reason = batch.finish_reasons.at(sample)};
+                    .finish_reason = batch.finish_reasons.at(sample),
+                    .prompt_tokens = std::ssize(batch.prompt(sample))};
   query.response = decoder.decode(query.response_ids, record.label);
   if (!reward.reads_prompts()) return query;
+  query.content = record.content;
   query.prompt = tokenizer.decode(batch.prompt(sample), /*skip_special_tokens=*/false);
   query.whole = tokenizer.decode(batch.sequence(sample), /*skip_special_tokens=*/false);
   return query;
@@ -26,7 +28,8 @@ RewardQuery query_for(const Reward& reward, const TrajectoryBatch& batch, int64_
 
 /// The GPU waits for the rewards, so many tokens are decoded on several threads.
 std::vector<RewardQuery> queries_for(const Reward& reward, const TrajectoryBatch& batch,
-                                     const Tokenizer& tokenizer, detail::ResponseDecoder& decoder) {
+                                     const RunProgress& progress, const Tokenizer& tokenizer,
+                                     detail::ResponseDecoder& decoder) {
   constexpr int64_t kThreadTokens = 8192;
   const int64_t threads = std::clamp<int64_t>(batch.response_tokens() / kThreadTokens, 1,
                                               decoder.may_warn() ? 1 : at::get_num_threads());
@@ -43,6 +46,12 @@ std::vector<RewardQuery> queries_for(const Reward& reward, const TrajectoryBatch
   }
   fill(0);
   for (std::future<void>& other : others) other.get();
+  for (int64_t group = 0; group < std::ssize(batch.groups); ++group) {
+    for (int64_t i = batch.groups[group].begin; i < batch.groups[group].end; ++i) {
+      queries[i].group = group;
+      queries[i].progress = progress;
+    }
+  }
   return queries;
 }
 
@@ -96,17 +105,18 @@ Stages RewardScorer::stages(const std::string& prefix) {
     const RewardJob& settings = settings_[i];
     const Phase phase = settings.text ? Phase{.name = "reward", .brief = true}
                                       : roles_.at(settings.key).inference_phase("reward");
-    stages +=
-        {phase, [this, i, name = prefix + settings.name](TrajectoryBatch& batch, Metrics& metrics) {
-           const Tensor scores = rewards_[i].model ? score_model(i, batch, name, metrics)
-                                                   : score_text(i, batch, name, metrics);
-           metrics.average(name, scores.mean(at::kDouble).item<double>());
-           const std::vector<float> values = to_vector<float>(scores);
-           batch.rewards.resize(batch.size(), std::vector<float>(settings_.size()));
-           for (size_t each = 0; each < values.size(); ++each) {
-             batch.rewards[each][i] = values[each];
-           }
-         }};
+    stages += {phase, [this, i, progress = progress_, name = prefix + settings.name](
+                          TrajectoryBatch& batch, Metrics& metrics) {
+                 const Tensor scores = rewards_[i].model
+                                           ? score_model(i, batch, name, metrics)
+                                           : score_text(i, batch, progress, name, metrics);
+                 metrics.average(name, scores.mean(at::kDouble).item<double>());
+                 const std::vector<float> values = to_vector<float>(scores);
+                 batch.rewards.resize(batch.size(), std::vector<float>(settings_.size()));
+                 for (size_t each = 0; each < values.size(); ++each) {
+                   batch.rewards[each][i] = values[each];
+                 }
+               }};
   }
   stages += {std::nullopt, [this, prefix](TrajectoryBatch& batch, Metrics& metrics) {
                sum_rewards(batch, prefix, metrics);
@@ -145,13 +155,14 @@ Tensor RewardScorer::score_model(size_t index, const TrajectoryBatch& batch,
   return scores.masked_fill(failed, *settings.on_error);
 }
 
-Tensor RewardScorer::score_text(size_t index, const TrajectoryBatch& batch, const std::string& name,
+Tensor RewardScorer::score_text(size_t index, const TrajectoryBatch& batch,
+                                const RunProgress& progress, const std::string& name,
                                 Metrics& metrics) const {
   const RewardJob& settings = settings_[index];
   RewardScores scores{std::vector<double>(batch.size())};
   if (Reward* reward = rewards_[index].text.get()) {
     const std::vector<RewardQuery> queries =
-        queries_for(*reward, batch, *tokenizer_, *rewards_[index].decoder);
+        queries_for(*reward, batch, progress, *tokenizer_, *rewards_[index].decoder);
     note_failure<Error>(*stop_, [&] {
       scores = settings.on_error ? reward->score_what_it_can(queries) : reward->score(queries);
     });

@@ -21,6 +21,9 @@ class RewardScorer {
 
   bool empty() const { return settings_.empty(); }
 
+  /// What the stages that are made from now on tell the rewards about the run.
+  void set_progress(const RunProgress& progress) { progress_ = progress; }
+
   /// The stages that fill a batch's `rewards` and `scores`, and report their means under names that
   /// start with `prefix`. A reward that fails ends the job, unless it has `on_error`.
   Stages stages(const std::string& prefix = "reward/");
@@ -35,8 +38,8 @@ class RewardScorer {
   /// Both give one score per sample, on every rank.
   Tensor score_model(size_t index, const TrajectoryBatch& batch, const std::string& name,
                      Metrics& metrics) const;
-  Tensor score_text(size_t index, const TrajectoryBatch& batch, const std::string& name,
-                    Metrics& metrics) const;
+  Tensor score_text(size_t index, const TrajectoryBatch& batch, const RunProgress& progress,
+                    const std::string& name, Metrics& metrics) const;
   void sum_rewards(TrajectoryBatch& batch, const std::string& prefix, Metrics& metrics) const;
 
   const std::vector<RewardJob>& settings_;
@@ -45,6 +48,7 @@ class RewardScorer {
   std::optional<Tokenizer> tokenizer_;
   Group world_;
   std::shared_ptr<detail::JobStop> stop_;
+  RunProgress progress_;
 };
 
 }  // namespace ebb

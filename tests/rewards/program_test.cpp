@@ -48,10 +48,17 @@ TEST_F(RewardProgram, OneProcessGetsALineForEachSample) {
   const auto reward = start(for_each_sample(R"(printf '%s\n' "$line" >seen; echo $((n += 1)))"));
   std::vector<RewardQuery> queries = queries_of({"a", "é\n"}, 7);
   queries[1].columns = {{"level", 2}};
+  queries[1].response_ids = {5, 6, 7};
+  queries[1].finish_reason = FinishReason::kStop;
+  queries[1].prompt_tokens = 2;
+  queries[1].group = 1;
+  queries[1].progress.step = 9;
   EXPECT_THAT(reward->score(queries).rewards, ElementsAre(1, 2));
   EXPECT_THAT(reward->score(queries).rewards, ElementsAre(3, 4));
   EXPECT_EQ(read_json_file(folder.path() / "seen"), Json::parse(R"(
-      {"prompt": "<s>Q", "response": "é\n", "label": 7, "columns": {"level": 2}})"));
+      {"prompt": "<s>Q", "response": "é\n", "label": 7, "columns": {"level": 2},
+       "prompt_tokens": 2, "response_tokens": 3, "finish_reason": "stop", "group": 1, "step": 9,
+       "validation": false})"));
 }
 
 TEST_F(RewardProgram, ObjectsCarryExtras) {

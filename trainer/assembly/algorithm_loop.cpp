@@ -20,9 +20,9 @@ StepOutcome AlgorithmLoop::run_step(int64_t step, Metrics& metrics) {
           sample_lines(batch, step, running_.job, running_.inputs.policy.tokenizer)};
 }
 
-void AlgorithmLoop::validate(Metrics& metrics) {
+void AlgorithmLoop::validate_after(int64_t step, Metrics& metrics) {
   TrajectoryBatch batch;
-  run_stages(parts_.validation_stages(), running_.runtime.runner, batch, metrics);
+  run_stages(parts_.validation_stages(step), running_.runtime.runner, batch, metrics);
 }
 
 Json AlgorithmLoop::state() const {

@@ -12,7 +12,8 @@ class AlgorithmLoop : public Loop {
   explicit AlgorithmLoop(const RunningJob& running);
 
   StepOutcome run_step(int64_t step, Metrics& metrics) override;
-  void validate(Metrics& metrics) override;
+  void validate(Metrics& metrics) override { validate_after(0, metrics); }
+  void validate_after(int64_t step, Metrics& metrics) override;
   Json state() const override;
   void restore(const Json& state) override;
   std::vector<Role*> trained_roles() override;

@@ -42,6 +42,16 @@ void JobParts::materialize(const RunningJob& running) {
   roles_.materialize(running.runtime);
 }
 
+Stages JobParts::stages(int64_t step) {
+  rewards_.set_progress({.step = step, .total_steps = job_.train.steps});
+  return algorithm_->stages(context(), step);
+}
+
+Stages JobParts::validation_stages(int64_t after_step) {
+  rewards_.set_progress({.step = after_step, .total_steps = job_.train.steps, .validation = true});
+  return algorithm_->validation_stages(context());
+}
+
 std::vector<Phase> JobParts::planned_phases() {
   const bool validates = job_.evaluates || !job_.data.validation.empty();
   const Stages validation = validates ? validation_stages() : Stages();

@@ -22,8 +22,8 @@ class JobParts {
   /// Starts the rewards, and loads the roles.
   void materialize(const RunningJob& running);
 
-  Stages stages(int64_t step) { return algorithm_->stages(context(), step); }
-  Stages validation_stages() { return algorithm_->validation_stages(context()); }
+  Stages stages(int64_t step);
+  Stages validation_stages(int64_t after_step = 0);
 
   /// The phases of every stage that the job will run, each once.
   std::vector<Phase> planned_phases();

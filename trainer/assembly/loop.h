@@ -21,6 +21,9 @@ class Loop {
   /// Measures the policy on the validation data, as `val/...`. It changes nothing in the run.
   virtual void validate(Metrics& metrics) = 0;
 
+  /// The same within a run, which has done `step` steps.
+  virtual void validate_after(int64_t /*step*/, Metrics& metrics) { validate(metrics); }
+
   /// What a checkpoint has to hold beside the roles and the step's number.
   virtual Json state() const { return Json::object(); }
   virtual void restore(const Json& /*state*/) {}

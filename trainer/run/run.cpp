@@ -151,7 +151,7 @@ void Run::validate(Metrics& metrics) {
   const Clock::time_point start = Clock::now();
   Metrics extended = metrics;
   running_.runtime.stop->allow(true);
-  loop_.validate(extended);
+  loop_.validate_after(step_, extended);
   running_.runtime.stop->allow(false);
   running_.runtime.runner.take_report();  // A step's figures are to compare with any other's.
   extended.set("val/seconds", seconds_since(start));
