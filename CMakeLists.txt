@@ -40,6 +40,7 @@ set(ebb_folders core parallel kernels data model optim memory rollout roles plan
 foreach(folder IN LISTS ebb_folders)
   add_subdirectory(${folder})
 endforeach()
+add_subdirectory(python)
 add_executable(ebb::cli ALIAS ebb_cli)
 
 if(EBB_TESTS)

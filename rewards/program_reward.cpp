@@ -64,6 +64,7 @@ class ProgramReward : public detail::ExternalReward {
 
 std::unique_ptr<Reward> make(const ProgramOptions& options, const std::string& name) {
   require_input(!options.command.empty(), "the command is empty");
+  if (options.python) return detail::make_python_reward(options, name);
   return std::make_unique<ProgramReward>(options, name);
 }
 

@@ -12,3 +12,9 @@ std::unique_ptr<Reward> make(const ProgramOptions& options, const std::string& n
 std::vector<std::string> right_answers(RuleOptions::Kind rule, const Json& label);
 
 }  // namespace ebb::rewards
+
+namespace ebb::detail {
+
+std::unique_ptr<Reward> make_python_reward(const ProgramOptions& options, const std::string& name);
+
+}  // namespace ebb::detail

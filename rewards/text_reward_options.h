@@ -3,11 +3,13 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "core/files.h"
+#include "core/json.h"
 
 namespace ebb {
 
@@ -44,6 +46,15 @@ struct ServerOptions {
   double first_wait_seconds = 1;  ///< Before the first retry. It doubles for each further one.
 };
 
+/// A function in a user's Python file, which Ebb's Python worker calls.
+struct PythonOptions {
+  fs::path file;  ///< A relative path starts at the program's folder.
+  std::string function;
+  std::string form = "auto";  ///< Whose calling convention it has, as the key `form` spells it.
+  Json kwargs = Json::object();
+  int64_t batch_size = 0;  ///< The most samples in one request to a worker. 0 is no limit.
+};
+
 /// A program that is kept running, and answers each JSON line with one.
 struct ProgramOptions {
   std::vector<std::string> command;  ///< No shell reads it.
@@ -51,6 +62,8 @@ struct ProgramOptions {
   double timeout_seconds = 60;       ///< For its start, and for each answer.
   int64_t retries = 1;               ///< Restarts after a crash or a hang, within one step.
   int64_t workers = 1;               ///< Copies that share the samples.
+  /// If this is set, the program is Ebb's Python worker, and `command` is its interpreter.
+  std::optional<PythonOptions> python;
 };
 
 using TextRewardOptions = std::variant<RuleOptions, ServerOptions, ProgramOptions>;

@@ -2,5 +2,5 @@
 includes: [../../configs/tiny/grpo.yaml]
 output_dir: ${OUT:runs/verl-reward}
 rewards:
-  - {name: sums, command: [python3, adapter.py, reward.py]}
+  - {name: sums, python: reward.py:compute_score}
 data: {train: prompts.jsonl}

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/child_stderr.h"
 #include "rewards/reward.h"
 #include "tests/support/files.h"
 
@@ -21,6 +22,7 @@ template <typename Work>
 std::string standard_error_of(const Work& work) {
   ::testing::internal::CaptureStderr();
   EXPECT_NO_THROW(work());
+  detail::flush_child_stderr();  // An earlier test may have registered a secret.
   return ::testing::internal::GetCapturedStderr();
 }
 

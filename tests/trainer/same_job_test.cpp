@@ -144,6 +144,23 @@ TEST_F(SavedJob, ACommandMayNameItsFilesByOtherPaths) {
   EXPECT_NO_THROW(resume({"data.cache=false", "train.export_shard_size=1GB"}));
 }
 
+TEST_F(SavedJob, APythonFunctionMayMoveButNotBeReplaced) {
+  const std::string python = "rewards=[{python: score.py:f, folder: " + project.string() + "}]";
+  save({python});
+  root.write("project/renamed.py", "print(1)");
+  root.write("project/other.py", "print(2)");
+  for (const std::string same : {"python=./score.py:f", "python=renamed.py:f", "workers=2",
+                                 "interpreter=[uv, run, python]"}) {
+    EXPECT_NO_THROW(resume({python, "rewards.0." + same})) << same;
+  }
+  for (const std::string other : {"score.py:g", "other.py:f"}) {
+    EXPECT_REFUSED(resume({python, "rewards.0.python=" + other}), InputError, "rewards.0.python: ");
+  }
+  EXPECT_REFUSED(resume({python, "rewards.0.kwargs.a=1"}), InputError, "rewards.0.kwargs: ");
+  EXPECT_REFUSED(resume(), InputError, "rewards.0.python: ");
+  EXPECT_REFUSED(read({"rewards=[{python: score.py}]"}), InputError, "a file and a function");
+}
+
 TEST_F(SavedJob, ARevisionNeedsAModelOnTheHub) {
   EXPECT_EQ(read({"rewards.1={model: a/b, revision: refs/pr/1}"}).rewards[1].revision, "refs/pr/1");
   EXPECT_REFUSED(read({"models.policy.revision=v1"}), InputError, "needs a Hugging Face name");

@@ -32,7 +32,7 @@ def test_gsm8k_drives_a_job_as_it_is(tmp_path, file, prompt, label):
 
 def test_the_verl_example_runs(tmp_path):
     job = ROOT / "examples/verl_reward/job.yaml"
-    python = f"rewards.0.command.0={sys.executable}"
+    python = f"rewards.0.interpreter={sys.executable}"
     run("train", job, f"output_dir={tmp_path}", "device=cpu", "train.steps=2", python, "--nproc", 2)
     assert column(tmp_path, "reward/sums") == column(tmp_path, "reward/mean")
     assert len(set(column(tmp_path, "reward", "samples.jsonl"))) > 1

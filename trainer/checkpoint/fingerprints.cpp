@@ -68,6 +68,11 @@ std::map<std::string, fs::path> program_files(const Job& job) {
   for (const RewardJob& reward : job.rewards) {
     const auto* program = reward.text ? std::get_if<ProgramOptions>(&*reward.text) : nullptr;
     if (program == nullptr || !job.algorithm.is_rl()) continue;
+    if (program->python) {
+      const fs::path file = program->folder / program->python->file;
+      if (fs::is_regular_file(file)) files[reward.key + ".python"] = file;
+      continue;
+    }
     for (const auto& [place, file] : files_of_command(*program)) {
       files[concat(reward.key, ".command ", place)] = file;
     }

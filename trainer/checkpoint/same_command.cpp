@@ -44,8 +44,16 @@ size_t option_length(const std::string& word) {
   return word.starts_with('-') ? word.find('=') + 1 : 0;
 }
 
-/// Whether two words are paths of the same name, or of files with the same contents. The
-/// checkpoint's fingerprints tell whether a file of the same name has changed.
+/// Whether two files have the same name or the same contents. The checkpoint's fingerprints tell
+/// whether a file of the same name has changed.
+bool is_same_file(const fs::path& file, const fs::path& old_file) {
+  std::error_code ignored;
+  if (file.filename() == old_file.filename()) return fs::exists(file, ignored);
+  return is_readable_file(file) && is_readable_file(old_file) &&
+         fingerprint_file(file) == fingerprint_file(old_file);
+}
+
+/// Whether the words at `index` of two commands are paths of the same file.
 bool name_same_file(const ProgramOptions& now, const ProgramOptions& before, size_t index) {
   const std::string& word = now.command[index];
   const std::string& old_word = before.command[index];
@@ -54,11 +62,8 @@ bool name_same_file(const ProgramOptions& now, const ProgramOptions& before, siz
   const fs::path file = now.folder / word.substr(start);
   const fs::path old_file = before.folder / old_word.substr(start);
   if (is_python(file) && is_python(old_file)) return true;
-  std::error_code ignored;
   // The program itself may be found on PATH.
-  if (file.filename() == old_file.filename()) return index == 0 || fs::exists(file, ignored);
-  return is_readable_file(file) && is_readable_file(old_file) &&
-         fingerprint_file(file) == fingerprint_file(old_file);
+  return (index == 0 && file.filename() == old_file.filename()) || is_same_file(file, old_file);
 }
 
 }  // namespace
@@ -77,6 +82,14 @@ bool same_command(const Job& job, const Job& earlier, const std::string& key) {
     if (!same) return false;
   }
   return true;
+}
+
+bool same_python_function(const Job& job, const Job& earlier, const std::string& key) {
+  const ProgramOptions* now = program_of(job, key);
+  const ProgramOptions* before = program_of(earlier, key);
+  return now != nullptr && now->python && before != nullptr && before->python &&
+         now->python->function == before->python->function &&
+         is_same_file(now->folder / now->python->file, before->folder / before->python->file);
 }
 
 std::map<std::string, fs::path> files_of_command(const ProgramOptions& program) {

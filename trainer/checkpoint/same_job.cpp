@@ -22,7 +22,8 @@ bool may_differ(const std::string& key) {
       "peak_tflops", "profile_step", "timeline", "tensorboard", "max_rows", "cache_tokens", "cache",
       "validation", "merge", "free_memory", "offload_weights", "offload_main_weights",
       "offload_optimizer_states", "free_grad_buffers", "url", "timeout_seconds", "retries",
-      "batch_size", "workers", "folder", "on_error", "max_skipped_updates",
+      "batch_size", "workers", "folder", "on_error", "max_skipped_updates", "interpreter",
+
       // `auto` and its value are the same. A checkpoint says which it was.
       "precision"};
   return kSections.contains(key.substr(0, key.find('.'))) ||
@@ -71,6 +72,9 @@ bool same_inputs(const Paths& now, const Paths& before) {
 bool may_mean_the_same(const Job& job, const Job& earlier, const std::string& key) {
   if (key.ends_with(".command")) {
     return detail::same_command(job, earlier, key.substr(0, key.rfind('.')));
+  }
+  if (key.ends_with(".python")) {
+    return detail::same_python_function(job, earlier, key.substr(0, key.rfind('.')));
   }
   if (key.ends_with(".revision")) return !state_to_resume(job, earlier).is_null();
   if (!job.record.paths.contains(key) || !earlier.record.paths.contains(key)) return false;

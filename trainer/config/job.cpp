@@ -3,7 +3,7 @@
 #include <charconv>
 
 #include "algorithms/registry.h"
-#include "rewards/registry.h"
+#include "trainer/config/reward_keys.h"
 #include "trainer/config/saved_job.h"
 
 namespace ebb {
@@ -85,48 +85,13 @@ void read_models(Section& in, Job& job) {
   }
 }
 
-template <typename Options>
-void read_patience(Section& in, Options& options) {
-  in.read("timeout_seconds", options.timeout_seconds,
-          {.least = 0, .most = 1e6, .least_excluded = true});
-  in.read("retries", options.retries, {.least = 0, .most = 100});
-}
-
-ServerOptions read_server(Section& in, const std::string& url) {
-  ServerOptions server{.url = url};
-  read_patience(in, server);
-  in.read("batch_size", server.batch_size, kCountOrZero);
-  return server;
-}
-
-ProgramOptions read_program(Section& in, const std::vector<std::string>& command) {
-  ProgramOptions program{.command = command, .folder = in.base_of("command") / "."};
-  in.read_path("folder", program.folder);
-  read_patience(in, program);
-  in.read("workers", program.workers, {.least = 1, .most = 256});
-  return program;
-}
-
 void read_reward(Section& in, RewardJob& reward) {
   reward.key = in.name();
   reward.name = reward.key.substr(reward.key.rfind('.') + 1);
   in.read("name", reward.name);
   in.read("weight", reward.weight);
   in.read("on_error", reward.on_error, {.least = -1e30, .most = 1e30});
-  std::optional<std::string> url;
-  std::vector<std::string> command;
-  const std::string rule = read_rule_name(in);
-  in.read_secret("url", url);
-  in.read_secret_list("command", command);
-  const std::array kinds = {in.has("model"), !rule.empty(), url.has_value(), !command.empty()};
-  if (std::ranges::count(kinds, true) > 1)
-    in.refuse("expected just one of model, rule, url and command");
-  if (!rule.empty()) reward.text = read_rule(in, rule);
-  if (url) reward.text = read_server(in, *url);
-  if (!command.empty()) reward.text = read_program(in, command);
-  if (reward.text && !url) {
-    in.read_choice("special_tokens", reward.special_tokens, {"auto", "keep", "skip"});
-  }
+  detail::read_text_reward(in, reward);
   if (reward.text) return;
   read_frozen_model(in, "model", reward);
   in.read("label", reward.label);

@@ -1,0 +1,12 @@
+# Puts the worker's sources into the binary. Editing one makes the build configure again.
+file(READ bootstrap.py bootstrap)
+file(GLOB files CONFIGURE_DEPENDS ebb_worker/*.py)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS bootstrap.py ${files})
+set(modules "")
+foreach(file IN LISTS files)
+  cmake_path(GET file STEM name)
+  file(READ ${file} source)
+  string(APPEND modules "  modules[\"${name}\"] = R\"ebb_python(${source})ebb_python\";\n")
+endforeach()
+configure_file(sources.cpp.in sources.cpp @ONLY)
+target_sources(ebb_base PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/sources.cpp)
