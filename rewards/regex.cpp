@@ -3,6 +3,7 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "core/error.h"
@@ -47,6 +48,27 @@ bool Regex::found_in(const std::string& text) const {
   if (status == PCRE2_ERROR_NOMATCH) return false;
   check_search(status);
   return true;
+}
+
+size_t Regex::groups() const {
+  uint32_t count = 0;
+  pcre2_pattern_info(code_.get(), PCRE2_INFO_CAPTURECOUNT, &count);
+  return count;
+}
+
+std::optional<std::string> Regex::last_capture(const std::string& text) const {
+  const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match(
+      pcre2_match_data_create_from_pattern(code_.get(), nullptr), pcre2_match_data_free);
+  const PCRE2_SIZE* ends = pcre2_get_ovector_pointer(match.get());
+  std::optional<std::string> capture;
+  for (size_t start = 0; start < text.size(); start = std::max(ends[1], start + 1)) {
+    const int status = pcre2_match(code_.get(), units(text), text.size(), start, PCRE2_NOTEMPTY,
+                                   match.get(), nullptr);
+    if (status == PCRE2_ERROR_NOMATCH) break;
+    check_search(status);
+    if (status > 1 && ends[2] != PCRE2_UNSET) capture = text.substr(ends[2], ends[3] - ends[2]);
+  }
+  return capture;
 }
 
 std::string Regex::replace_all(const std::string& text, std::string_view replacement) const {

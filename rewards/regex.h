@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,6 +18,12 @@ class Regex {
   explicit Regex(const std::string& pattern);
 
   bool found_in(const std::string& text) const;
+
+  /// How many capturing groups the pattern has.
+  size_t groups() const;
+
+  /// The first group of the last match in which that group takes part.
+  std::optional<std::string> last_capture(const std::string& text) const;
 
   /// In `replacement`, $1 is the first group.
   std::string replace_all(const std::string& text, std::string_view replacement) const;

@@ -19,6 +19,9 @@ ResponseDecoder::ResponseDecoder(const TextRewardOptions& reward, SpecialTokenRu
       name_(std::move(name)),
       may_warn_(rule == kAuto && std::holds_alternative<ProgramOptions>(reward)) {
   if (const auto eos = tokenizer_.eos_id()) end_tokens_.push_back(*eos);
+  if (const auto* server = std::get_if<ServerOptions>(&reward)) {
+    may_warn_ = rule == kAuto && server->judge;
+  }
   const auto* options = std::get_if<RuleOptions>(&reward);
   if (options == nullptr) return;
   may_warn_ = rule == kAuto && options->kind == RuleOptions::Kind::kRegistered;

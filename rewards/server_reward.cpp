@@ -88,6 +88,7 @@ class ServerReward : public detail::ExternalReward {
 }  // namespace
 
 std::unique_ptr<Reward> make(const ServerOptions& options, const std::string& name) {
+  if (options.judge) return detail::make_judge(options, name);
   return std::make_unique<ServerReward>(options, name);
 }
 

@@ -16,5 +16,6 @@ std::vector<std::string> right_answers(RuleOptions::Kind rule, const Json& label
 namespace ebb::detail {
 
 std::unique_ptr<Reward> make_python_reward(const ProgramOptions& options, const std::string& name);
+std::unique_ptr<Reward> make_judge(const ServerOptions& options, const std::string& name);
 
 }  // namespace ebb::detail

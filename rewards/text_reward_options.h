@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -37,13 +38,26 @@ struct RuleOptions {
   }
 };
 
-/// An HTTP server in OpenRLHF's protocol.
+/// A language model that scores each sample, behind OpenAI's Chat Completions API.
+struct JudgeOptions {
+  std::string model;
+  std::string prompt_template;
+  std::optional<std::string> system_prompt;
+  std::optional<std::string> api_key;
+  Json request = Json::object();             ///< Further fields of each request's body.
+  std::optional<std::string> score_pattern;  ///< The first group of its last match is the score.
+  std::map<std::string, double> verdicts;    ///< The score of each word, which is in lower case.
+  int64_t concurrency = 32;                  ///< The most requests at once.
+};
+
+/// An HTTP server in OpenRLHF's protocol, or one that hosts a judge.
 struct ServerOptions {
   std::string url;
   double timeout_seconds = 60;  ///< Of one request.
   int64_t retries = 3;
   int64_t batch_size = 0;         ///< The most samples in one request. 0 is no limit.
   double first_wait_seconds = 1;  ///< Before the first retry. It doubles for each further one.
+  std::optional<JudgeOptions> judge;
 };
 
 /// A function in a user's Python file, which Ebb's Python worker calls.

@@ -30,7 +30,7 @@ add_executable(ebb_base_tests
   model/hub/shared_hub_test.cpp
   parallel/health_test.cpp parallel/placement_test.cpp parallel/resources_test.cpp
   plan/phases_test.cpp rollout/scheduler_test.cpp trainer/job_test.cpp trainer/same_job_test.cpp
-  rewards/program_test.cpp rewards/python_test.cpp rewards/rules_test.cpp
+  rewards/judge_test.cpp rewards/program_test.cpp rewards/python_test.cpp rewards/rules_test.cpp
   rewards/server_test.cpp
   trainer/watch/watch_test.cpp)
 target_link_libraries(ebb_base_tests PRIVATE ebb_base GTest::gmock GTest::gtest_main)

@@ -39,7 +39,7 @@ function(add_fuzzer name)
 endfunction()
 
 add_fuzzer(job core/settings/*.cpp trainer/config/*.cpp algorithms/options.cpp
-  algorithms/registry.cpp rewards/registry.cpp core/hub_names.cpp)
+  algorithms/registry.cpp rewards/judge_prompt.cpp rewards/registry.cpp core/hub_names.cpp)
 add_fuzzer(model data/tokenizer/*.cpp model/architectures/*.cpp model/files/config_file.cpp)
 add_fuzzer(records data/records/*.cpp)
 add_fuzzer(template data/chat/*.cpp data/chat/jinja/*.cpp)

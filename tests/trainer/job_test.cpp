@@ -131,6 +131,23 @@ TEST(Job, AnErrorNamesTheLineAndTheKey) {
   EXPECT_REFUSED(read_text(kLeast, {"rewards.3.weight=1"}), InputError, "a list of 1");
 }
 
+TEST(Job, RefusesAJudgeThatCannotWork) {
+  const std::string judge =
+      "rewards=[{judge: big, url: 'http://localhost/v1', prompt_template: '{response}'}]";
+  for (const auto& [setting, message] : std::vector<std::pair<std::string, std::string>>{
+           {"url=null", "a judge needs the url"},
+           {"python=a.py:f", "just one of"},
+           {"prompt_template=Rate it", "needs a prompt_template with {response}"},
+           {"prompt_template=Rate {response} for {question}", "has {question}, which is none of"},
+           {"request.stream=true", "request cannot set 'stream'"},
+           {"verdicts={good: high}", "expected a number for 'good'"},
+           {"verdicts={good: 1, Good: 0}", "'Good' is there twice"},
+           {"api_key=${EBB_TEST_UNSET}", "EBB_TEST_UNSET is not set"}}) {
+    const std::vector<std::string> overrides = {judge, "rewards.0." + setting};
+    EXPECT_REFUSED(read_text(kLeast, overrides), InputError, message);
+  }
+}
+
 TEST(Job, ReadsFilesAsEditorsSaveThem) {
   const std::string clean = kLeast + "algorithm:\n  kl_coef: 1e-6\n";
   std::string windows;

@@ -161,6 +161,23 @@ TEST_F(SavedJob, APythonFunctionMayMoveButNotBeReplaced) {
   EXPECT_REFUSED(read({"rewards=[{python: score.py}]"}), InputError, "a file and a function");
 }
 
+TEST_F(SavedJob, NeverHoldsTheKeyOfAJudge) {
+  const std::string judge =
+      "rewards=[{judge: big, url: 'http://localhost/v1', prompt_template: '{response}'}]";
+  const ScopedVariable key("EBB_TEST_KEY", "a-judges-secret");
+  save({judge, "rewards.0.api_key=${EBB_TEST_KEY}"});
+  EXPECT_THAT(read_file(saved_file()),
+              AllOf(HasSubstr("${EBB_TEST_KEY}"), Not(HasSubstr("a-judges-secret"))));
+  EXPECT_NO_THROW(resume({judge, "rewards.0.concurrency=2", "rewards.0.url=http://localhost:1"}));
+  EXPECT_REFUSED(resume({judge, "rewards.0.judge=small"}), InputError, "rewards.0.judge: ");
+  for (const std::string written : {"sk-written", "${EBB_TEST_UNSET:sk-written}"}) {
+    const auto with_key = [&] { read({judge, "rewards.0.api_key=" + written}); };
+    EXPECT_THAT(with_key,
+                ::testing::ThrowsMessage<InputError>(
+                    AllOf(HasSubstr("expected an environment variable"), Not(HasSubstr("sk-")))));
+  }
+}
+
 TEST_F(SavedJob, ARevisionNeedsAModelOnTheHub) {
   EXPECT_EQ(read({"rewards.1={model: a/b, revision: refs/pr/1}"}).rewards[1].revision, "refs/pr/1");
   EXPECT_REFUSED(read({"models.policy.revision=v1"}), InputError, "needs a Hugging Face name");

@@ -268,6 +268,7 @@ Job Job::read(const fs::path& file, const std::vector<std::string>& overrides) {
   job.record =
       Section::read_root(read_job_tree(file, overrides), [&](Section& in) { read_job(in, job); });
   job.record.yaml.insert(0, detail::kSavedJobHeader);
+  for (const RewardJob& reward : job.rewards) detail::check_api_key(reward, job.record);
   // A run's own job can be read without its secrets, which only calling its rewards needs.
   if (!detail::is_saved_job(file)) job.record.require_secrets();
   job.check();

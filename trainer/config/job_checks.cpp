@@ -49,7 +49,7 @@ class Checks {
 
   void rewards() const {
     expect(!job_.rewards.empty(), "rewards",
-           "missing; expected a list with at least one model, rule, python, url or command");
+           "missing; expected a list with at least one model, rule, python, judge, url or command");
     std::set<std::string> names = {"mean", "std", "overlong", ""};
     for (const RewardJob& reward : job_.rewards) {
       source(reward, !reward.text);

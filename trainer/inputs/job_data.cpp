@@ -5,6 +5,7 @@
 #include "core/random.h"
 #include "data/datasets/length_limit.h"
 #include "data/records/records.h"
+#include "rewards/judge_prompt.h"
 #include "rewards/reward.h"
 #include "trainer/inputs/example_cache.h"
 
@@ -48,6 +49,11 @@ Json ask_for_labels(const Job& job, DataRule& rule) {
     const bool registered = by_rule != nullptr && by_rule->create;
     rule.passes_label |= by_rule == nullptr || registered;
     rule.keeps_columns |= registered || std::holds_alternative<ProgramOptions>(*reward.text);
+    if (const auto* server = std::get_if<ServerOptions>(&*reward.text); server && server->judge) {
+      const auto prompt = detail::JudgePrompt::parse(server->judge->prompt_template);
+      rule.needs_label |= prompt.reads_label();
+      rule.keeps_columns |= prompt.reads_columns();
+    }
     label_settings.push_back(by_rule != nullptr ? Json(by_rule->kind) : Json());
   }
   rule.drops_bad_labels = job.data.bad_labels == DataJob::BadLabels::kDrop;
