@@ -60,6 +60,8 @@ class PolicyGradient : public TrainingAlgorithm {
     if (options_.filter_groups) {
       stages += context.rewards.stages();
       stages += group_filter_stage(context.rollout.samples_per_step(), options_.max_rounds, step);
+    } else {
+      stages += context.rewards.background_stage();
     }
     if (needs_old_logprobs) {
       stages += logprobs_stage(policy, "old_logprobs", softmax, &TrajectoryBatch::old_logprobs);

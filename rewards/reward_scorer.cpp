@@ -77,7 +77,19 @@ void report_failures(const RewardJob& settings, int64_t failed, const std::strin
                *settings.on_error, ". The first failure: ", example);
 }
 
+/// A registered reward is a user's code, which may rely on the trainer's thread and its device.
+bool is_registered(const TextRewardOptions& options) {
+  const auto* rule = std::get_if<RuleOptions>(&options);
+  return rule != nullptr && rule->create;
+}
+
 }  // namespace
+
+RewardScorer::~RewardScorer() {
+  for (const Started& reward : rewards_) {
+    if (reward.pending.valid()) reward.text->cancel();
+  }
+}
 
 void RewardScorer::start(const std::vector<std::optional<RewardSource>>& sources,
                          const ScoredPolicy& policy, const JobRecord& record, const Group& world,
@@ -97,6 +109,21 @@ void RewardScorer::start(const std::vector<std::optional<RewardSource>>& sources
           settings.key);
     }
   }
+}
+
+Stage RewardScorer::background_stage() {
+  return {std::nullopt, [this, progress = progress_](TrajectoryBatch& batch, Metrics&) {
+            std::vector<std::packaged_task<RewardScores()>> tasks;
+            for (size_t i = 0; i < rewards_.size(); ++i) {
+              if (!rewards_[i].text || is_registered(*settings_[i].text)) continue;
+              rewards_[i].pending = tasks.emplace_back(prepare(i, batch, progress)).get_future();
+            }
+            if (tasks.empty()) return;
+            // The rewards take turns, because two programs may use the same files.
+            background_ = std::async(std::launch::async, [tasks = std::move(tasks)]() mutable {
+              for (auto& task : tasks) task();
+            });
+          }};
 }
 
 Stages RewardScorer::stages(const std::string& prefix) {
@@ -155,17 +182,25 @@ Tensor RewardScorer::score_model(size_t index, const TrajectoryBatch& batch,
   return scores.masked_fill(failed, *settings.on_error);
 }
 
+std::function<RewardScores()> RewardScorer::prepare(size_t index, const TrajectoryBatch& batch,
+                                                    const RunProgress& progress) const {
+  Reward& reward = *rewards_[index].text;
+  return [&reward, tolerates_failures = settings_[index].on_error.has_value(),
+          queries = queries_for(reward, batch, progress, *tokenizer_, *rewards_[index].decoder)] {
+    return tolerates_failures ? reward.score_what_it_can(queries) : reward.score(queries);
+  };
+}
+
 Tensor RewardScorer::score_text(size_t index, const TrajectoryBatch& batch,
                                 const RunProgress& progress, const std::string& name,
-                                Metrics& metrics) const {
+                                Metrics& metrics) {
   const RewardJob& settings = settings_[index];
   RewardScores scores{std::vector<double>(batch.size())};
-  if (Reward* reward = rewards_[index].text.get()) {
-    const std::vector<RewardQuery> queries =
-        queries_for(*reward, batch, progress, *tokenizer_, *rewards_[index].decoder);
-    note_failure<Error>(*stop_, [&] {
-      scores = settings.on_error ? reward->score_what_it_can(queries) : reward->score(queries);
-    });
+  if (rewards_[index].text) {
+    std::future<RewardScores> result = std::move(rewards_[index].pending);
+    if (!result.valid())
+      result = std::async(std::launch::deferred, prepare(index, batch, progress));
+    note_failure<Error>(*stop_, [&] { scores = result.get(); });
     for (const auto& [extra, mean] : scores.extras) metrics.average(name + "/" + extra, mean);
     if (settings.on_error) {
       for (const auto& [sample, failure] : scores.failures)
