@@ -1,6 +1,7 @@
 #include "rollout/decode_runner.h"
 
 #include <bit>
+#include <tuple>
 
 #include "core/arithmetic.h"
 #include "core/error.h"
@@ -39,6 +40,11 @@ int64_t padded(int64_t rows, at::Device device) {
                     : round_up(rows, 64);
 }
 
+auto settings_of(const SamplingRule& rule) {
+  return std::tuple(rule.softmax.vocab_size, rule.softmax.temperature, rule.greedy, rule.top_k,
+                    rule.top_p);
+}
+
 }  // namespace
 
 DecodeRunner::DecodeRunner(const LanguageModel& model, const KvCache& cache, SamplingRule rule,
@@ -62,12 +68,15 @@ Sampled DecodeRunner::run(const std::vector<DecodeRow>& rows, int64_t steps) {
   const int64_t padded_rows = padded(count, model_.device());
   model_.parameters().await_updates();
   load(rows, padded_rows);
+  const std::vector<RuleGroup> groups = group_by_rule(rows);
   const Sampled sampled{at::empty({steps, count}, state_.options()),
                         at::empty({steps, count}, logprob_history_.options())};
   for (int64_t first = 0; first < steps; first += kHistorySteps) {
     const int64_t taken = std::min(kHistorySteps, steps - first);
     if (first > 0) state_[kStep].zero_();
-    for (int64_t i = 0; i < taken; ++i) captures_ ? replay_step(padded_rows) : step(padded_rows);
+    for (int64_t i = 0; i < taken; ++i) {
+      groups.empty() ? step(padded_rows) : step_in_groups(padded_rows, groups);
+    }
     const auto recorded = [&](const Tensor& history) {
       return history.slice(0, 0, taken).slice(1, 0, count);
     };
@@ -99,21 +108,67 @@ void DecodeRunner::load(const std::vector<DecodeRow>& rows, int64_t padded_rows)
       .copy_(upload(table, state_.device()));
 }
 
-void DecodeRunner::step(int64_t rows) {
-  const Tensor state = state_.slice(1, 0, rows);
-  const Tensor positions = state[kPosition];
-  const Tensor table = page_table_.slice(0, 0, rows);
-  DecodeAttention attention(cache_, table, positions);
-  const Tensor hidden = model_.hidden_states(state[kToken], positions, attention);
-  detail::advance_rows({state[kToken], positions, state[kLastPosition], state[kStep], table,
-                        token_history_, logprob_history_},
-                       model_.sample(hidden, state[kKey], positions, rule_), stop_tokens_,
-                       Scheduler::kScratchPage);
+std::vector<DecodeRunner::RuleGroup> DecodeRunner::group_by_rule(
+    const std::vector<DecodeRow>& rows) const {
+  const auto follows_runner = [&](const DecodeRow& row) {
+    return !row.sampling || settings_of(*row.sampling) == settings_of(rule_);
+  };
+  if (std::ranges::all_of(rows, follows_runner)) return {};
+  std::map<decltype(settings_of(rule_)), std::vector<int64_t>> members;
+  for (int64_t i = 0; i < std::ssize(rows); ++i) {
+    members[settings_of(rows[i].sampling.value_or(rule_))].push_back(i);
+  }
+  std::vector<RuleGroup> groups;
+  groups.reserve(members.size());
+  for (const auto& [settings, indices] : members) {
+    groups.push_back({rows[indices[0]].sampling.value_or(rule_), upload(indices, state_.device())});
+  }
+  return groups;
 }
 
-void DecodeRunner::replay_step(int64_t rows) {
-  if (const auto graph = graphs_.find(rows); graph != graphs_.end()) return graph->second();
-  graphs_[rows] = pool_.run_and_capture([&] { step(rows); });
+Tensor DecodeRunner::forward(int64_t rows) {
+  const Tensor state = state_.slice(1, 0, rows);
+  DecodeAttention attention(cache_, page_table_.slice(0, 0, rows), state[kPosition]);
+  return model_.hidden_states(state[kToken], state[kPosition], attention);
+}
+
+void DecodeRunner::advance(int64_t rows, const Sampled& sampled) {
+  const Tensor state = state_.slice(1, 0, rows);
+  detail::advance_rows({state[kToken], state[kPosition], state[kLastPosition], state[kStep],
+                        page_table_.slice(0, 0, rows), token_history_, logprob_history_},
+                       sampled, stop_tokens_, Scheduler::kScratchPage);
+}
+
+void DecodeRunner::step(int64_t rows) {
+  run_as_graph(step_graphs_, rows, [&] {
+    const Tensor state = state_.slice(1, 0, rows);
+    advance(rows, model_.sample(forward(rows), state[kKey], state[kPosition], rule_));
+  });
+}
+
+void DecodeRunner::step_in_groups(int64_t rows, const std::vector<RuleGroup>& groups) {
+  if (!hidden_.defined()) {
+    hidden_ = at::empty({state_.size(1), model_.config().hidden_size},
+                        state_.options().dtype(model_.dtype()));
+  }
+  run_as_graph(forward_graphs_, rows, [&] { hidden_.slice(0, 0, rows).copy_(forward(rows)); });
+  // Rows that only pad the batch are in no group, and keep these zeros.
+  const Sampled all{at::zeros({rows}, state_.options()),
+                    at::zeros({rows}, logprob_history_.options())};
+  for (const RuleGroup& group : groups) {
+    const Tensor state = state_.index_select(1, group.rows);
+    const Sampled own = model_.sample(hidden_.index_select(0, group.rows), state[kKey],
+                                      state[kPosition], group.rule);
+    all.tokens.index_copy_(0, group.rows, own.tokens);
+    all.logprobs.index_copy_(0, group.rows, own.logprobs);
+  }
+  advance(rows, all);
+}
+
+void DecodeRunner::run_as_graph(Graphs& graphs, int64_t rows, const std::function<void()>& work) {
+  if (!captures_) return work();
+  if (const auto graph = graphs.find(rows); graph != graphs.end()) return graph->second();
+  graphs[rows] = pool_.run_and_capture(work);
 }
 
 }  // namespace ebb

@@ -87,7 +87,8 @@ int64_t RolloutEngine::add(const Request& request) {
                                 .key = request.keys[sample],
                                 .limit = prompt_tokens + limit,
                                 .reserved = prompt_tokens + request.max_new_tokens,
-                                .keeps_cache = request.keeps_cache});
+                                .keeps_cache = request.keeps_cache,
+                                .sampling = request.sampling});
   }
   return number;
 }
@@ -217,7 +218,8 @@ void RolloutEngine::decode_burst() {
          .position = own.length() - 1,
          .last_position = own.limit - 2,
          .key = own.key,
-         .pages = row.pages});
+         .pages = row.pages,
+         .sampling = own.sampling});
     most_left = std::max(most_left, own.tokens_left());
   }
   const int64_t steps = std::min(most_left, most_steps);

@@ -34,6 +34,8 @@ struct Request {
   std::vector<int64_t> limits;  ///< If not empty, each sample's own limit, up to `max_new_tokens`.
   /// The sequences keep their cache when a turn ends, because they are going to be extended.
   bool keeps_cache = false;
+  /// If set, it replaces the engine's rule. Requests with different rules still decode together.
+  std::optional<SamplingRule> sampling;
 };
 
 /// All that follows a prompt.
@@ -101,6 +103,7 @@ class RolloutEngine {
     int64_t limit;     // The length at which the current turn ends.
     int64_t reserved;  // The length that the scheduler expects. It is at least `limit`.
     bool keeps_cache;
+    std::optional<SamplingRule> sampling;
     int64_t turn_start = 0;  // In the response.
     int64_t cached = 0;      // How many tokens the row's pages hold.
     bool paused = false;

@@ -102,6 +102,26 @@ TEST_P(Rollout, DrawsDoNotDependOnHowRowsShareTheCache) {
   EXPECT_EQ(tokens_of(Generator(device, 7, options()).engine.generate(requests())), roomy);
 }
 
+TEST_P(Rollout, ARequestsOwnRuleSamplesAsAnEngineWithThatRule) {
+  const std::vector<std::optional<SamplingRule>> rules = {
+      SamplingRule{.softmax = {101}, .greedy = true}, std::nullopt, SamplingRule{{101, 1.5}},
+      SamplingRule{.softmax = {101, 1.5}, .top_k = 3},
+      SamplingRule{.softmax = {101}, .top_p = 0.5}};
+  std::vector<Request> mixed = requests();
+  for (size_t i = 0; i < rules.size(); ++i) mixed[i].sampling = rules[i];
+  RolloutOptions bursts = options();
+  bursts.burst_steps = 5;
+  const Responses together = Generator(device, 100, bursts).engine.generate(mixed);
+  for (size_t i = 0; i < rules.size(); ++i) {
+    RolloutOptions own = options();
+    own.sampling = rules[i].value_or(own.sampling);
+    const Responses alone = Generator(device, 100, own).engine.generate({requests()[i]});
+    EXPECT_EQ(tokens_of({together[i]}), tokens_of(alone)) << i;
+    EXPECT_THAT(together[i][0].logprobs,
+                ::testing::Pointwise(::testing::FloatNear(1e-4), alone[0][0].logprobs));
+  }
+}
+
 TEST_P(Rollout, PreemptionChangesNoSample) {
   const auto roomy = tokens_of(Generator(device, 100, options()).engine.generate(requests()));
   RolloutOptions crowded = options();
