@@ -36,7 +36,7 @@ target_link_libraries(ebb PUBLIC ebb_base LibTorch PRIVATE CLI11::CLI11)
 target_precompile_headers(ebb PRIVATE <ATen/ATen.h> <filesystem> <nlohmann/json.hpp>)
 
 set(ebb_folders core parallel kernels data model optim memory rollout roles plan rewards
-  algorithms trainer)
+  episodes algorithms trainer)
 foreach(folder IN LISTS ebb_folders)
   add_subdirectory(${folder})
 endforeach()

@@ -12,7 +12,7 @@ from pathlib import Path
 
 LADDER = [
     *("core", "parallel", "kernels", "data", "model", "optim", "memory", "rollout"),
-    *("roles", "plan", "rewards", "algorithms", "trainer"),
+    *("roles", "plan", "rewards", "episodes", "algorithms", "trainer"),
 ]
 INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')
 
