@@ -1,1 +1,11 @@
-target_sources(ebb_base PRIVATE response_text.cpp tool_call_format.cpp tool_calls.cpp)
+target_sources(ebb_base PRIVATE
+  chat_choice.cpp chat_endpoint.cpp chat_model.cpp chat_request.cpp generation.cpp http_server.cpp
+  random_text.cpp response_text.cpp tool_call_format.cpp tool_calls.cpp)
+target_sources(ebb PRIVATE engine_loop.cpp)
+
+# Beast is only headers, so the installed package does not need it.
+find_path(EBB_BOOST_HEADERS boost/beast/http.hpp DOC "The folder that holds Boost's headers")
+if(NOT EBB_BOOST_HEADERS)
+  message(FATAL_ERROR "Boost.Beast is missing. Debian has it as libboost-dev.")
+endif()
+target_include_directories(ebb_base SYSTEM PRIVATE ${EBB_BOOST_HEADERS})

@@ -64,4 +64,11 @@ std::vector<std::string> Findings::warnings() const {
   return lines;
 }
 
+std::vector<std::string> Findings::problems() const {
+  std::vector<std::string> all;
+  all.reserve(kinds_.size());
+  for (const Kind& kind : kinds_) all.push_back(kind.problem);
+  return all;
+}
+
 }  // namespace ebb::detail

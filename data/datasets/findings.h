@@ -24,6 +24,9 @@ class Findings {
   /// "3 of 80 records: <problem>, as in train.jsonl:7: <example>. <remedy>", for each kind.
   std::vector<std::string> warnings() const;
 
+  /// The problem of each kind, without its count, example and remedy.
+  std::vector<std::string> problems() const;
+
  private:
   struct Kind {
     std::string problem;

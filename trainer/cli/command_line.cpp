@@ -16,6 +16,7 @@
 #include "trainer/cli/failure.h"
 #include "trainer/cli/inference.h"
 #include "trainer/cli/newest_weights.h"
+#include "trainer/cli/serve.h"
 #include "trainer/train.h"
 #include "trainer/watch/report_page.h"
 
@@ -76,6 +77,33 @@ void add_generation(CLI::App& command, GenerateOptions& options) {
                      "With a line's number, it decides the tokens that are sampled for that line");
   command.add_option("--max-rows", options.max_rows, "Lines that decode at once")
       ->check(CLI::Range(1, 32768));
+}
+
+CLI::App* add_serve(CLI::App& app, InferenceOptions& inference, detail::ServeOptions& options) {
+  CLI::App* command =
+      add_model_command(app, "serve", "Serve a model with OpenAI's chat API", inference);
+  command->add_option("--host", options.http.host, "The address to listen on");
+  command->add_option("--port", options.http.port, "0 takes any free port")
+      ->check(CLI::Range(0, 65535));
+  command->add_option("--api-key", options.api_key, "By default a random key, which is printed")
+      ->envname("EBB_API_KEY");
+  command->add_option("--chat-template", options.chat_template,
+                      "A Jinja file that replaces the model's chat template");
+  command
+      ->add_option("--max-sequence-tokens", options.max_sequence_tokens,
+                   "The longest prompt with its response. By default the model's, up to 8192")
+      ->check(CLI::Range(2, 1 << 24));
+  command->add_option("--cache-tokens", options.cache_tokens, "The size of the KV cache")
+      ->check(CLI::Range(2, 1 << 30));
+  command->add_option("--max-rows", options.max_rows, "Responses that decode at once")
+      ->check(CLI::Range(1, 32768));
+  command->add_option("--max-connections", options.http.max_connections, "Clients at once")
+      ->check(CLI::Range(1, 32768));
+  command
+      ->add_option("--client-timeout", options.http.client_timeout_seconds,
+                   "The seconds that a client may take to send or to read")
+      ->check(CLI::Range(1, 86400));
+  return command;
 }
 
 CLI::App* add_data(CLI::App& app, TrainArguments& arguments, detail::PreviewOptions& options) {
@@ -193,6 +221,8 @@ int run_command_line(int argc, char** argv) {
       R"(JSON lines in: {"text"}, {"messages"} or {"ids"}. Out: the continuation's {"text", "ids"})",
       inference);
   add_generation(*generate, generation);
+  detail::ServeOptions serving;
+  const CLI::App* serve = add_serve(app, inference, serving);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -216,6 +246,8 @@ int run_command_line(int argc, char** argv) {
     score_lines(inference, std::cin, std::cout);
   } else if (*generate) {
     generate_lines(inference, generation, std::cin, std::cout);
+  } else if (*serve) {
+    detail::serve(inference, serving, std::cout);
   } else {
     std::cerr << app.help();
     return kBadInput;

@@ -1,0 +1,120 @@
+#include "episodes/chat_choice.h"
+
+#include "core/log.h"
+#include "data/datasets/json_values.h"
+#include "data/tokenizer/unicode.h"
+#include "episodes/random_text.h"
+
+namespace ebb::detail {
+
+ChatChoice::ChatChoice(int64_t index, const ChatModel& model, const ChatRequest& request,
+                       std::string_view prompt)
+    : index_(index),
+      model_(model),
+      request_(request),
+      text_(model.tokenizer(), request.stop, request.include_stop_str_in_output) {
+  if (request.parses_tool_calls) {
+    parser_.emplace(*model.tool_call_format(), request.conversation.tools,
+                    trimmed(prompt).ends_with(kThinkOpen));
+  }
+}
+
+/// Some tokenizers count as special the tags that the parser, the client or a stop string needs.
+bool ChatChoice::is_hidden(TokenId token) const {
+  const std::string* spelling = model_.special_token(token);
+  if (spelling == nullptr || !request_.skip_special_tokens) return false;
+  const auto holds_it = [&](std::string_view text) { return text.find(*spelling) != text.npos; };
+  const std::array<std::string_view, 4> tags = {kToolCallOpen, kToolCallClose, kThinkOpen,
+                                                kThinkClose};
+  return std::ranges::none_of(tags, holds_it) && std::ranges::none_of(request_.stop, holds_it);
+}
+
+void ChatChoice::add(const SampleUpdate& update) {
+  for (size_t i = 0; i < update.tokens.size() && !finish_; ++i) {
+    const TokenId token = tokens_.emplace_back(update.tokens[i]);
+    logprobs_.push_back(update.logprobs[i]);
+    const bool is_last = update.finish && i + 1 == update.tokens.size();
+    const bool is_stop_token = (is_last && update.finish == FinishReason::kStop) ||
+                               std::ranges::count(request_.stop_token_ids, token) > 0;
+    if ((!is_stop_token || request_.include_stop_str_in_output) && !is_hidden(token)) {
+      text_.add(token);
+    }
+    if (is_stop_token || is_last || text_.stopped()) {
+      finish(is_stop_token ? FinishReason::kStop : FinishReason::kLength);
+    }
+  }
+}
+
+void ChatChoice::finish(FinishReason reason) {
+  text_.finish();
+  finish_ = text_.stopped() ? FinishReason::kStop : reason;
+  turn_ = parser_ ? parser_->parse(text_.text()) : ParsedTurn{text_.text()};
+  for (const std::string& error : turn_.errors) {
+    log::debug("a tool call cannot be parsed, and is returned as text: ", error);
+  }
+}
+
+Json ChatChoice::tool_calls(bool with_indices) const {
+  Json calls = Json::array();
+  for (const auto& [name, arguments] : turn_.calls) {
+    Json call = {{"id", "call_" + random_hex(12)},
+                 {"type", "function"},
+                 {"function", {{"name", name}, {"arguments", json_text(arguments)}}}};
+    if (with_indices) call["index"] = calls.size();
+    calls.push_back(std::move(call));
+  }
+  return calls;
+}
+
+Json ChatChoice::logprobs(size_t first_token) const {
+  Json content = Json::array();
+  for (size_t i = first_token; i < tokens_.size(); ++i) {
+    const std::optional<std::string> text = token_text(tokens_[i], model_.tokenizer());
+    content.push_back(
+        {{"token", request_.return_tokens_as_token_ids
+                       ? concat("token_id:", tokens_[i])
+                       : text.value_or(std::string(tokenization::kReplacementCharacter))},
+         {"logprob", logprobs_[i]},
+         {"bytes", text ? Json(std::vector<uint8_t>(text->begin(), text->end())) : Json()},
+         {"top_logprobs", Json::array()}});
+  }
+  return {{"content", std::move(content)}};
+}
+
+Json ChatChoice::entry(const std::string& key, Json message, size_t first_token) const {
+  Json choice = {{"index", index_},
+                 {key, std::move(message)},
+                 {"logprobs", request_.logprobs ? logprobs(first_token) : Json()},
+                 {"finish_reason", nullptr}};
+  if (finish_) {
+    const bool calls = finish_ == FinishReason::kStop && !turn_.calls.empty();
+    choice["finish_reason"] = calls ? "tool_calls" : finish_reason_name(*finish_);
+  }
+  if (request_.return_token_ids) {
+    choice["token_ids"] = Tokens(tokens_.begin() + first_token, tokens_.end());
+  }
+  return choice;
+}
+
+Json ChatChoice::whole() const {
+  Json message = {{"role", "assistant"}, {"content", turn_.content}};
+  if (!turn_.calls.empty()) {
+    if (turn_.content.empty()) message["content"] = nullptr;
+    message["tool_calls"] = tool_calls(/*with_indices=*/false);
+  }
+  return entry("message", std::move(message), 0);
+}
+
+Json ChatChoice::next_chunk() {
+  Json delta = Json::object();
+  if (sent_tokens_ == 0) delta = {{"role", "assistant"}, {"content", ""}};
+  std::string_view content = turn_.content;
+  if (!finish_) content = parser_ ? parser_->settled_content(text_.settled()) : text_.settled();
+  if (content.size() > sent_bytes_) {
+    delta["content"] = content.substr(std::exchange(sent_bytes_, content.size()));
+  }
+  if (!turn_.calls.empty()) delta["tool_calls"] = tool_calls(/*with_indices=*/true);
+  return entry("delta", std::move(delta), std::exchange(sent_tokens_, tokens_.size()));
+}
+
+}  // namespace ebb::detail

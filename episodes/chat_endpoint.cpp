@@ -1,0 +1,205 @@
+#include "episodes/chat_endpoint.h"
+
+#include <openssl/crypto.h>
+
+#include <ctime>
+#include <random>
+
+#include "core/text.h"
+#include "data/datasets/json_values.h"
+#include "episodes/chat_choice.h"
+#include "episodes/random_text.h"
+
+namespace ebb::detail {
+namespace {
+
+/// How often a request that gets no tokens checks whether its client is still there.
+constexpr std::chrono::milliseconds kClientCheck(250);
+
+void require_method(const HttpExchange& exchange, const std::string& method) {
+  if (exchange.method() == method) return;
+  throw ApiError({.status = 405}, concat("this path takes only ", method));
+}
+
+/// Returns the most tokens that a response to the prompt may have.
+int64_t check_prompt(const Tokens& prompt, const ChatRequest& request, const ChatModel& model) {
+  if (prompt.empty()) throw ApiError::in_parameter("messages", "the prompt has no tokens");
+  // A tokenizer may have added tokens for which the model has no embedding.
+  for (const auto& [name, ids] :
+       {std::pair("messages", &prompt), std::pair("stop_token_ids", &request.stop_token_ids)}) {
+    if (ids->empty() || std::ranges::max(*ids) < model.vocab_size()) continue;
+    throw ApiError::in_parameter(name, "the model has no token ", std::ranges::max(*ids));
+  }
+  const int64_t room = model.max_sequence_tokens() - std::ssize(prompt);
+  if (request.max_tokens.value_or(1) <= room) return request.max_tokens.value_or(room);
+  // Clients recognise this error by the words that OpenAI's and vLLM's servers use.
+  throw ApiError({.code = "context_length_exceeded", .param = room > 0 ? "max_tokens" : "messages"},
+                 concat("This model's maximum context length is ", model.max_sequence_tokens(),
+                        " tokens, but the prompt has ", prompt.size(), " and the response needs ",
+                        request.max_tokens.value_or(1)));
+}
+
+GenerationRequest make_generation(Tokens prompt, const ChatRequest& request,
+                                  const ChatModel& model) {
+  const int64_t max_new_tokens = check_prompt(prompt, request, model);
+  GenerationRequest generation{std::move(prompt), max_new_tokens, request.sampling};
+  std::random_device entropy;
+  const RandomKey key{request.seed ? static_cast<uint64_t>(*request.seed)
+                                   : std::uniform_int_distribution<uint64_t>()(entropy)};
+  for (int64_t i = 0; i < request.choices; ++i) generation.keys.push_back(key.at(i));
+  return generation;
+}
+
+/// One chat completion, from its prompt to its last byte. Its end frees its sequences.
+class Completion {
+ public:
+  Completion(const ChatModel& model, const ChatRequest& request, EncodedText prompt,
+             HttpExchange& exchange)
+      : request_(request),
+        exchange_(exchange),
+        generation_(
+            std::make_shared<Generation>(make_generation(std::move(prompt.ids), request, model))),
+        header_({{"id", "chatcmpl-" + random_hex(16)},
+                 {"object", request.stream ? "chat.completion.chunk" : "chat.completion"},
+                 {"created", std::time(nullptr)},
+                 {"model", model.name()}}) {
+    for (int64_t i = 0; i < request.choices; ++i) {
+      choices_.emplace_back(i, model, request, prompt.text);
+    }
+  }
+
+  ~Completion() { generation_->cancel_all(); }
+  Completion(const Completion&) = delete;
+  Completion& operator=(const Completion&) = delete;
+
+  void run(GenerationQueue& queue) {
+    queue.push(generation_);
+    while (!std::ranges::all_of(choices_, &ChatChoice::is_finished)) {
+      exchange_.throw_if_client_is_gone();
+      for (const SampleUpdate& update : generation_->take_updates(kClientCheck)) add(update);
+    }
+    if (request_.stream) {
+      if (request_.include_usage) exchange_.send_event(message(Json::array(), usage()));
+      exchange_.send_event("[DONE]");
+    } else {
+      Json entries = Json::array();
+      for (const ChatChoice& choice : choices_) entries.push_back(choice.whole());
+      exchange_.send_json(message(std::move(entries), usage()));
+    }
+  }
+
+ private:
+  void add(const SampleUpdate& update) {
+    ChatChoice& choice = choices_[update.sample];
+    if (choice.is_finished()) return;  // The engine has gone on past a stop string.
+    choice.add(update);
+    if (choice.is_finished()) generation_->cancel(update.sample);
+    if (request_.stream) exchange_.send_event(message(Json::array({choice.next_chunk()}), {}));
+  }
+
+  Json usage() const {
+    const int64_t prompt = std::ssize(generation_->request().prompt);
+    int64_t sampled = 0;
+    for (const ChatChoice& choice : choices_) sampled += choice.token_count();
+    return {{"prompt_tokens", prompt},
+            {"completion_tokens", sampled},
+            {"total_tokens", prompt + sampled}};
+  }
+
+  /// The text of the response, or of its next chunk.
+  std::string message(Json choices, Json usage) {
+    Json body = header_;
+    body["choices"] = std::move(choices);
+    body["usage"] = std::move(usage);
+    if (std::exchange(is_first_message_, false) && request_.return_token_ids) {
+      body["prompt_token_ids"] = generation_->request().prompt;
+    }
+    return body.dump();
+  }
+
+  const ChatRequest& request_;
+  HttpExchange& exchange_;
+  std::shared_ptr<Generation> generation_;
+  Json header_;
+  std::vector<ChatChoice> choices_;
+  bool is_first_message_ = true;
+};
+
+}  // namespace
+
+ChatEndpoint::ChatEndpoint(const ChatModel& model, GenerationQueue& queue, std::string api_key)
+    : model_(model), queue_(queue), api_key_(std::move(api_key)), started_(std::time(nullptr)) {}
+
+void ChatEndpoint::handle(HttpExchange& exchange) const {
+  check_key(exchange.authorization());
+  const std::string path = exchange.path();
+  if (path == "/v1/chat/completions") {
+    require_method(exchange, "POST");
+    complete_chat(exchange);
+  } else if (path == "/tokenize") {
+    require_method(exchange, "POST");
+    exchange.send_json(tokenize(exchange.read_body()).dump());
+  } else if (path == "/v1/models") {
+    require_method(exchange, "GET");
+    exchange.send_json(Json{{"object", "list"}, {"data", Json::array({describe_model()})}}.dump());
+  } else {
+    throw ApiError({.status = 404, .code = "unknown_url"},
+                   concat("there is no path ", excerpt(path),
+                          ". The server has /v1/chat/completions, /v1/models and /tokenize"));
+  }
+}
+
+void ChatEndpoint::check_key(std::string_view authorization) const {
+  constexpr std::string_view kScheme = "bearer ";
+  if (lower_case(std::string(authorization.substr(0, kScheme.size()))) == kScheme) {
+    const std::string_view key = trimmed(authorization.substr(kScheme.size()));
+    if (key.size() == api_key_.size() &&
+        CRYPTO_memcmp(key.data(), api_key_.data(), key.size()) == 0) {
+      return;
+    }
+  }
+  throw ApiError({.status = 401, .code = "invalid_api_key"},
+                 "the request needs the server's API key, as 'Authorization: Bearer KEY'");
+}
+
+void ChatEndpoint::check_model(const std::optional<std::string>& name) const {
+  if (!name || name == model_.name()) return;
+  throw ApiError({.status = 404, .code = "model_not_found", .param = "model"},
+                 concat("there is no model ", excerpt(*name), ". The server has ", model_.name()));
+}
+
+void ChatEndpoint::complete_chat(HttpExchange& exchange) const {
+  const ChatRequest request = parse_chat_request(exchange.read_body());
+  check_model(request.model);
+  if (request.parses_tool_calls && !model_.tool_call_format()) {
+    throw ApiError::in_parameter("tools",
+                                 "the model's chat template writes no tool calls in the Hermes, "
+                                 "Qwen3.5 or Llama format");
+  }
+  Completion(model_, request, model_.encode(request.conversation), exchange).run(queue_);
+}
+
+Json ChatEndpoint::tokenize(std::string_view body) const {
+  TokenizeRequest request = parse_tokenize_request(body);
+  check_model(request.model);
+  Tokens tokens;
+  try {
+    tokens = request.prompt ? model_.tokenizer().encode(*request.prompt, request.add_special_tokens)
+                            : model_.encode(std::move(request.conversation)).ids;
+  } catch (const InputError& error) {
+    throw ApiError::in_parameter("prompt", error.what());
+  }
+  return {{"count", tokens.size()},
+          {"max_model_len", model_.max_sequence_tokens()},
+          {"tokens", tokens}};
+}
+
+Json ChatEndpoint::describe_model() const {
+  return {{"id", model_.name()},
+          {"object", "model"},
+          {"created", started_},
+          {"owned_by", "ebb"},
+          {"max_model_len", model_.max_sequence_tokens()}};
+}
+
+}  // namespace ebb::detail

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+
+#include "core/random.h"
+#include "data/tokenizer/tokenizer.h"
+#include "episodes/api_error.h"
+#include "rollout/finish_reason.h"
+
+/// What passes between the threads that serve clients and the one that steps the rollout engine.
+namespace ebb::detail {
+
+struct SamplingSettings {
+  double temperature = 1;  ///< 0 is greedy.
+  int64_t top_k = 0;       ///< 0 keeps all tokens.
+  double top_p = 1;
+};
+
+struct GenerationRequest {
+  Tokens prompt;
+  int64_t max_new_tokens = 0;
+  SamplingSettings sampling;
+  std::vector<RandomKey> keys;  ///< One for each sample.
+};
+
+/// The next tokens of one sample. There is at least one.
+struct SampleUpdate {
+  int64_t sample = 0;
+  Tokens tokens;
+  std::vector<float> logprobs;
+  std::optional<FinishReason> finish;  ///< It is set in the sample's last update.
+};
+
+/// One request on its way through the engine. Every method is safe across threads.
+class Generation {
+ public:
+  explicit Generation(GenerationRequest request)
+      : request_(std::move(request)), cancelled_(request_.keys.size()) {}
+
+  const GenerationRequest& request() const { return request_; }
+
+  /// Waits up to `patience` for updates. Throws the error of `fail` once none are left.
+  std::vector<SampleUpdate> take_updates(std::chrono::milliseconds patience);
+
+  /// Asks the engine to drop a sample, or all of them.
+  void cancel(int64_t sample);
+  void cancel_all();
+
+  bool is_cancelled(int64_t sample) const;
+  void publish(SampleUpdate update);
+  void fail(const ApiError& error);
+
+ private:
+  const GenerationRequest request_;
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  std::vector<bool> cancelled_;
+  std::vector<SampleUpdate> updates_;
+  std::optional<ApiError> error_;
+};
+
+/// The generations that the engine has not seen yet. Every method is safe across threads.
+class GenerationQueue {
+ public:
+  void push(std::shared_ptr<Generation> generation);
+
+  /// Waits up to `patience` for the queue to hold something, and empties it.
+  std::vector<std::shared_ptr<Generation>> take_all(std::chrono::milliseconds patience);
+
+  /// Fails the generations that wait, and all later ones.
+  void close(const ApiError& error);
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::vector<std::shared_ptr<Generation>> waiting_;
+  std::optional<ApiError> error_;
+};
+
+}  // namespace ebb::detail

@@ -1,0 +1,116 @@
+#include "trainer/cli/serve.h"
+
+#include <ostream>
+
+#include "core/log.h"
+#include "core/secrets.h"
+#include "core/stop_signal.h"
+#include "core/text.h"
+#include "episodes/chat_endpoint.h"
+#include "episodes/engine_loop.h"
+#include "episodes/random_text.h"
+#include "model/files/config_file.h"
+#include "model/files/stored_head.h"
+#include "model/files/weights.h"
+#include "model/hub/hub.h"
+#include "trainer/inputs/stop_tokens.h"
+
+namespace ebb::detail {
+namespace {
+
+constexpr int64_t kDefaultSequenceTokens = 8192;
+
+std::string choose_api_key(const ServeOptions& options) {
+  std::string key = options.api_key.value_or("ebb-" + random_hex(24));
+  const auto is_visible = [](char letter) { return letter > ' ' && letter <= '~'; };
+  require_input(!key.empty() && std::ranges::all_of(key, is_visible),
+                "--api-key: expected ASCII letters, digits or punctuation");
+  register_secret(key, "<API key>");
+  return key;
+}
+
+int64_t sequence_tokens(const ServeOptions& options, const ModelConfig& config) {
+  const int64_t tokens = options.max_sequence_tokens.value_or(
+      std::min({config.max_positions, kDefaultSequenceTokens, options.cache_tokens}));
+  // Rotary positions have no end.
+  require_input(config.rotary || tokens <= config.max_positions, "--max-sequence-tokens is ",
+                tokens, ", but the model has ", config.max_positions, " positions");
+  require_input(tokens <= options.cache_tokens, "--max-sequence-tokens is ", tokens,
+                ", so --cache-tokens must be at least that");
+  return tokens;
+}
+
+/// A base model's config often lacks the token with which its chat template ends a turn.
+Tokens stop_tokens(const ModelConfig& config, TextEncoder& encoder) {
+  Tokens tokens = config.stop_tokens;
+  for (const auto token : {encoder.tokenizer().eos_id(), end_of_turn(Json::object(), encoder)}) {
+    if (token) tokens.push_back(*token);
+  }
+  return tokens;
+}
+
+TextEncoder load_encoder(const fs::path& folder, const InferenceOptions& inference,
+                         const ServeOptions& options) {
+  TextEncoder encoder(Tokenizer::load(folder, inference.tokenizer_pipeline), folder);
+  require_input(options.chat_template || ChatTemplate::exists_in(folder), inference.model,
+                " has no chat template. Name a Jinja file with --chat-template");
+  if (options.chat_template) encoder.use_chat_template(read_chat_template(*options.chat_template));
+  return encoder;
+}
+
+}  // namespace
+
+void serve(const InferenceOptions& inference, const ServeOptions& options, std::ostream& out) {
+  StopSignal::manage_process();
+  const std::string api_key = choose_api_key(options);
+  require_input(find_invalid_utf8(inference.model) == std::string::npos,
+                "--model: the name is not UTF-8, so no request could spell it");
+  // The server's threads use these three, so they are declared before it and outlive it.
+  GenerationQueue queue;
+  std::optional<ChatModel> chat;
+  std::optional<ChatEndpoint> endpoint;
+  std::optional<HttpServer> server(options.http);
+
+  const at::Device device = open_device(inference.device);
+  const at::ScalarType dtype = precision_dtype(inference.precision, device);
+  const fs::path folder = locate_model(inference.model, ModelFiles::kAll);
+  ModelConfig config = read_model_config(folder);
+  fit_config_to_weights(config, folder);
+  require_input(!config.is_classifier, inference.model, " is a classifier, and cannot generate");
+  TextEncoder encoder = load_encoder(folder, inference, options);
+  const int64_t token_count = std::min(config.vocab_size, encoder.tokenizer().size());
+  const RolloutOptions rollout{.sampling = {{token_count}},
+                               .stop_tokens = stop_tokens(config, encoder),
+                               .max_rows = options.max_rows,
+                               .max_sequence_tokens = sequence_tokens(options, config),
+                               .prefill_tokens = inference.batch_tokens};
+  chat.emplace(inference.model, std::move(encoder), rollout.max_sequence_tokens, config.vocab_size);
+  endpoint.emplace(*chat, queue, api_key);
+
+  LanguageModel model(config, at::device(device).dtype(dtype));
+  load_weights(model, folder);
+  CopyEngine copies(device);
+  const KvCache cache(
+      model, divide_up(options.cache_tokens, cuda::kPageTokens) + Scheduler::kScratchPages, copies);
+  RolloutEngine engine(model, cache, rollout);
+
+  const StopSignal stop_signal;
+  Json address = {{"base_url", server->url() + "/v1"}, {"model", inference.model}};
+  if (!options.api_key) address["api_key"] = api_key;
+  require((out << address << '\n').flush().good(), "cannot write to standard output");
+  log::info("serving on ", device_name(device), " in ", precision_name(dtype),
+            ", with sequences of up to ", rollout.max_sequence_tokens, " tokens");
+  server->start([&](HttpExchange& exchange) { endpoint->handle(exchange); });
+  try {
+    EngineLoop(engine, queue, token_count, config.vocab_size).run([] {
+      return !StopSignal::asked();
+    });
+  } catch (...) {
+    // A failure ends the process without unwinding the stack, so the clients are answered first.
+    server.reset();
+    throw;
+  }
+  log::info("stopped by ", StopSignal::name(StopSignal::pending()));
+}
+
+}  // namespace ebb::detail
