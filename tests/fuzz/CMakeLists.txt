@@ -42,5 +42,13 @@ add_fuzzer(job core/settings/*.cpp trainer/config/*.cpp algorithms/options.cpp
   algorithms/registry.cpp rewards/judge_prompt.cpp rewards/registry.cpp core/hub_names.cpp)
 add_fuzzer(model data/tokenizer/*.cpp model/architectures/*.cpp model/files/config_file.cpp)
 add_fuzzer(records data/records/*.cpp)
+add_fuzzer(request episodes/chat_model.cpp episodes/chat_request.cpp episodes/tool_call_format.cpp
+  data/text_encoder.cpp data/chat/*.cpp data/chat/jinja/*.cpp data/records/*.cpp
+  data/tokenizer/*.cpp data/datasets/*column*.cpp data/datasets/coverage.cpp
+  data/datasets/exchange.cpp data/datasets/findings.cpp data/datasets/json_values.cpp
+  data/datasets/messages.cpp data/datasets/reasoning.cpp data/datasets/rendering.cpp
+  data/datasets/row.cpp data/datasets/template_forms.cpp)
 add_fuzzer(template data/chat/*.cpp data/chat/jinja/*.cpp)
+add_fuzzer(tool_calls episodes/response_text.cpp episodes/tool_calls.cpp
+  data/datasets/json_values.cpp data/tokenizer/*.cpp)
 add_fuzzer(weights model/files/safetensors_header.cpp)

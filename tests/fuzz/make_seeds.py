@@ -12,7 +12,9 @@ SOURCES = {
     "job": ["trainer/config/*.cpp", "trainer/rl/options.cpp"],
     "model": ["data/tokenizer/*.cpp", "model/files/architectures.cpp", "model/files/config_*"],
     "records": ["data/records/*.cpp"],
+    "request": ["episodes/chat_request.cpp", "data/datasets/messages.*"],
     "template": ["data/chat/**/*.cpp"],
+    "tool_calls": ["episodes/tool_calls.*", "data/chat/conventions.h"],
     "weights": ["model/files/safetensors_header.*"],
 }
 
@@ -53,6 +55,24 @@ def records() -> list[str]:
     return seeds
 
 
+def requests() -> list[str]:
+    call = {"id": "1", "type": "function", "function": {"name": "f", "arguments": '{"a": 1}'}}
+    messages = [
+        {"role": "user", "content": [{"type": "text", "text": "Größe?"}]},
+        {"role": "assistant", "content": "<think>a</think>b", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "3"},
+        {"role": "assistant", "content": "It is", "reasoning_content": "c"},
+    ]
+    tool = {"type": "function", "function": {"name": "f", "parameters": {}, "strict": False}}
+    extras = [
+        {"tools": [tool], "tool_choice": "auto", "chat_template_kwargs": {"enable_thinking": True}},
+        {"temperature": 0.5, "top_p": 1, "top_k": -1, "n": 2, "seed": 1, "max_tokens": 9},
+        {"stop": ["a"], "stop_token_ids": [1], "stream_options": {"include_usage": True}},
+        {"continue_final_message": True, "logit_bias": {}},
+    ]
+    return [json.dumps({"messages": messages} | extra) for extra in extras] + ['{"prompt": "a"}']
+
+
 def templates() -> list[str]:
     cases = (ROOT / "tests/data/chat/jinja_cases.jsonl").read_text().split("\n")
     named = {"chat_template": [{"name": "default", "template": "{{ bos_token }}"}]}
@@ -60,6 +80,15 @@ def templates() -> list[str]:
         *(json.loads(case)["template"] for case in cases if case),
         *(path.read_text() for path in found("configs/tiny/*/*.jinja")),
         section("tokenizer_config.json", json.dumps(named)),
+    ]
+
+
+def tool_calls() -> list[str]:
+    parameters = "".join(f"<parameter={key}>\nNone\n</parameter>\n" for key in "abc")
+    return [
+        '<think>é</think>a\n<tool_call>\n{"name": "f", "arguments": {"a": "\\""}}\n</tool_call>',
+        f"a\n<tool_call>\n<function=f>\n{parameters}</function>\n</tool_call>",
+        '<|python_tag|>{"name": "f", "parameters": {}}; {"name": "g", "parameters": "{}"}',
     ]
 
 
@@ -73,7 +102,7 @@ def weights() -> list[str]:
 
 def main() -> None:
     folder = Path(sys.argv[1])
-    makers = [jobs, models, records, templates, weights]
+    makers = [jobs, models, records, requests, templates, tool_calls, weights]
     for (target, patterns), make in zip(SOURCES.items(), makers, strict=True):
         (folder / target).mkdir(parents=True, exist_ok=True)
         for number, seed in enumerate(make()):
