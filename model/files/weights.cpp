@@ -178,11 +178,12 @@ void load_weights(Model& model, const fs::path& folder, RandomKey key) {
 void detail::load_weights(Model& model, const fs::path& folder, RandomKey key,
                           const LoadOptions& options) {
   const std::vector<Source> sources = match(model, folder);
-  prepare(model, "load_weights");
   const auto replicas_of = [&](const Parameter& parameter) -> const Group& {
     return parameter.traits.expert ? options.expert_replicas : options.replicas;
   };
   const std::map<const Parameter*, int> readers = choose_readers(model, replicas_of);
+  prepare(model,
+          "load_weights");  // A layer that this streams in no longer looks like placeholders.
   for (const Source& source : sources) {
     const Parameter& parameter = *source.stored.any().parameter;
     const auto reader = readers.find(&parameter);
