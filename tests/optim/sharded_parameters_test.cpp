@@ -36,6 +36,10 @@ TEST(WrapPolicies, CutByClassBySizeByAdapterOrNotAtAll) {
   ModelConfig adapted = six_layers();
   adapted.lora = {2, 2, {"attention.query", "attention.value", "mlp.down"}};
   EXPECT_THAT(units_under({.policy = Policy::kLora}, adapted), ElementsAre(8, 12, 0));
+  EXPECT_THAT(units_under({.further_classes = {"SelfAttention"}}), ElementsAre(14, 0, 0));
+  EXPECT_THAT(
+      units_under({.policy = Policy::kSize, .min_parameters = 30'000, .lora_units = true}, adapted),
+      ElementsAre(4, 12, 0));
 }
 
 struct ShardedTraining {

@@ -66,7 +66,7 @@ const std::vector<Case> kCases = {
      "moe",
      {"train.recompute=full"}},
     {"LoraUnderTensorAndPipeline", 4, "tensor: 2, pipeline: 2", "ppo", kLora, kAwkward},
-    {"LoraUnits", 2, kFull + ", wrap: {policy: lora}", "ppo",
+    {"LoraUnits", 2, kFull + ", wrap: {policy: lora, class: [Block, Mlp]}", "ppo",
      kLora + Overrides{"train.recompute=full"}},
     {"UnitsBySize",
      2,

@@ -157,9 +157,13 @@ def test_a_plan_that_does_not_fit_names_settings_that_do():
     assert not plan["fits"]
     assert re.search(r"the phase \w+_update needs", message)
     assert "more than the 24.00 GiB" in message
-    remedies = re.findall(r"[a-z_.]+=\w+", message.split("makes it fit")[1])
-    assert len(remedies) == 3
-    assert all(plan_of("ppo-1.5b", *tight, remedy)[0]["fits"] for remedy in remedies)
+    listed = re.findall(r"(.+?) \(([\d.]+) s a step\)(?:; |$)", message.split("fastest first: ")[1])
+    seconds = [float(each) for _, each in listed]
+    assert seconds == sorted(seconds)
+    remedies = [re.findall(r"[a-z_.]+=\w+", text) for text, _ in listed if "machines" not in text]
+    assert ["train.recompute=auto"] in remedies
+    assert ["train.microbatch_tokens=null"] in remedies
+    assert all(plan_of("ppo-1.5b", *tight, *remedy)[0]["fits"] for remedy in remedies)
 
 
 @on_devices

@@ -55,3 +55,17 @@ def test_a_budget_that_is_too_small_and_a_path_that_is_a_file_are_refused(tmp_pa
     assert "more room in memory.disk_path and memory.disk_budget" in log
     (tmp_path / "disk").touch()
     assert "cannot make a file in" in run(*on_disk(tmp_path), status=2).stderr
+
+
+def test_a_frozen_models_files_must_not_change_while_they_are_read(tmp_path):
+    run(*tiny_job(tmp_path / "base", "train.steps=0"))
+    model = tmp_path / "base/policy"
+    pretrained = (f"models.policy.path={model}", "models.policy.init=pretrained")
+    streamed = ("memory.stream_layers=always", "memory.host_budget=1MB", "train.steps=100000")
+    with started(on_disk(tmp_path, *pretrained, *streamed)) as process:
+        wait_for_line(process, "the weights of reference from its files")
+        wait_for_line(process, "step 1/")
+        (model / "model.safetensors").touch()
+        log = process.stderr.read()
+        assert process.wait() == 1
+    assert "model.safetensors has changed" in log
