@@ -136,6 +136,7 @@ Footprint Role::footprint(const LayerStreaming& streaming) {
   if (streaming.from_files) footprint.states[0].buckets[0].store_bytes = bytes_not_in_files(model_);
   if (streaming.any())
     detail::add_layer_window(footprint, name_, layers, streaming, options_.device);
+  footprint.traffic.trained_weights = 0;
   return footprint;
 }
 
