@@ -159,10 +159,15 @@ int64_t MemoryPlan::phase_bytes(size_t phase) const {
   return bytes;
 }
 
+/// Of equal phases it prefers an update, whose activations the others only keep reserved.
 size_t MemoryPlan::largest_phase() const {
-  std::vector<int64_t> bytes(request_.phases.size());
-  for (size_t phase = 0; phase < bytes.size(); ++phase) bytes[phase] = phase_bytes(phase);
-  return std::ranges::max_element(bytes) - bytes.begin();
+  std::vector<std::pair<int64_t, bool>> ranks(request_.phases.size());
+  for (size_t phase = 0; phase < ranks.size(); ++phase) {
+    const std::vector<Need>& needs = request_.phases[phase].needs;
+    ranks[phase] = {phase_bytes(phase),
+                    std::ranges::count(needs, State::kGradBuffers, &Need::state) > 0};
+  }
+  return std::ranges::max_element(ranks) - ranks.begin();
 }
 
 bool MemoryPlan::changed_since_arrival(size_t state, size_t phase) const {
