@@ -10,6 +10,10 @@
 namespace ebb {
 
 void PhaseRunner::add(const std::string& role, MemoryManager& manager) {
+  require(manager.layer_window() != nullptr || !plan_.layer_streaming(role).any(),
+          "PhaseRunner: the plan streams ", role,
+          " by layer, but its manager does not. Call stream_layers, or set memory.stream_layers to "
+          "never");
   const Stream stream =
       plan_.request().overlap ? Stream::create(engine_.device()) : engine_.compute();
   require(roles_.emplace(role, Role{&manager, stream, {}}).second,
