@@ -1,7 +1,11 @@
 #include "core/crc32c.h"
 #include "tests/trainer/tiny_job.h"
+#include "trainer/assembly/algorithm_loop.h"
 #include "trainer/checkpoint/export_checkpoint.h"
 #include "trainer/checkpoint/manifest.h"
+#include "trainer/checkpoint/run_state.h"
+#include "trainer/checkpoint/tile_files.h"
+#include "trainer/planning/job_plan.h"
 #include "trainer/run/run_folder.h"
 
 namespace ebb::testing {
@@ -231,6 +235,40 @@ TEST(Exporting, ANewerFormatIsRefusedAndNotTakenForDamage) {
   manifest["crc32c"] = crc32c(manifest["contents"].dump());
   write_file(file, manifest.dump());
   EXPECT_REFUSED(TinyRun::after(run, kSmall + kFour), InputError, "has format 3");
+}
+
+TEST(Format1, BecomesFormat2WithEveryBitOfItsOptimizerState) {
+  const TempDir copy;
+  fs::copy(source_dir() / "tests/trainer/format-1", copy.path(), fs::copy_options::recursive);
+  const fs::path run = copy.path() / "run";
+  const Job job = Job::read(run / "job.yaml", {"output_dir=" + run.string()});
+  const DeviceContext context{.dtype = at::kBFloat16};
+  const JobInputs inputs = JobInputs::open(job);
+  const JobPlan plan = JobPlan::make(job, inputs, Machine::of(job, context));
+  const RankGrid grid;
+  CopyEngine engine(at::kCPU);
+  PhaseRunner runner(engine, plan.memory);
+  const RoleRuntime runtime{plan.sizes, engine, runner, nullptr,
+                            std::make_shared<detail::JobStop>(context.world)};
+  const RunningJob running{job, inputs, context, plan.layout, grid, runtime};
+  AlgorithmLoop loop(running);
+  restore_checkpoint(loop, running, 2);
+  save_checkpoint(loop, running, 3);
+
+  for (const auto& tensor : read_safetensors(copy.path() / "step-2.safetensors")) {
+    const auto read = [&](int64_t step, const std::string& kind, at::ScalarType dtype) {
+      const fs::path folder = checkpoint_path(run, step);
+      const Tensor whole = at::zeros_like(tensor.second, dtype);
+      TileReader(folder, Manifest::read(folder)).read_whole("policy/" + kind, tensor.first, whole);
+      return whole.flatten();
+    };
+    const Tensor bits =
+        read(3, "weights", at::kFloat).view(at::kInt) + read(3, "weight_remainders", at::kInt);
+    EXPECT_TRUE(bits.equal(read(2, "main_weights", at::kFloat).view(at::kInt))) << tensor.first;
+    for (const char* kind : {"exp_avg", "exp_avg_sq"}) {
+      EXPECT_TRUE(same_bits(read(3, kind, at::kFloat), read(2, kind, at::kFloat))) << tensor.first;
+    }
+  }
 }
 
 class StoredFormat : public ::testing::TestWithParam<std::string> {};
