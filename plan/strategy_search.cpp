@@ -57,10 +57,12 @@ class Search {
                        !budget_.device_is_host);
   }
 
-  /// A backend from outside may be unable to stream, so it has to only where nothing else fits.
+  /// Otherwise a job streams only where nothing else fits. A backend from outside may be unable to,
+  /// and the estimate leaves out that streamed gradients are reduced after the backward pass.
   bool streams_for_speed() const {
     const std::array built_in = {"auto", "v1", "v2", "v3", "v4"};
     return options_.memory.offload == MemoryJob::Offload::kAuto &&
+           options_.grid.world.size() == 1 &&
            std::ranges::count(built_in, options_.memory.backend) > 0;
   }
 
