@@ -71,6 +71,14 @@ std::vector<Ladder> freeing_the_planner(const Job& job, const Machine& machine) 
       [](Job& to) { to.parallel.sharding = ParallelJob::Sharding::kOptimizer; });
   add(machine.ranks > 1, "parallel.sharding=full",
       [](Job& to) { to.parallel.sharding = ParallelJob::Sharding::kFull; });
+  // On several ranks, a streamed bucket has to be whole on the device for its collectives.
+  Ladder& buckets = ladders.emplace_back();
+  for (const int size : {64, 16, 4, 1}) {
+    if (machine.ranks == 1 || (job.memory.bucket_size_mb > 0 && job.memory.bucket_size_mb <= size))
+      continue;
+    buckets.push_back({concat("memory.bucket_size_mb=", size),
+                       [size](Trial& trial) { trial.job.memory.bucket_size_mb = size; }});
+  }
   return ladders;
 }
 
