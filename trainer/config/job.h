@@ -11,6 +11,7 @@
 #include "core/arithmetic.h"
 #include "core/settings/section.h"
 #include "data/datasets/data_rule.h"
+#include "episodes/settings.h"
 #include "rewards/settings.h"
 #include "roles/role_spec.h"
 #include "roles/settings.h"
@@ -67,6 +68,8 @@ struct Job {
   bool evaluates = false;
   std::string evaluated_model;
   std::optional<std::string> evaluated_revision;
+
+  EpisodeJob episodes;
 
   /// The sequences of one step. A pair is two.
   int64_t samples_per_step() const {

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "episodes/environment.h"
+
+namespace ebb::detail {
+
+struct AgentSettings;
+
+/// How an agent reaches the policy for one episode.
+struct AgentAccess {
+  std::string base_url;
+  std::string api_key;
+  std::string model;
+};
+
+/// A user's program that drives episodes through the chat endpoint. It is safe across threads.
+class AgentProgram {
+ public:
+  virtual ~AgentProgram() = default;
+
+  /// Hands the program an episode, and waits for its reward. Throws an Error if the program dies,
+  /// takes too long or reports a failure.
+  virtual double run(const EpisodeStart& start, const AgentAccess& access) = 0;
+
+  /// Makes every call that waits, and every later one, throw soon.
+  virtual void cancel() = 0;
+};
+
+/// A program that cannot be started is an InputError that names its key in the job.
+std::unique_ptr<AgentProgram> start_agent(const AgentSettings& settings);
+
+}  // namespace ebb::detail
