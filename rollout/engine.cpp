@@ -44,6 +44,12 @@ std::vector<std::vector<Response>> RolloutEngine::generate(const std::vector<Req
 
 std::vector<std::vector<Response>> RolloutEngine::generate(const std::vector<Request>& requests,
                                                            const std::function<bool()>& goes_on) {
+  return generate(requests, goes_on, [](SequenceId, const Response&) {});
+}
+
+std::vector<std::vector<Response>> RolloutEngine::generate(
+    const std::vector<Request>& requests, const std::function<bool()>& goes_on,
+    const std::function<void(SequenceId, const Response&)>& on_end) {
   require(sequences_.empty(), "generate: the engine still holds ", sequences_.size(), " sequences");
   const auto forget_all = c10::make_scope_exit([&] {
     sequences_.clear();
@@ -53,7 +59,11 @@ std::vector<std::vector<Response>> RolloutEngine::generate(const std::vector<Req
   std::ranges::transform(requests, numbers.begin(),
                          [&](const Request& request) { return add(request); });
   bool going_on = true;
-  while (going_on && has_work()) step_while([&] { return going_on = goes_on(); });
+  while (going_on && has_work()) {
+    for (const SequenceId id : step_while([&] { return going_on = goes_on(); })) {
+      on_end({id.request - numbers.front(), id.sample}, response(id));
+    }
+  }
 
   std::vector<std::vector<Response>> responses(requests.size());
   for (size_t i = 0; i < requests.size(); ++i) {
@@ -75,9 +85,12 @@ int64_t RolloutEngine::add(const Request& request) {
   require(request.limits.empty() || request.limits.size() >= request.keys.size(),
           "generate: a request has ", request.limits.size(), " limits for ", request.keys.size(),
           " samples");
-  const int64_t number =
-      scheduler_.add({prompt_tokens, std::ssize(request.keys), request.max_new_tokens});
+  require(request.begun_tokens >= 0 && request.begun_tokens <= prompt_tokens,
+          "generate: begun_tokens must be between 0 and the prompt's length");
   const auto prompt = std::make_shared<const Tokens>(request.prompt.begin(), request.prompt.end());
+  const int64_t number =
+      scheduler_.add({prompt_tokens, std::ssize(request.keys), request.max_new_tokens},
+                     request.caches_prefix ? TokenSpan(*prompt) : TokenSpan(), request.goes_first);
   for (int64_t sample = 0; sample < std::ssize(request.keys); ++sample) {
     const int64_t limit = request.limits.empty() ? request.max_new_tokens
                                                  : std::clamp<int64_t>(request.limits[sample], 0,
@@ -88,9 +101,17 @@ int64_t RolloutEngine::add(const Request& request) {
                                 .limit = prompt_tokens + limit,
                                 .reserved = prompt_tokens + request.max_new_tokens,
                                 .keeps_cache = request.keeps_cache,
-                                .sampling = request.sampling});
+                                .sampling = request.sampling,
+                                .caches_prefix = request.caches_prefix,
+                                .turn = {prompt->end() - request.begun_tokens, prompt->end()}});
   }
   return number;
+}
+
+Tokens RolloutEngine::Sequence::all_tokens() const {
+  Tokens all = *prompt;
+  all.insert(all.end(), response.tokens.begin(), response.tokens.end());
+  return all;
 }
 
 const RolloutEngine::Sequence& RolloutEngine::sequence(SequenceId id) const {
@@ -120,7 +141,7 @@ void RolloutEngine::extend(SequenceId id, TokenSpan tokens, int64_t max_new_toke
   response.logprobs.resize(response.tokens.size(), 0);
   response.sampled.resize(response.tokens.size(), false);
   response.finish.reset();
-  extended.turn_start = std::ssize(response.tokens);
+  extended.turn.clear();
   extended.limit = extended.reserved = limit;
   extended.paused = false;
 }
@@ -139,7 +160,13 @@ void RolloutEngine::resume(SequenceId id) {
   resumed.paused = false;
 }
 
+void RolloutEngine::remember_prefix(SequenceId id) {
+  const Sequence& own = sequence(id);
+  if (own.caches_prefix) scheduler_.remember(id, TokenSpan(own.all_tokens()).first(own.cached));
+}
+
 Response RolloutEngine::remove(SequenceId id) {
+  remember_prefix(id);
   Response response = std::move(sequence(id).response);
   if (!response.finish) response.finish = FinishReason::kAborted;
   scheduler_.remove(id);
@@ -164,6 +191,7 @@ std::vector<SequenceId> RolloutEngine::step_while(const std::function<bool()>& g
     if (sequence(row.id()).response.finish) ended.push_back(row.id());
   }
   for (const SequenceId id : ended) {
+    remember_prefix(id);
     sequence(id).keeps_cache ? scheduler_.pause(id) : scheduler_.remove(id);
   }
   return ended;
@@ -173,16 +201,20 @@ void RolloutEngine::prefill(const Admission& admission, const std::function<bool
   std::deque<Tokens> texts;
   std::vector<detail::PrefillRow> rows;
   std::vector<int64_t> lengths;
+  // A cached token takes only its keys and values, and a new one at least 4 hidden states.
+  const ModelConfig& config = model_.config();
+  const int64_t cached_per_new =
+      std::max<int64_t>(4 * config.hidden_size / (2 * config.kv_heads * config.head_size), 1);
   const auto add_row = [&](const Row& row, int64_t cached) {
     const Sequence& own = sequence(row.id());
     const int64_t end = own.length() - 1;
     if (cached >= end) return;
-    Tokens& all = texts.emplace_back(*own.prompt);
-    all.insert(all.end(), own.response.tokens.begin(), own.response.tokens.end());
+    const Tokens& all = texts.emplace_back(own.all_tokens());
     rows.push_back({TokenSpan(all).subspan(cached, end - cached), cached, row.pages});
-    lengths.push_back(end);
+    lengths.push_back(end - cached + divide_up(cached, cached_per_new));
+    prefilled_tokens_ += end - cached;
   };
-  for (const Row& row : admission.prefills) add_row(row, 0);
+  for (const Row& row : admission.prefills) add_row(row, row.found_pages * kPageTokens);
   for (const Row& row : admission.recomputed) add_row(row, 0);
   for (const Row& row : admission.resumed) add_row(row, sequence(row.id()).cached);
 
@@ -208,10 +240,17 @@ void RolloutEngine::decode_burst() {
   const int64_t most_steps =
       options_.burst_steps.value_or(model_.device().is_cuda() ? kGpuBurstSteps : 1);
   reserve_pages(most_steps);
-  const std::vector<Row>& rows = scheduler_.running();
+  std::vector<const Row*> rows;
+  for (const Row& row : scheduler_.running()) rows.push_back(&row);
+  // Decode attention reads a page once for neighbouring rows, so rows that found the same prefix at
+  // different times are brought together.
+  if (std::ranges::any_of(rows, [](const Row* row) { return row->found_pages > 0; })) {
+    std::ranges::sort(rows, {}, &Row::pages);
+  }
   std::vector<DecodeRow> inputs;
   int64_t most_left = 0;
-  for (const Row& row : rows) {
+  for (const Row* each : rows) {
+    const Row& row = *each;
     const Sequence& own = sequence(row.id());
     inputs.push_back(
         {.token = own.response.tokens.empty() ? own.prompt->back() : own.response.tokens.back(),
@@ -227,7 +266,7 @@ void RolloutEngine::decode_burst() {
   const auto tokens = sampled.tokens.accessor<int64_t, 2>();
   const auto logprobs = sampled.logprobs.accessor<float, 2>();
   for (int64_t i = 0; i < std::ssize(rows); ++i) {
-    Sequence& own = sequence(rows[i].id());
+    Sequence& own = sequence(rows[i]->id());
     for (int64_t step = 0; step < steps && own.tokens_left() > 0; ++step) {
       append(own, static_cast<TokenId>(tokens[step][i]), logprobs[step][i]);
     }
@@ -246,9 +285,9 @@ void RolloutEngine::append(Sequence& sequence, TokenId token, float logprob) con
   response.tokens.push_back(token);
   response.logprobs.push_back(logprob);
   response.sampled.push_back(true);
-  const TokenSpan turn = TokenSpan(response.tokens).subspan(sequence.turn_start);
+  if (options_.ends_response) sequence.turn.push_back(token);
   if (std::ranges::count(options_.stop_tokens, token) > 0 ||
-      (options_.ends_response && options_.ends_response(turn))) {
+      (options_.ends_response && options_.ends_response(sequence.turn))) {
     response.finish = FinishReason::kStop;
   }
 }

@@ -36,6 +36,12 @@ struct Request {
   bool keeps_cache = false;
   /// If set, it replaces the engine's rule. Requests with different rules still decode together.
   std::optional<SamplingRule> sampling;
+  /// The request reads the cached pages of any earlier one that began with the same tokens and had
+  /// this set, even if that one has ended. Call `drop_cache` when the weights change.
+  bool caches_prefix = false;
+  bool goes_first = false;  ///< It starts before the waiting requests that lack this.
+  /// The prompt ends with this many tokens of the turn, which `ends_response` is to see.
+  int64_t begun_tokens = 0;
 };
 
 /// All that follows a prompt.
@@ -66,6 +72,12 @@ class RolloutEngine {
   std::vector<std::vector<Response>> generate(const std::vector<Request>& requests,
                                               const std::function<bool()>& goes_on);
 
+  /// The same, and `on_end` gets each response as soon as it has ended. The `request` of its id is
+  /// an index into `requests`.
+  std::vector<std::vector<Response>> generate(
+      const std::vector<Request>& requests, const std::function<bool()>& goes_on,
+      const std::function<void(SequenceId, const Response&)>& on_end);
+
   /// Queues a request, and returns the `request` of its sequences' ids. The prompt is copied.
   int64_t add(const Request& request);
 
@@ -93,10 +105,16 @@ class RolloutEngine {
   /// while the engine holds sequences. They are prefilled again when they go on.
   void drop_cache() { scheduler_.drop_pages(); }
 
+  const RolloutOptions& options() const { return options_; }
+
+  /// How many tokens the engine has prefilled since it was made.
+  int64_t prefilled_tokens() const { return prefilled_tokens_; }
+
  private:
   struct Sequence {
     int64_t length() const { return std::ssize(*prompt) + std::ssize(response.tokens); }
     int64_t tokens_left() const { return response.finish ? 0 : limit - length(); }
+    Tokens all_tokens() const;
 
     std::shared_ptr<const Tokens> prompt;
     RandomKey key;
@@ -104,8 +122,9 @@ class RolloutEngine {
     int64_t reserved;  // The length that the scheduler expects. It is at least `limit`.
     bool keeps_cache;
     std::optional<SamplingRule> sampling;
-    int64_t turn_start = 0;  // In the response.
-    int64_t cached = 0;      // How many tokens the row's pages hold.
+    bool caches_prefix;
+    Tokens turn;         // It is kept only for `ends_response`.
+    int64_t cached = 0;  // How many tokens the row's pages hold.
     bool paused = false;
     Response response;
   };
@@ -116,6 +135,7 @@ class RolloutEngine {
   std::vector<SequenceId> step_while(const std::function<bool()>& goes_on);
   void prefill(const Admission& admission, const std::function<bool()>& goes_on);
   Scheduler empty_scheduler() const;
+  void remember_prefix(SequenceId id);
   void reserve_pages(int64_t steps);
   void decode_burst();
   void append(Sequence& sequence, TokenId token, float logprob) const;
@@ -126,6 +146,7 @@ class RolloutEngine {
   DecodeRunner runner_;
   Scheduler scheduler_;
   std::map<SequenceId, Sequence> sequences_;
+  int64_t prefilled_tokens_ = 0;
 };
 
 }  // namespace ebb

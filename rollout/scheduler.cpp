@@ -30,26 +30,35 @@ int64_t RequestShape::pages(int64_t rows) const {
 
 Scheduler::Scheduler(const std::vector<RequestShape>& requests, int64_t pages, int64_t max_rows,
                      std::optional<int64_t> headroom_tokens)
-    : max_rows_(max_rows), headroom_tokens_(headroom_tokens), page_users_(pages) {
+    : max_rows_(max_rows), headroom_tokens_(headroom_tokens), pool_(kScratchPages, pages) {
   require(max_rows > 0, "Scheduler: expected room for at least one row");
-  for (int64_t page = pages - 1; page > kScratchPage; --page) free_pages_.push_back(page);
   for (const RequestShape& request : requests) add(request);
 }
 
 void Scheduler::require_room(int64_t pages) const {
-  const int64_t usable = std::ssize(page_users_) - kScratchPages;
-  require(pages <= usable, "the KV cache holds ", usable * kPageTokens,
+  require(pages <= pool_.capacity(), "the KV cache holds ", pool_.capacity() * kPageTokens,
           " tokens, but one sequence needs ", pages * kPageTokens);
 }
 
-int64_t Scheduler::add(const RequestShape& request) {
+int64_t Scheduler::add(const RequestShape& request) { return add(request, {}, false); }
+
+int64_t Scheduler::add(const RequestShape& request, std::span<const int32_t> prompt,
+                       bool goes_first) {
   require(request.prompt_tokens > 0 && request.samples > 0 && request.max_new_tokens > 0,
           "Scheduler: a request needs a prompt, a sample and a new token");
   require_room(request.pages(1));
   std::deque<int64_t> samples(request.samples);
   std::iota(samples.begin(), samples.end(), 0);
-  waiting_.push_back({next_request_, request, std::move(samples)});
+  const auto prefix = prompt.first(prompt.empty() ? 0 : shared_pages(request) * kPageTokens);
+  waiting_.insert(
+      goes_first ? std::ranges::find(waiting_, false, &Waiting::goes_first) : waiting_.end(),
+      {next_request_, request, std::move(samples), prefix, goes_first});
   return next_request_++;
+}
+
+void Scheduler::remember(SequenceId id, std::span<const int32_t> tokens) {
+  const auto row = std::ranges::find(running_, id, &Row::id);
+  if (row != running_.end()) pool_.prefixes().remember(tokens, row->pages);
 }
 
 Admission Scheduler::admit() {
@@ -73,7 +82,7 @@ int64_t Scheduler::with_headroom(int64_t pages, int64_t most_pages) const {
 
 /// The free pages beyond the running rows' headroom.
 int64_t Scheduler::spare_pages() const {
-  int64_t spare = std::ssize(free_pages_);
+  int64_t spare = pool_.available();
   for (const Row& row : running_) {
     const int64_t held = std::ssize(row.pages);
     spare -= std::max<int64_t>(with_headroom(held, row.most_pages) - held, 0);
@@ -102,25 +111,28 @@ bool Scheduler::admit_waiting(Admission& admission) {
   int64_t rows = std::min(std::ssize(next.samples), max_rows_);
   const int64_t shared = shared_pages(next.shape);
   const int64_t own = with_headroom(prompt_pages(next.shape), next.shape.pages(1)) - shared;
-  while (shared + rows * own >= std::ssize(page_users_)) --rows;
-  if (std::ssize(running_) + rows > max_rows_ || shared + rows * own > spare_pages()) return false;
-  start_rows(rows, admission);
+  while (shared + rows * own > pool_.capacity()) --rows;
+  if (std::ssize(running_) + rows > max_rows_) return false;
+  const std::vector<int64_t> found = pool_.prefixes().find(next.prefix);
+  const int64_t in_use =
+      std::ranges::count_if(found, [&](int64_t page) { return pool_.users(page) > 0; });
+  if (shared - in_use + rows * own > spare_pages()) return false;
+  start_rows(rows, found, admission);
   return true;
 }
 
-void Scheduler::start_rows(int64_t count, Admission& admission) {
+void Scheduler::start_rows(int64_t count, const std::vector<int64_t>& found, Admission& admission) {
   Waiting& next = waiting_.front();
   const int64_t shared = shared_pages(next.shape);
   const int64_t cached = next.shape.prompt_tokens - 1;
   const size_t first = running_.size();
   for (int64_t i = 0; i < count; ++i) {
-    Row row{
-        .request = next.request, .sample = next.samples.front(), .most_pages = next.shape.pages(1)};
+    Row row{next.request, next.samples.front(), found, next.shape.pages(1), std::ssize(found)};
     next.samples.pop_front();
     if (i > 0) {
       row.pages.assign(running_[first].pages.begin(), running_[first].pages.begin() + shared);
-      for (const int64_t page : row.pages) ++page_users_[page];
     }
+    for (const int64_t page : row.pages) pool_.share(page);
     grow(row, starting_pages(prompt_pages(next.shape), row.most_pages));
     if (i == 0 && cached > 0) admission.prefills.push_back(row);
     if (i > 0 && cached % kPageTokens != 0) {
@@ -129,6 +141,8 @@ void Scheduler::start_rows(int64_t count, Admission& admission) {
     }
     running_.push_back(std::move(row));
   }
+  // A later row of this admission may share these pages, because rows are prefilled in order.
+  pool_.prefixes().remember(next.prefix, running_[first].pages);
   if (next.samples.empty()) waiting_.pop_front();
 }
 
@@ -136,7 +150,7 @@ std::vector<Row> Scheduler::reserve(const std::function<int64_t(const Row&)>& to
   std::vector<Row> preempted;
   for (size_t i = 0; i < running_.size(); ++i) {
     const int64_t pages = divide_up(tokens_of(running_[i]), kPageTokens);
-    while (pages - std::ssize(running_[i].pages) > std::ssize(free_pages_)) {
+    while (pages - std::ssize(running_[i].pages) > pool_.available()) {
       if (evict_paused()) continue;
       if (running_.size() == 1) {  // The first row always goes on, so the rollout ends.
         require(evict_one(), "Scheduler: a row needs more pages than there are");
@@ -154,9 +168,8 @@ Row Scheduler::preempt_last() {
   Row row = std::move(running_.back());
   running_.pop_back();
   const int64_t pages = std::ssize(row.pages);
-  for (; has_pages(row) && page_users_[row.pages.back()] == 1; row.pages.pop_back()) {
-    page_users_[row.pages.back()] = 0;
-    free_pages_.push_back(row.pages.back());
+  for (; has_pages(row) && pool_.users(row.pages.back()) == 1; row.pages.pop_back()) {
+    pool_.release(row.pages.back());
   }
   resuming_.push_front({row, pages});
   return row;
@@ -180,18 +193,12 @@ bool Scheduler::evict_one() {
 }
 
 void Scheduler::grow(Row& row, int64_t pages) {
-  while (std::ssize(row.pages) < pages) {
-    row.pages.push_back(free_pages_.back());
-    free_pages_.pop_back();
-    ++page_users_[row.pages.back()];
-  }
+  while (std::ssize(row.pages) < pages) row.pages.push_back(pool_.take());
 }
 
+/// The last page goes first, so the prefix cache loses a sequence from its end.
 void Scheduler::free_pages_of(Row& row) {
-  for (const int64_t page : row.pages) {
-    if (--page_users_[page] == 0) free_pages_.push_back(page);
-  }
-  row.pages.clear();
+  for (; has_pages(row); row.pages.pop_back()) pool_.release(row.pages.back());
 }
 
 void Scheduler::retire(const std::function<bool(const Row&)>& finished) {
@@ -245,6 +252,7 @@ void Scheduler::drop_pages() {
   }
   while (evict_one()) {
   }
+  pool_.forget_prefixes();
 }
 
 }  // namespace ebb

@@ -7,6 +7,8 @@
 #include <optional>
 #include <vector>
 
+#include "rollout/page_pool.h"
+
 namespace ebb {
 
 /// The size of a request: one prompt and its samples.
@@ -32,7 +34,8 @@ struct Row {
   int64_t request = 0;
   int64_t sample = 0;
   std::vector<int64_t> pages;
-  int64_t most_pages = 0;  ///< Enough for the longest that its current turn may become.
+  int64_t most_pages = 0;   ///< Enough for the longest that its current turn may become.
+  int64_t found_pages = 0;  ///< How many leading pages the prefix cache gave it when it started.
 
   SequenceId id() const { return {request, sample}; }
 };
@@ -68,6 +71,15 @@ class Scheduler {
   /// Queues a request, and returns its number. Throws if one row needs more pages than there are.
   int64_t add(const RequestShape& request);
 
+  /// The same, but the request shares the pages that hold the start of `prompt`, and offers its own
+  /// to later ones. `prompt` must stay valid while the request waits. With `goes_first` it waits
+  /// before the requests that lack this.
+  int64_t add(const RequestShape& request, std::span<const int32_t> prompt, bool goes_first);
+
+  /// Offers the pages of a running sequence, which hold `tokens`, to later requests. They can be
+  /// found also after the sequence is removed, for as long as there is room.
+  void remember(SequenceId id, std::span<const int32_t> tokens);
+
   /// Starts as many waiting rows as fit.
   Admission admit();
 
@@ -88,7 +100,7 @@ class Scheduler {
   /// Forgets a sequence, in whatever state it is, and frees its pages.
   void remove(SequenceId id);
 
-  /// Takes the pages from every row. Those that were running are queued again.
+  /// Takes the pages from every row, and forgets all prefixes. Running rows are queued again.
   void drop_pages();
 
   const std::vector<Row>& running() const { return running_; }
@@ -101,6 +113,8 @@ class Scheduler {
     int64_t request;
     RequestShape shape;
     std::deque<int64_t> samples;
+    std::span<const int32_t> prefix;  // The tokens of its shared pages, if it caches prefixes.
+    bool goes_first;
   };
   struct Resuming {
     Row row;
@@ -110,7 +124,7 @@ class Scheduler {
   void require_room(int64_t pages) const;
   bool admit_resuming(Admission& admission);
   bool admit_waiting(Admission& admission);
-  void start_rows(int64_t count, Admission& admission);
+  void start_rows(int64_t count, const std::vector<int64_t>& found, Admission& admission);
   int64_t starting_pages(int64_t pages, int64_t most_pages) const;
   int64_t with_headroom(int64_t pages, int64_t most_pages) const;
   int64_t spare_pages() const;
@@ -122,8 +136,7 @@ class Scheduler {
 
   int64_t max_rows_;
   std::optional<int64_t> headroom_tokens_;
-  std::vector<int64_t> page_users_;
-  std::vector<int64_t> free_pages_;
+  detail::PagePool pool_;
   std::vector<Row> running_;
   std::vector<Row> paused_;
   std::deque<Resuming> resuming_;
