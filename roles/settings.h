@@ -2,6 +2,7 @@
 // and docs/jobs.md describes its keys.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <string>
@@ -43,6 +44,14 @@ struct TrainedModelJob : ModelJob {
   double balance_coef = 0;
 };
 
+/// Partial rollouts: a step samples for more prompts than it trains on, and leaves the groups that
+/// are slowest unfinished.
+struct PartialRolloutJob {
+  bool enabled = false;
+  std::optional<int64_t> extra_prompts;  ///< Unset, there are as many as `prompts_per_step`.
+  int64_t max_staleness = 4;  ///< The most steps from a group's first token to its training.
+};
+
 struct RolloutJob {
   static constexpr int64_t kLeastPlannedRows = 256;
 
@@ -60,11 +69,28 @@ struct RolloutJob {
   std::vector<std::string> stop;        ///< Texts that end a response.
   std::vector<int32_t> stop_token_ids;  ///< These end a response, as the model's own do.
   bool max_rows_given = false;
+  bool has_episodes = false;  ///< Whether the job has tools, an environment or an agent.
+  int64_t max_turns = 8;
+  std::optional<int64_t> max_episode_tokens;  ///< It counts the prompt and the observations too.
+  PartialRolloutJob partial;
 
   /// Whether the planner may raise `max_rows`, because neither the job nor a program has set it.
   bool plans_rows() const { return !max_rows_given && max_rows == kLeastPlannedRows; }
 
   int64_t samples_per_step() const { return prompts_per_step * samples_per_prompt; }
+
+  /// The prompts whose samples are being generated in one step.
+  int64_t prompts_in_flight() const {
+    return prompts_per_step +
+           (partial.enabled ? partial.extra_prompts.value_or(prompts_per_step) : 0);
+  }
+
+  /// The most tokens that the policy can sample for one response or episode.
+  int64_t max_sampled_tokens() const {
+    if (!has_episodes) return max_new_tokens;
+    const int64_t of_all_turns = max_turns * max_new_tokens;
+    return std::min(of_all_turns, max_episode_tokens.value_or(of_all_turns));
+  }
 };
 
 struct ValidationJob {

@@ -14,17 +14,23 @@ Tensor as_tensor(const std::vector<bool>& mask) {
 }  // namespace
 
 void TrajectoryBatch::add_group(TokenSpan prompt, const std::vector<TokenSpan>& responses) {
-  groups.push_back({size(), size() + std::ssize(responses)});
-  for (const TokenSpan response : responses) {
-    require(!prompt.empty() && !response.empty(),
-            "TrajectoryBatch: a sample needs a prompt and a response");
-    shared.push_back(size() == groups.back().begin ? 0 : std::ssize(prompt) - 1);
-    starts.push_back(std::ssize(tokens));
-    lengths.push_back(std::ssize(prompt) + std::ssize(response));
-    offsets.push_back(offsets.back() + std::ssize(response));
-    tokens.insert(tokens.end(), prompt.begin(), prompt.end());
-    tokens.insert(tokens.end(), response.begin(), response.end());
-  }
+  groups.push_back({size(), size()});
+  for (const TokenSpan response : responses) add_to_group(prompt, response);
+}
+
+void TrajectoryBatch::add_to_group(TokenSpan prompt, TokenSpan response) {
+  require(!prompt.empty() && !response.empty(),
+          "TrajectoryBatch: a sample needs a prompt and a response");
+  require(!groups.empty(), "TrajectoryBatch: there is no group to add to");
+  const bool repeats_prompt =
+      groups.back().size() > 0 && std::ranges::equal(prompt, this->prompt(size() - 1));
+  shared.push_back(repeats_prompt ? std::ssize(prompt) - 1 : 0);
+  starts.push_back(std::ssize(tokens));
+  lengths.push_back(std::ssize(prompt) + std::ssize(response));
+  offsets.push_back(offsets.back() + std::ssize(response));
+  tokens.insert(tokens.end(), prompt.begin(), prompt.end());
+  tokens.insert(tokens.end(), response.begin(), response.end());
+  groups.back().end = size();
 }
 
 void TrajectoryBatch::keep_pairs() {
@@ -40,9 +46,8 @@ void TrajectoryBatch::copy_group(const TrajectoryBatch& from, Range group) {
       loss_mask.push_back(from.in_loss(entry));
     }
   }
-  std::vector<TokenSpan> responses;
-  for (int64_t i = group.begin; i < group.end; ++i) responses.push_back(from.response(i));
-  add_group(from.prompt(group.begin), responses);
+  groups.push_back({size(), size()});
+  for (int64_t i = group.begin; i < group.end; ++i) add_to_group(from.prompt(i), from.response(i));
 
   const auto copy = [&](auto& to, const auto& all) {
     if (!all.empty()) to.insert(to.end(), all.begin() + group.begin, all.begin() + group.end);
@@ -51,6 +56,7 @@ void TrajectoryBatch::copy_group(const TrajectoryBatch& from, Range group) {
   copy(finish_reasons, from.finish_reasons);
   copy(rewards, from.rewards);
   copy(scores, from.scores);
+  copy(episodes, from.episodes);
   if (!from.rollout_logprobs.defined()) return;
   const Tensor added = from.entries(from.rollout_logprobs, group);
   rollout_logprobs =
@@ -81,6 +87,17 @@ Tensor TrajectoryBatch::expand(const Tensor& compact_column) const {
   if (loss_mask.empty()) return compact_column;
   return at::zeros({response_tokens()}, compact_column.options())
       .masked_scatter_(as_tensor(loss_mask), compact_column);
+}
+
+std::vector<Range> TrajectoryBatch::episode_ranges(Range samples) const {
+  std::vector<Range> ranges;
+  for (int64_t i = samples.begin; i < samples.end; ++i) {
+    if (ranges.empty() || episodes.empty() || episodes[i] != episodes[i - 1]) {
+      ranges.push_back({i, i});
+    }
+    ranges.back().end = i + 1;
+  }
+  return ranges;
 }
 
 PassShape TrajectoryBatch::pass_shape(Range samples) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 
 #include "core/arithmetic.h"
 #include "core/device.h"
@@ -11,6 +12,20 @@
 
 namespace ebb {
 
+/// What happened in an episode, beside its tokens.
+struct EpisodeSummary {
+  int64_t id = 0;
+  Json messages = Json::array();  ///< The conversation, from the prompt's messages on.
+  int64_t prompt_messages = 0;
+  double reward = 0;  ///< The environment's or the agent's. For a failed episode it is `on_error`.
+  std::string failure;  ///< Why the episode failed. It is empty for any other.
+  int64_t turns = 0;
+  int64_t tool_calls = 0;
+  int64_t tool_errors = 0;
+  double wait_seconds = 0;  ///< How long the episode waited for its tools, environment or agent.
+  int64_t rank = 0;         ///< The rank that ran it.
+};
+
 /// The trajectories of one step, and what the stages have computed about them. It is the one
 /// carrier from the rollout to the loss. Every rank holds all of it, on the host, so statistics
 /// over it do not depend on how the work was divided among ranks.
@@ -20,6 +35,9 @@ namespace ebb {
 struct TrajectoryBatch {
   /// Appends one trajectory for each response to a prompt.
   void add_group(TokenSpan prompt, const std::vector<TokenSpan>& responses);
+
+  /// Appends a trajectory to the last group. Its prompt may differ from the others' in the group.
+  void add_to_group(TokenSpan prompt, TokenSpan response);
 
   /// Appends a group of another batch, with its loss mask, rollout log-probabilities and rewards.
   void copy_group(const TrajectoryBatch& from, Range group);
@@ -64,6 +82,11 @@ struct TrajectoryBatch {
   /// The inverse of `compact`, with zeros for the entries that the loss mask leaves out.
   Tensor expand(const Tensor& compact_column) const;
 
+  /// The samples of each episode in `samples`. An episode has several if its agent has edited the
+  /// history, and they share its score. A single-turn response counts as an episode.
+  std::vector<Range> episode_ranges(Range samples) const;
+  std::vector<Range> episode_ranges() const { return episode_ranges({0, size()}); }
+
   /// The work of a forward pass over these samples, in which a shared prompt is computed once.
   PassShape pass_shape(Range samples) const;
 
@@ -72,7 +95,8 @@ struct TrajectoryBatch {
   std::vector<int64_t> lengths;
   std::vector<Range> groups;  ///< The samples of each prompt.
   /// How many leading tokens a sample shares with the one before: its prompt without the last
-  /// token, whose hidden state predicts the response. It is 0 for the first sample of a group.
+  /// token, whose hidden state predicts the response. It is 0 for the first sample of a group, and
+  /// after a sample with another prompt.
   std::vector<int64_t> shared;
   /// Where each response starts in the columns, followed by the end of the last.
   std::vector<int64_t> offsets{0};
@@ -95,6 +119,9 @@ struct TrajectoryBatch {
   Tensor advantages;
   Tensor returns;
   std::map<std::string, Tensor> columns;  ///< Further columns, which an algorithm names itself.
+
+  /// Each sample's episode, if the job has tools, an environment or an agent.
+  std::vector<std::shared_ptr<const EpisodeSummary>> episodes;
 };
 
 }  // namespace ebb

@@ -37,7 +37,8 @@ class Writer {
 
   void add(const Prompt& prompt) {
     add_fields(prompt.tokens,
-               Json::to_cbor(Json::array({prompt.content, prompt.label, prompt.columns})),
+               Json::to_cbor(Json::array(
+                   {prompt.content, prompt.label, prompt.columns, prompt.template_variables})),
                Tokens());
   }
   void add(const Demonstration& example) { add_fields(example.tokens, example.trained, Tokens()); }
@@ -138,7 +139,8 @@ Example ExampleFile::at(int64_t index) const {
   Tokens first = field<TokenId>(index, 0);
   if constexpr (std::is_same_v<Example, Prompt>) {
     Json values = Json::from_cbor(field<uint8_t>(index, 1));
-    return {std::move(first), std::move(values[0]), std::move(values[1]), std::move(values[2])};
+    return {std::move(first), std::move(values[0]), std::move(values[1]), std::move(values[2]),
+            std::move(values[3])};
   } else if constexpr (std::is_same_v<Example, Demonstration>) {
     return {std::move(first), field<Range>(index, 1)};
   } else {

@@ -98,8 +98,13 @@ std::vector<Prompt> read_prompts(const DataRule& rule, TextEncoder& encoder) {
 
     std::optional<Json> label = usable_label(row, rule, findings);
     if (!label) return std::nullopt;
-    return Prompt{std::move(tokens), std::move(content), std::move(*label),
-                  rule.keeps_columns ? row.record() : Json()};
+    Prompt prompt{std::move(tokens), std::move(content), std::move(*label)};
+    if (!rule.keeps_columns) return prompt;
+    prompt.columns = row.record();
+    if (prompt.content.is_array()) {
+      prompt.template_variables = row.template_variables(rule.format.template_variables);
+    }
+    return prompt;
   };
   return read_examples<Prompt>(rule, encoder, Purpose::kPrompts, "prompt", convert);
 }

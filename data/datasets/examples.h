@@ -12,6 +12,9 @@ struct Prompt {
   Json content;  ///< The text or the messages that gave the tokens.
   Json label;    ///< The right answer, or null.
   Json columns;  ///< The whole record, if the rule keeps it.
+  /// The chat template's variables for this record. They are null for a text, or unless the rule
+  /// keeps the record.
+  Json template_variables;
 };
 
 /// A sequence for supervised tuning.
