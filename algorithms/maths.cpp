@@ -138,6 +138,12 @@ Tensor clipped_policy_loss(const Tensor& logprobs, const Tensor& old_logprobs,
                    : loss;
 }
 
+Tensor importance_weights(const Tensor& log_ratios, const ImportanceRule& rule) {
+  const Tensor ratios = log_ratios.exp();
+  const bool truncates = rule.overflow == ImportanceRule::Overflow::kTruncate;
+  return ratios.masked_fill(ratios > rule.limit, truncates ? rule.limit : 0);
+}
+
 Tensor is_clipped(const Tensor& logprobs, const Tensor& old_logprobs, const Tensor& advantages,
                   ClipRule clip) {
   const Tensor ratio = (logprobs - old_logprobs).exp();

@@ -66,6 +66,9 @@ Tensor loss_weights(const std::vector<int64_t>& response_lengths, Aggregation ag
 Tensor clipped_policy_loss(const Tensor& logprobs, const Tensor& old_logprobs,
                            const Tensor& advantages, ClipRule clip);
 
+/// The weight of each token's loss, from the log of the trainer's probability over the sampler's.
+Tensor importance_weights(const Tensor& log_ratios, const ImportanceRule& rule);
+
 /// For each token, whether the clip removes its gradient from `clipped_policy_loss`.
 Tensor is_clipped(const Tensor& logprobs, const Tensor& old_logprobs, const Tensor& advantages,
                   ClipRule clip);

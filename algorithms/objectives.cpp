@@ -16,15 +16,35 @@ Tensor loss_weight_column(const TrajectoryBatch& batch, Range minibatch, Aggrega
   return batch.expand(compact);
 }
 
+Tensor detail::importance_log_ratios(const TrajectoryBatch& batch, const ImportanceRule& rule) {
+  Tensor by_token = batch.old_logprobs - batch.rollout_logprobs;
+  if (rule.level != ImportanceRule::Level::kSequence) return by_token;
+  const std::vector<int64_t> offsets = batch.compact_offsets();
+  return batch.expand(
+      spread_over_tokens(response_sums(batch.compact(by_token), offsets), offsets).to(at::kFloat));
+}
+
 Objective policy_objective(const LanguageModel& policy, const TrajectoryBatch& batch,
                            Range minibatch, const AlgorithmOptions& options, int64_t length_cap,
                            const PolicyTerms& terms) {
+  // Without old log-probabilities, the weights by token come from those of this very pass.
+  const ImportanceRule& importance = options.importance;
+  const bool weighs_late = importance.applies() && !batch.old_logprobs.defined();
+  require(!weighs_late || importance.level == ImportanceRule::Level::kToken,
+          "importance weights by sequence need the batch's old_logprobs");
+  // A weight is not negative, so scaling a token's advantage scales its clipped loss.
+  const Tensor all_advantages =
+      importance.applies() && !weighs_late
+          ? batch.advantages *
+                importance_weights(detail::importance_log_ratios(batch, importance), importance)
+          : batch.advantages;
   const auto loss =
-      [&, terms,
+      [&, terms, weighs_late, all_advantages,
        all_weights = loss_weight_column(batch, minibatch, options.aggregation, length_cap)](
           const Microbatch& microbatch, const Tensor& states, const Objective::Tally& tally) {
         const Tensor weights = microbatch.take(all_weights);
-        const Tensor advantages = microbatch.take(batch.advantages);
+        const Tensor advantages = microbatch.take(all_advantages);
+        const Tensor sampled = weighs_late ? microbatch.take(batch.rollout_logprobs) : Tensor();
         const Tensor reference =
             terms.kl_coef > 0 ? microbatch.take(batch.reference_logprobs) : Tensor();
         Tensor old = batch.old_logprobs.defined() ? microbatch.take(batch.old_logprobs) : Tensor();
@@ -32,8 +52,10 @@ Objective policy_objective(const LanguageModel& policy, const TrajectoryBatch& b
         const auto of_chunk = [&](Range rows, const Logprobs& scores) {
           const Tensor now = part_of(current, rows).copy_(scores.logprob.detach());
           const Tensor before = old.defined() ? part_of(old, rows) : now;
-          Tensor per_token =
-              clipped_policy_loss(scores.logprob, before, part_of(advantages, rows), options.clip);
+          Tensor own = part_of(advantages, rows);
+          if (weighs_late)
+            own = own * importance_weights(now - part_of(sampled, rows), options.importance);
+          Tensor per_token = clipped_policy_loss(scores.logprob, before, own, options.clip);
           if (options.entropy_coef > 0)
             per_token = per_token - scores.entropy * options.entropy_coef;
           if (reference.defined()) {
@@ -41,9 +63,8 @@ Objective policy_objective(const LanguageModel& policy, const TrajectoryBatch& b
                                                 options.kl_estimator, options.kl_clamps) *
                                         terms.kl_coef;
           }
-          return tally(
-              per_token.dot(part_of(weights, rows)),
-              {scores.entropy, is_clipped(now, before, part_of(advantages, rows), options.clip)});
+          return tally(per_token.dot(part_of(weights, rows)),
+                       {scores.entropy, is_clipped(now, before, own, options.clip)});
         };
 
         Tensor total;

@@ -25,4 +25,11 @@ Objective policy_objective(const LanguageModel& policy, const TrajectoryBatch& b
 Objective critic_objective(const ScalarModel& critic, const TrajectoryBatch& batch, Range minibatch,
                            const AlgorithmOptions& options, int64_t length_cap);
 
+namespace detail {
+
+/// The column of logs of the trainer's probability over the sampler's, of each token or of its
+/// whole response. The batch must have its `old_logprobs`.
+Tensor importance_log_ratios(const TrajectoryBatch& batch, const ImportanceRule& rule);
+
+}  // namespace detail
 }  // namespace ebb

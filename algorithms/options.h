@@ -40,6 +40,24 @@ struct ClipRule {
   std::optional<double> dual;  ///< Caps the loss of a negative advantage at this multiple of it.
 };
 
+/// Corrects the policy's loss for samples that other weights have generated. A weight is the
+/// trainer's probability over the sampler's.
+struct ImportanceRule {
+  enum class Level {
+    kAuto,
+    kNone,
+    kToken,
+    kSequence
+  };  ///< `kAuto` is by token in partial rollouts.
+  enum class Overflow { kTruncate, kMask };
+
+  Level level = Level::kAuto;
+  double limit = 2;
+  Overflow overflow = Overflow::kTruncate;  ///< A weight above the limit becomes the limit, or 0.
+
+  bool applies() const { return level == Level::kToken || level == Level::kSequence; }
+};
+
 /// What an algorithm reads from `data.train`.
 enum class ExampleKind {
   kPrompts,         ///< The policy samples responses to them.
@@ -133,6 +151,8 @@ struct AlgorithmOptions {
 
   /// If this is set, the options above but for `name` do not apply.
   std::optional<RegisteredAlgorithm> registered;
+
+  ImportanceRule importance;
 };
 
 }  // namespace ebb

@@ -41,6 +41,10 @@ AlgorithmOptions read_built_in(Section& in, Algorithm algorithm) {
   in.read("max_rounds", options.max_rounds, {.least = 1, .most = 1000});
   in.read("overlong_buffer", options.overlong_buffer, kCountOrZero);
   in.read("overlong_penalty", options.overlong_penalty, kNotNegative);
+  in.read_choice("importance_sampling", options.importance.level,
+                 {"auto", "none", "token", "sequence"});
+  in.read("importance_limit", options.importance.limit, {.least = 1, .most = 1e6});
+  in.read_choice("importance_overflow", options.importance.overflow, {"truncate", "mask"});
   in.read("beta", options.beta, kPositive);
   return options;
 }
