@@ -4,4 +4,5 @@ target_sources(ebb_base PRIVATE
   math_answer.cpp program_pool.cpp program_reward.cpp python_reward.cpp python_worker.cpp
   rational.cpp regex.cpp registry.cpp replies.cpp response_decoder.cpp reward.cpp
   right_answers.cpp rule_reward.cpp server_reward.cpp)
-target_sources(ebb PRIVATE classifier_reward.cpp reward_scorer.cpp)
+target_sources(ebb PRIVATE
+  classifier_reward.cpp reward_scorer.cpp sample_scorer.cpp scoring_queue.cpp)

@@ -53,7 +53,7 @@ Tensor ClassifierReward::score(const TrajectoryBatch& batch) {
   const ScalarModel& model = role_.scalar_model();
   TrajectoryBatch inputs;
   for (int64_t i = 0; i < batch.size(); ++i) {
-    inputs.add_scored(model.needed_part(input_for(*batch.records.at(i), batch.response(i))));
+    inputs.add_scored(model.needed_part(input_for(batch, i)));
   }
   Tensor scores = role_.column(inputs, [&](const Microbatch& /*microbatch*/, const Tensor& states) {
     return reward_of(model.scores(states));
@@ -71,12 +71,18 @@ bool ClassifierReward::reads_conversation(const Prompt& prompt) const {
          (settings_.input == Input::kChat || !shares_vocabulary_ || prompt.content.is_array());
 }
 
-Tokens ClassifierReward::input_for(const Prompt& prompt, TokenSpan response) const {
+Tokens ClassifierReward::input_for(const TrajectoryBatch& batch, int64_t sample) const {
+  const Prompt& prompt = *batch.records.at(sample);
   const int64_t limit = source_.config.max_positions;
-  Tokens ids = prompt.tokens;
-  ids.insert(ids.end(), response.begin(), response.end());
+  Tokens ids(batch.sequence(sample).begin(), batch.sequence(sample).end());
   if (reads_conversation(prompt)) {
-    ids = source_.tokenizer.encode(conversation_of(prompt, response), /*add_special_tokens=*/false);
+    const Json messages = batch.episodes.empty() || batch.episodes[sample]->turns == 0
+                              ? conversation_of(prompt, batch.response(sample))
+                              : batch.episodes[sample]->messages;
+    const std::string text = with_context(settings_.key, [&] {
+      return chat_template_->render(messages, /*add_generation_prompt=*/false);
+    });
+    ids = source_.tokenizer.encode(text, /*add_special_tokens=*/false);
   } else if (!shares_vocabulary_) {
     return source_.tokenizer.encode_keeping_end(
         policy_tokenizer_.decode(ids, /*skip_special_tokens=*/true), limit);
@@ -84,7 +90,7 @@ Tokens ClassifierReward::input_for(const Prompt& prompt, TokenSpan response) con
   return {ids.end() - std::min<int64_t>(limit, std::ssize(ids)), ids.end()};
 }
 
-std::string ClassifierReward::conversation_of(const Prompt& prompt, TokenSpan response_ids) const {
+Json ClassifierReward::conversation_of(const Prompt& prompt, TokenSpan response_ids) const {
   const auto message = [&](const char* role, TokenSpan ids) {
     return Json{{"role", role},
                 {"content", policy_tokenizer_.decode(ids, /*skip_special_tokens=*/true)}};
@@ -99,9 +105,7 @@ std::string ClassifierReward::conversation_of(const Prompt& prompt, TokenSpan re
   } else {
     messages.push_back(std::move(response));
   }
-  return with_context(settings_.key, [&] {
-    return chat_template_->render(messages, /*add_generation_prompt=*/false);
-  });
+  return messages;
 }
 
 Tensor ClassifierReward::reward_of(const Tensor& logits) const {

@@ -34,8 +34,8 @@ class ClassifierReward {
   /// Whether the model gets the sample as a conversation in its own chat template.
   bool reads_conversation(const Prompt& prompt) const;
   /// A sequence that is too long loses its start.
-  Tokens input_for(const Prompt& prompt, TokenSpan response) const;
-  std::string conversation_of(const Prompt& prompt, TokenSpan response_ids) const;
+  Tokens input_for(const TrajectoryBatch& batch, int64_t sample) const;
+  Json conversation_of(const Prompt& prompt, TokenSpan response_ids) const;
   Tensor reward_of(const Tensor& logits) const;
 
   const RewardJob& settings_;

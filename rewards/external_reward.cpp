@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
+#include <utility>
 
 #include "rewards/replies.h"
 
@@ -32,8 +33,9 @@ std::string ExternalReward::describe(const Request& request) const {
   if (samples.size() == 1) {
     return concat(name_, ": ", rewards::describe_sample(request.queries, samples.begin), ": ");
   }
-  return concat(name_, ": samples ", samples.begin + 1, " to ", samples.end, " of ",
-                request.queries.size(), ": ");
+  return concat(name_, ": samples ", sample_number(request.queries, samples.begin), " to ",
+                sample_number(request.queries, samples.end - 1), " of ",
+                round_size(request.queries), ": ");
 }
 
 std::vector<Range> ExternalReward::ranges_of(int64_t size, int64_t count) {
@@ -47,7 +49,9 @@ std::vector<Range> ExternalReward::ranges_of(int64_t size, int64_t count) {
 
 RewardScores ExternalReward::score_all(const std::vector<RewardQuery>& queries,
                                        bool tolerates_failures) {
-  const std::vector<Range> requests = begin(queries);
+  const auto round = queries.empty() ? nullptr : queries.front().round;
+  if (std::exchange(round_, round) != round || round == nullptr) begin_round();
+  const std::vector<Range> requests = divide(queries);
   std::vector<Answer> answers(queries.size());
   std::atomic<size_t> next = 0;
   const auto take_requests = [&](size_t worker) {
@@ -78,7 +82,8 @@ RewardScores ExternalReward::score_all(const std::vector<RewardQuery>& queries,
   for (const Answer& answer : answers) {
     if (answer.failure) scores.failures[scores.rewards.size()] = *answer.failure;
     scores.rewards.push_back(answer.reward);
-    for (const Extra& extra : answer.extras) extras.add(extra.name, extra.value, extra.samples);
+    scores.extras_by_query.push_back(answer.extras);
+    for (const auto& [name, value, samples] : answer.extras) extras.add(name, value, samples);
   }
   scores.extras = extras.means();
   return scores;

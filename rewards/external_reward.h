@@ -15,6 +15,7 @@ class ExternalReward : public Reward {
   RewardScores score(const std::vector<RewardQuery>& queries) final;
   RewardScores score_what_it_can(const std::vector<RewardQuery>& queries) final;
   void cancel() final { cancellation_.request_stop(); }
+  Unit unit() const override { return Unit::kSample; }
 
  protected:
   struct Request {
@@ -24,23 +25,19 @@ class ExternalReward : public Reward {
     bool is_half = false;                     ///< Whether it is a half of a request that failed.
   };
 
-  /// A further value for the metrics, which stands for `samples` samples.
-  struct Extra {
-    std::string name;
-    Json value;
-    size_t samples = 1;
-  };
-
   struct Answer {
     double reward = 0;
-    std::vector<Extra> extras;
+    std::vector<RewardExtra> extras;
     std::optional<std::string> failure;  ///< Why this sample alone has no reward.
   };
 
   ExternalReward(std::string name, int64_t workers);
 
-  /// Runs before the first request for a list of queries, and returns the samples of each request.
-  virtual std::vector<Range> begin(const std::vector<RewardQuery>& queries) = 0;
+  /// Runs before the first request of a round.
+  virtual void begin_round() {}
+
+  /// Returns the samples of each request for a list of queries.
+  virtual std::vector<Range> divide(const std::vector<RewardQuery>& queries) = 0;
 
   /// Returns an answer for each sample, or throws an Error. Several threads call it at once.
   virtual std::vector<Answer> ask(const Request& request) = 0;
@@ -64,6 +61,7 @@ class ExternalReward : public Reward {
 
   std::string name_;
   int64_t workers_;
+  std::shared_ptr<const ScoringRound> round_;
   std::stop_source cancellation_;
 };
 

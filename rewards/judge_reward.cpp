@@ -39,8 +39,9 @@ class JudgeReward : public ExternalReward {
   }
 
  private:
-  std::vector<Range> begin(const std::vector<RewardQuery>& queries) override {
-    timeouts_in_a_row_ = 0;
+  void begin_round() override { timeouts_in_a_row_ = 0; }
+
+  std::vector<Range> divide(const std::vector<RewardQuery>& queries) override {
     return ranges_of(1, std::ssize(queries));
   }
 

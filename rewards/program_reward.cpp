@@ -25,8 +25,9 @@ class ProgramReward : public detail::ExternalReward {
   }
 
  private:
-  std::vector<Range> begin(const std::vector<RewardQuery>& queries) override {
-    programs_->begin_step();
+  void begin_round() override { programs_->begin_step(); }
+
+  std::vector<Range> divide(const std::vector<RewardQuery>& queries) override {
     return ranges_of(1, std::ssize(queries));
   }
 

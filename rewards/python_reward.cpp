@@ -23,6 +23,15 @@ std::vector<Range> whole_groups(const std::vector<RewardQuery>& queries, int64_t
   return ranges;
 }
 
+std::set<std::string> round_columns(const std::vector<RewardQuery>& queries) {
+  if (!queries.empty() && queries.front().round) return queries.front().round->column_names;
+  std::set<std::string> names;
+  for (const RewardQuery& query : queries) {
+    for (const auto& column : query.columns.items()) names.insert(column.key());
+  }
+  return names;
+}
+
 class PythonReward : public ExternalReward {
  public:
   PythonReward(const ProgramOptions& options, const std::string& name)
@@ -32,18 +41,21 @@ class PythonReward : public ExternalReward {
                  {{"form", options.python->form}, {"kwargs", options.python->kwargs}},
                  cancellation()) {}
 
+  Unit unit() const override { return request_size() > 0 ? Unit::kSample : Unit::kGroup; }
+
  private:
-  std::vector<Range> begin(const std::vector<RewardQuery>& queries) override {
-    workers_.begin_step();
-    column_names_.clear();
-    for (const RewardQuery& query : queries) {
-      for (const auto& column : query.columns.items()) column_names_.insert(column.key());
-    }
-    // A plain function of one sample gets a request for each, so that each has its own timeout.
+  /// A plain function of one sample gets a request for each, so that each has its own timeout.
+  int64_t request_size() const {
     const bool takes_many = workers_.description().at("takes_many_samples");
-    const int64_t size = takes_many ? options_.python->batch_size : 1;
-    return size > 0 ? ranges_of(size, std::ssize(queries))
-                    : whole_groups(queries, options_.workers);
+    return takes_many ? options_.python->batch_size : 1;
+  }
+
+  void begin_round() override { workers_.begin_step(); }
+
+  std::vector<Range> divide(const std::vector<RewardQuery>& queries) override {
+    column_names_ = round_columns(queries);
+    return request_size() > 0 ? ranges_of(request_size(), std::ssize(queries))
+                              : whole_groups(queries, options_.workers);
   }
 
   std::vector<Answer> ask(const Request& request) override {
@@ -54,6 +66,7 @@ class PythonReward : public ExternalReward {
       sample["content"] = query.content;
       sample["whole"] = query.whole;
       sample["response_ids"] = query.response_ids;
+      sample["prompt_messages"] = query.prompt_messages;
     }
     const Json reply = workers_.ask(request.worker,
                                     {{"samples", std::move(samples)},
@@ -77,7 +90,7 @@ class PythonReward : public ExternalReward {
 
   ProgramOptions options_;
   PythonWorkers workers_;
-  /// The columns of any sample that is being scored, so that every batch gets the same ones.
+  /// The columns of any sample of the round, so that every batch gets the same ones.
   std::set<std::string> column_names_;
 };
 

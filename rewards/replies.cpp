@@ -44,8 +44,8 @@ std::string excerpt(std::string_view text, size_t max_bytes) {
 }
 
 std::string describe_sample(const std::vector<RewardQuery>& queries, size_t index) {
-  return concat("sample ", index + 1, " of ", queries.size(), " (response ",
-                excerpt(queries[index].response), ")");
+  return concat("sample ", detail::sample_number(queries, index), " of ",
+                detail::round_size(queries), " (response ", excerpt(queries[index].response), ")");
 }
 
 void ExtraMeans::add(const std::string& name, const Json& value, size_t samples) {
@@ -65,6 +65,14 @@ std::map<std::string, double> ExtraMeans::means() const {
 }  // namespace ebb::rewards
 
 namespace ebb::detail {
+
+int64_t sample_number(const std::vector<RewardQuery>& queries, size_t index) {
+  return 1 + (queries[index].round ? queries[index].index : static_cast<int64_t>(index));
+}
+
+int64_t round_size(const std::vector<RewardQuery>& queries) {
+  return queries.front().round ? queries.front().round->samples : std::ssize(queries);
+}
 
 void give_up(const rewards::PassingError& failure, const std::string& reason) {
   if (is_timeout(failure)) throw Timeout(failure.what(), "; ", reason);

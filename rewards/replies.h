@@ -67,6 +67,10 @@ inline bool is_timeout(const Error& error) {
   return dynamic_cast<const Timeout*>(&error) != nullptr;
 }
 
+/// A query's place in its round, from 1, and the number of samples in that round.
+int64_t sample_number(const std::vector<RewardQuery>& queries, size_t index);
+int64_t round_size(const std::vector<RewardQuery>& queries);
+
 /// Throws the failure of the last attempt, followed by `reason`. A Timeout stays one.
 [[noreturn]] void give_up(const rewards::PassingError& failure, const std::string& reason);
 

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -19,7 +20,14 @@ struct RunProgress {
   bool validation = false;
 };
 
-/// A sample as a reward sees it.
+/// The samples of one rollout. A reward may get them in several calls, as they end.
+struct ScoringRound {
+  int64_t samples = 0;
+  std::set<std::string> column_names;  ///< The columns that any of their records has.
+};
+
+/// A sample as a reward sees it. Of an episode, `response` and `response_ids` hold only what the
+/// policy has sampled.
 struct RewardQuery {
   std::string prompt;    ///< As the policy read it: templated, with special tokens.
   std::string response;  ///< Without special tokens, but for those that the reward reads.
@@ -32,6 +40,18 @@ struct RewardQuery {
   int64_t prompt_tokens = 0;
   int64_t group = 0;  ///< Its prompt's index among the prompts that are scored together.
   RunProgress progress;
+  /// If it is null, the queries of one call are the whole round.
+  std::shared_ptr<const ScoringRound> round;
+  int64_t index = 0;  ///< The sample's place in its `round`.
+  Json messages;      ///< An episode's conversation, prompt included. It is null for a single turn.
+  int64_t prompt_messages = 0;
+};
+
+/// A further value that a reward reports for `samples` samples.
+struct RewardExtra {
+  std::string name;
+  Json value;
+  size_t samples = 1;
 };
 
 struct RewardScores {
@@ -39,6 +59,8 @@ struct RewardScores {
   std::map<std::string, double> extras;  ///< Means of further values, which become metrics.
   /// Why each of these queries could not be scored. Their rewards mean nothing.
   std::map<size_t, std::string> failures;
+  /// For each query, the values that `extras` are the means of. A reward need not fill this.
+  std::vector<std::vector<RewardExtra>> extras_by_query;
 };
 
 /// A reward that is no model: a rule, a server, a program, or one that `register_reward` adds. A
@@ -54,6 +76,10 @@ class Reward {
   virtual RewardScores score_what_it_can(const std::vector<RewardQuery>& queries);
   /// Makes a `score` that waits on another thread fail soon. The reward is of no further use.
   virtual void cancel() {}
+
+  /// What must have ended before the reward can score a sample: the sample, its group or its round.
+  enum class Unit { kSample, kGroup, kRound };
+  virtual Unit unit() const { return Unit::kRound; }
 };
 
 /// Starts the program, if the reward is one. `name` starts every message.

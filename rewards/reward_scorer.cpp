@@ -1,59 +1,12 @@
 #include "rewards/reward_scorer.h"
 
-#include <ATen/Parallel.h>
-
-#include <future>
-
 #include "core/log.h"
 #include "core/not_finite.h"
+#include "parallel/json_collectives.h"
+#include "rewards/replies.h"
 
 namespace ebb {
 namespace {
-
-RewardQuery query_for(const Reward& reward, const TrajectoryBatch& batch, int64_t sample,
-                      const Tokenizer& tokenizer, detail::ResponseDecoder& decoder) {
-  const Prompt& record = *batch.records.at(sample);
-  RewardQuery query{.label = record.label,
-                    .columns = record.columns,
-                    .response_ids = {batch.response(sample).begin(), batch.response(sample).end()},
-                    .finish_reason = batch.finish_reasons.at(sample),
-                    .prompt_tokens = std::ssize(batch.prompt(sample))};
-  query.response = decoder.decode(query.response_ids, record.label);
-  if (!reward.reads_prompts()) return query;
-  query.content = record.content;
-  query.prompt = tokenizer.decode(batch.prompt(sample), /*skip_special_tokens=*/false);
-  query.whole = tokenizer.decode(batch.sequence(sample), /*skip_special_tokens=*/false);
-  return query;
-}
-
-/// The GPU waits for the rewards, so many tokens are decoded on several threads.
-std::vector<RewardQuery> queries_for(const Reward& reward, const TrajectoryBatch& batch,
-                                     const RunProgress& progress, const Tokenizer& tokenizer,
-                                     detail::ResponseDecoder& decoder) {
-  constexpr int64_t kThreadTokens = 8192;
-  const int64_t threads = std::clamp<int64_t>(batch.response_tokens() / kThreadTokens, 1,
-                                              decoder.may_warn() ? 1 : at::get_num_threads());
-  std::vector<RewardQuery> queries(batch.size());
-  const auto fill = [&](int64_t part) {
-    const Range samples = Range{0, batch.size()}.part(part, threads);
-    for (int64_t i = samples.begin; i < samples.end; ++i) {
-      queries[i] = query_for(reward, batch, i, tokenizer, decoder);
-    }
-  };
-  std::vector<std::future<void>> others;
-  for (int64_t part = 1; part < threads; ++part) {
-    others.push_back(std::async(std::launch::async, fill, part));
-  }
-  fill(0);
-  for (std::future<void>& other : others) other.get();
-  for (int64_t group = 0; group < std::ssize(batch.groups); ++group) {
-    for (int64_t i = batch.groups[group].begin; i < batch.groups[group].end; ++i) {
-      queries[i].group = group;
-      queries[i].progress = progress;
-    }
-  }
-  return queries;
-}
 
 /// Notes the failure of `work`, which is an InputError or a `Failure`, for the next `stop.check()`.
 template <typename Failure, typename Work>
@@ -77,24 +30,54 @@ void report_failures(const RewardJob& settings, int64_t failed, const std::strin
                *settings.on_error, ". The first failure: ", example);
 }
 
-/// A registered reward is a user's code, which may rely on the trainer's thread and its device.
-bool is_registered(const TextRewardOptions& options) {
-  const auto* rule = std::get_if<RuleOptions>(&options);
-  return rule != nullptr && rule->create;
+/// Returns the scores that all ranks have made, in the order of the samples.
+detail::SampleScores gather_scores(const Group& world, const detail::SampleScores& own) {
+  Json rows = Json::array();
+  for (const auto& [index, score] : own) {
+    Json extras = Json::array();
+    for (const auto& [name, value, samples] : score.extras) {
+      extras.push_back(Json::array({name, value, samples}));
+    }
+    rows.push_back(
+        Json::array({index, score.reward, score.failure ? Json(*score.failure) : Json(), extras}));
+  }
+  detail::SampleScores all;
+  for (const Json& of_rank : detail::all_gather_json(world, std::move(rows))) {
+    for (const Json& row : of_rank) {
+      detail::SampleScore& score = all[row[0]] = {row[1]};
+      if (!row[2].is_null()) score.failure = row[2];
+      for (const Json& extra : row[3]) score.extras.push_back({extra[0], extra[1], extra[2]});
+    }
+  }
+  return all;
+}
+
+bool has_failed(const TrajectoryBatch& batch, int64_t sample) {
+  return !batch.episodes.empty() && batch.finish_reasons[sample] == FinishReason::kError;
+}
+
+/// The entry of each episode's last sample, which is the one that the rewards read.
+Tensor by_episode(const TrajectoryBatch& batch, const Tensor& by_sample) {
+  std::vector<int64_t> last;
+  for (const Range episode : batch.episode_ranges()) last.push_back(episode.end - 1);
+  return by_sample.index_select(0, at::tensor(last));
+}
+
+double episode_mean(const TrajectoryBatch& batch, const Tensor& by_sample) {
+  return by_episode(batch, by_sample).mean(at::kDouble).item<double>();
 }
 
 }  // namespace
 
 RewardScorer::~RewardScorer() {
   for (const Started& reward : rewards_) {
-    if (reward.pending.valid()) reward.text->cancel();
+    if (round_ && reward.text) reward.text->reward().cancel();
   }
 }
 
 void RewardScorer::start(const std::vector<std::optional<RewardSource>>& sources,
                          const ScoredPolicy& policy, const JobRecord& record, const Group& world,
                          std::shared_ptr<detail::JobStop> stop) {
-  tokenizer_ = policy.source.tokenizer;
   world_ = world;
   stop_ = std::move(stop);
   for (size_t i = 0; i < sources.size(); ++i) {
@@ -102,27 +85,61 @@ void RewardScorer::start(const std::vector<std::optional<RewardSource>>& sources
     if (!settings.text) {
       rewards_[i].model = std::make_unique<ClassifierReward>(
           settings, *sources[i], roles_.at(settings.key), policy, record);
-    } else if (world.rank() == 0) {
-      rewards_[i].text = make_text_reward(*settings.text, record.locate(settings.key));
-      rewards_[i].decoder = std::make_unique<detail::ResponseDecoder>(
-          *settings.text, settings.special_tokens, *tokenizer_, policy.source.config.stop_tokens,
-          settings.key);
+    } else if (runs_episodes_.value_or(world.rank() == 0)) {
+      rewards_[i].text = std::make_unique<detail::SampleScorer>(
+          settings, record.locate(settings.key), policy.source.tokenizer,
+          policy.source.config.stop_tokens);
     }
   }
 }
 
+void RewardScorer::begin_round(const RunProgress& progress,
+                               const std::vector<const Prompt*>& records, int64_t groups,
+                               int64_t group_size) {
+  std::vector<detail::SampleScorer*> scorers;
+  for (const Started& reward : rewards_) {
+    if (reward.text) scorers.push_back(reward.text.get());
+  }
+  if (scorers.empty()) return;
+  ScoringRound round{groups * group_size};
+  for (const Prompt* record : records) {
+    for (const auto& column : record->columns.items()) round.column_names.insert(column.key());
+  }
+  round_.emplace(scorers, progress, std::move(round), group_size);
+}
+
+void RewardScorer::add_ended(detail::EndedSample sample) {
+  if (round_) round_->add(std::move(sample));
+}
+
+std::vector<detail::EndedSample> RewardScorer::own_samples(const TrajectoryBatch& batch) const {
+  std::vector<detail::EndedSample> samples;
+  int64_t index = 0;
+  for (int64_t group = 0; group < std::ssize(batch.groups); ++group) {
+    for (const Range episode : batch.episode_ranges(batch.groups[group])) {
+      const int64_t last = episode.end - 1;
+      const int64_t rank = batch.episodes.empty() ? 0 : batch.episodes[last]->rank;
+      if (rank == world_.rank() && !has_failed(batch, last)) {
+        samples.push_back(detail::EndedSample::of(batch, index, group, last));
+      }
+      ++index;
+    }
+  }
+  return samples;
+}
+
+void RewardScorer::complete_round(const TrajectoryBatch& batch, const RunProgress& progress) {
+  const bool scores_text =
+      std::ranges::any_of(rewards_, [](const Started& each) { return each.text != nullptr; });
+  if (!scores_text || (round_ && round_->complete(own_samples(batch)))) return;
+  // The algorithm has made this batch itself, or has changed it since the rollout.
+  begin_round(progress, batch.records, std::ssize(batch.episode_ranges()), 1);
+  round_->complete(own_samples(batch));
+}
+
 Stage RewardScorer::background_stage() {
   return {std::nullopt, [this, progress = progress_](TrajectoryBatch& batch, Metrics&) {
-            std::vector<std::packaged_task<RewardScores()>> tasks;
-            for (size_t i = 0; i < rewards_.size(); ++i) {
-              if (!rewards_[i].text || is_registered(*settings_[i].text)) continue;
-              rewards_[i].pending = tasks.emplace_back(prepare(i, batch, progress)).get_future();
-            }
-            if (tasks.empty()) return;
-            // The rewards take turns, because two programs may use the same files.
-            background_ = std::async(std::launch::async, [tasks = std::move(tasks)]() mutable {
-              for (auto& task : tasks) task();
-            });
+            complete_round(batch, progress);
           }};
 }
 
@@ -137,15 +154,18 @@ Stages RewardScorer::stages(const std::string& prefix) {
                  const Tensor scores = rewards_[i].model
                                            ? score_model(i, batch, name, metrics)
                                            : score_text(i, batch, progress, name, metrics);
-                 metrics.average(name, scores.mean(at::kDouble).item<double>());
+                 metrics.average(name, episode_mean(batch, scores));
                  const std::vector<float> values = to_vector<float>(scores);
                  batch.rewards.resize(batch.size(), std::vector<float>(settings_.size()));
-                 for (size_t each = 0; each < values.size(); ++each) {
-                   batch.rewards[each][i] = values[each];
+                 for (const Range episode : batch.episode_ranges()) {
+                   for (int64_t each = episode.begin; each < episode.end; ++each) {
+                     batch.rewards[each][i] = has_failed(batch, each) ? 0 : values[episode.end - 1];
+                   }
                  }
                }};
   }
   stages += {std::nullopt, [this, prefix](TrajectoryBatch& batch, Metrics& metrics) {
+               round_.reset();
                sum_rewards(batch, prefix, metrics);
              }};
   return stages;
@@ -154,6 +174,12 @@ Stages RewardScorer::stages(const std::string& prefix) {
 void RewardScorer::sum_rewards(TrajectoryBatch& batch, const std::string& prefix,
                                Metrics& metrics) const {
   const Tensor total = at::zeros({batch.size()}, at::kFloat);
+  if (!batch.episodes.empty()) {
+    for (int64_t i = 0; i < batch.size(); ++i) {
+      total.data_ptr<float>()[i] = static_cast<float>(batch.episodes[i]->reward);
+    }
+    metrics.average(prefix + "environment", episode_mean(batch, total));
+  }
   for (size_t i = 0; i < settings_.size(); ++i) {
     std::vector<float> values(batch.size());
     for (size_t each = 0; each < values.size(); ++each) values[each] = batch.rewards[each][i];
@@ -165,8 +191,8 @@ void RewardScorer::sum_rewards(TrajectoryBatch& batch, const std::string& prefix
     stop_->check();
   }
   batch.scores = to_vector<float>(total);
-  metrics.average(prefix + "mean", total.mean(at::kDouble).item<double>());
-  metrics.average(prefix + "std", total.std(/*unbiased=*/false).item<double>());
+  metrics.average(prefix + "mean", episode_mean(batch, total));
+  metrics.average(prefix + "std", by_episode(batch, total).std(/*unbiased=*/false).item<double>());
 }
 
 Tensor RewardScorer::score_model(size_t index, const TrajectoryBatch& batch,
@@ -182,36 +208,33 @@ Tensor RewardScorer::score_model(size_t index, const TrajectoryBatch& batch,
   return scores.masked_fill(failed, *settings.on_error);
 }
 
-std::function<RewardScores()> RewardScorer::prepare(size_t index, const TrajectoryBatch& batch,
-                                                    const RunProgress& progress) const {
-  Reward& reward = *rewards_[index].text;
-  return [&reward, tolerates_failures = settings_[index].on_error.has_value(),
-          queries = queries_for(reward, batch, progress, *tokenizer_, *rewards_[index].decoder)] {
-    return tolerates_failures ? reward.score_what_it_can(queries) : reward.score(queries);
-  };
-}
-
 Tensor RewardScorer::score_text(size_t index, const TrajectoryBatch& batch,
                                 const RunProgress& progress, const std::string& name,
                                 Metrics& metrics) {
   const RewardJob& settings = settings_[index];
-  RewardScores scores{std::vector<double>(batch.size())};
+  detail::SampleScores own;
   if (rewards_[index].text) {
-    std::future<RewardScores> result = std::move(rewards_[index].pending);
-    if (!result.valid())
-      result = std::async(std::launch::deferred, prepare(index, batch, progress));
-    note_failure<Error>(*stop_, [&] { scores = result.get(); });
-    for (const auto& [extra, mean] : scores.extras) metrics.average(name + "/" + extra, mean);
-    if (settings.on_error) {
-      for (const auto& [sample, failure] : scores.failures)
-        scores.rewards[sample] = *settings.on_error;
-      report_failures(settings, std::ssize(scores.failures),
-                      scores.failures.empty() ? "" : scores.failures.begin()->second, name,
-                      metrics);
-    }
+    if (!round_ || !round_->is_complete()) complete_round(batch, progress);
+    note_failure<Error>(*stop_, [&] { own = round_->scores(*rewards_[index].text); });
   }
   stop_->check();
-  return world_.sum(at::tensor(scores.rewards).to(at::kFloat));
+
+  const std::vector<Range> episodes = batch.episode_ranges();
+  std::vector<double> values(batch.size());
+  rewards::ExtraMeans extras;
+  std::vector<std::string> failures;
+  for (const auto& [episode, score] : gather_scores(world_, own)) {
+    const bool has_fallback = score.failure && settings.on_error;
+    values[episodes.at(episode).end - 1] = has_fallback ? *settings.on_error : score.reward;
+    if (score.failure) failures.push_back(*score.failure);
+    for (const auto& [extra, value, samples] : score.extras) extras.add(extra, value, samples);
+  }
+  for (const auto& [extra, mean] : extras.means()) metrics.average(name + "/" + extra, mean);
+  if (settings.on_error && world_.rank() == 0) {
+    report_failures(settings, std::ssize(failures), failures.empty() ? "" : failures.front(), name,
+                    metrics);
+  }
+  return at::tensor(values).to(at::kFloat);
 }
 
 }  // namespace ebb

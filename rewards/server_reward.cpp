@@ -47,8 +47,11 @@ class ServerReward : public detail::ExternalReward {
         options_(options),
         client_(options, /*api_key=*/std::nullopt, cancellation()) {}
 
+  /// Without a batch size, a server gets the whole round in one request.
+  Unit unit() const override { return options_.batch_size > 0 ? Unit::kSample : Unit::kRound; }
+
  private:
-  std::vector<Range> begin(const std::vector<RewardQuery>& queries) override {
+  std::vector<Range> divide(const std::vector<RewardQuery>& queries) override {
     return ranges_of(options_.batch_size, std::ssize(queries));
   }
 

@@ -23,6 +23,11 @@ bool Generator::needs_copy() const {
                                   policy_.options().fully_sharded);
 }
 
+int64_t Generator::longest_sequence() const {
+  return rollout_.has_episodes ? rollout_.max_episode_tokens.value()
+                               : longest_prompt_ + rollout_.max_new_tokens;
+}
+
 std::unique_ptr<LanguageModel> Generator::decoding_model_without_storage() const {
   return std::make_unique<LanguageModel>(policy_.model().config(), policy_.options().dtype,
                                          InferenceCopy::grid_for(policy_.model().grid()));
@@ -46,7 +51,7 @@ std::vector<int64_t> Generator::row_choices(int64_t validation_samples) const {
   std::vector<int64_t> choices = {rollout_.max_rows};
   if (!rollout_.plans_rows() || policy_.options().device.is_cpu()) return choices;
   const int64_t own_samples =
-      divide_up(std::max(rollout_.samples_per_step(), validation_samples),
+      divide_up(std::max(samples_in_flight(), validation_samples),
                 InferenceCopy::grid_for(policy_.model().grid()).data.size());
   while (choices.front() < std::min(own_samples, kMostPlannedRows)) {
     choices.insert(choices.begin(), 2 * choices.front());
@@ -55,7 +60,9 @@ std::vector<int64_t> Generator::row_choices(int64_t validation_samples) const {
 }
 
 std::vector<int64_t> Generator::cache_page_choices(int64_t prompts, int64_t rows) const {
-  const RequestShape largest{longest_prompt_, rollout_.samples_per_prompt, rollout_.max_new_tokens};
+  // The episodes of a group may begin differently, and then they share no page.
+  const int64_t shared = rollout_.has_episodes ? 1 : longest_prompt_;
+  const RequestShape largest{shared, rollout_.samples_per_prompt, longest_sequence() - shared};
   if (rollout_.cache_tokens) {
     const int64_t pages = divide_up(*rollout_.cache_tokens, kPageTokens);
     if (pages < largest.pages(1)) {
@@ -88,14 +95,12 @@ std::vector<int64_t> Generator::cache_bytes(const std::vector<int64_t>& page_cho
 
 int64_t Generator::decode_bytes(int64_t validation_samples, int64_t rows) const {
   const auto of_engine = [&](const auto& sampling, int64_t samples) {
-    return policy_.model().decode_bytes(
-        {.device = policy_.options().device,
-         .tokens = round_up(std::min(rows, samples), 64),
-         .longest_sequence = longest_prompt_ + rollout_.max_new_tokens},
-        /*truncates=*/sampling.top_k > 0 || sampling.top_p < 1);
+    return policy_.model().decode_bytes({.device = policy_.options().device,
+                                         .tokens = round_up(std::min(rows, samples), 64),
+                                         .longest_sequence = longest_sequence()},
+                                        /*truncates=*/sampling.top_k > 0 || sampling.top_p < 1);
   };
-  return of_engine(rollout_, rollout_.samples_per_step()) +
-         of_engine(validation_, validation_samples);
+  return of_engine(rollout_, samples_in_flight()) + of_engine(validation_, validation_samples);
 }
 
 void Generator::materialize(const RoleRuntime& runtime) {
@@ -104,9 +109,9 @@ void Generator::materialize(const RoleRuntime& runtime) {
                   runtime.engine);
   }
   cache_.emplace(decoding_model(), runtime.sizes.cache_pages, runtime.engine);
-  engine_.emplace(decoding_model(), *cache_,
-                  engine_options({softmax_, false, rollout_.top_k, rollout_.top_p},
-                                 rollout_.samples_per_step()));
+  engine_.emplace(
+      decoding_model(), *cache_,
+      engine_options({softmax_, false, rollout_.top_k, rollout_.top_p}, samples_in_flight()));
   if (copy_) runtime.runner.add(kCopyRole, *copy_);
   runtime.runner.add(kCacheRole, *cache_);
 }
@@ -136,7 +141,7 @@ RolloutOptions Generator::engine_options(const SamplingRule& sampling, int64_t s
   RolloutOptions options{.sampling = sampling,
                          .stop_tokens = rollout_.ignore_eos ? Tokens() : source.config.stop_tokens,
                          .max_rows = std::min(rows, samples),
-                         .max_sequence_tokens = longest_prompt_ + rollout_.max_new_tokens,
+                         .max_sequence_tokens = longest_sequence(),
                          .prefill_tokens = std::min(sizes.scoring_tokens,
                                                     detail::prefill_batch_tokens(source.config))};
   std::ranges::copy(rollout_.stop_token_ids, std::back_inserter(options.stop_tokens));
@@ -146,50 +151,62 @@ RolloutOptions Generator::engine_options(const SamplingRule& sampling, int64_t s
   return options;
 }
 
-TrajectoryBatch Generator::generate(const std::vector<const Prompt*>& prompts, int64_t step,
-                                    int64_t first) {
-  std::vector<Request> requests;
-  for (const Prompt* prompt : prompts) {
-    const RandomKey of_prompt = seed_.at("rollout").at(step).at(first + requests.size());
-    Request& request = requests.emplace_back(Request{prompt->tokens, rollout_.max_new_tokens});
-    for (int64_t sample = 0; sample < rollout_.samples_per_prompt; ++sample) {
-      const RandomKey key = request.keys.emplace_back(of_prompt.at(sample));
-      if (const auto least = rollout_.random_min_new_tokens) {
-        request.limits.push_back(*least +
-                                 key.at("limit").below(rollout_.max_new_tokens - *least + 1));
-      }
-    }
-  }
-  return run_requests(*engine_, prompts, requests);
+int64_t Generator::turn_limit(RandomKey key) const {
+  const int64_t least = rollout_.random_min_new_tokens.value_or(rollout_.max_new_tokens);
+  return least + key.at("limit").below(rollout_.max_new_tokens - least + 1);
 }
 
-TrajectoryBatch Generator::generate_for_validation(const std::vector<const Prompt*>& prompts) {
+TrajectoryBatch Generator::generate(const std::vector<const Prompt*>& prompts, int64_t step,
+                                    int64_t first) {
+  return generate(prompts, step, first, nullptr);
+}
+
+TrajectoryBatch Generator::generate(const std::vector<const Prompt*>& prompts, int64_t step,
+                                    int64_t first, const OnEnd& on_end) {
+  std::vector<Request> requests;
+  for (const Prompt* prompt : prompts) {
+    const RandomKey of_prompt = prompt_key(step, first + std::ssize(requests));
+    Request& request = requests.emplace_back(Request{prompt->tokens, rollout_.max_new_tokens});
+    for (int64_t sample = 0; sample < rollout_.samples_per_prompt; ++sample) {
+      request.limits.push_back(turn_limit(request.keys.emplace_back(of_prompt.at(sample))));
+    }
+  }
+  return run_requests(engine(), prompts, requests, on_end);
+}
+
+RolloutEngine& Generator::validation_engine(int64_t prompts) {
+  if (validation_engine_) return *validation_engine_;
   const double temperature = validation_.temperature.value_or(
       validation_.samples_per_prompt > 1 ? softmax_.temperature : 0);
   const bool greedy = temperature == 0;
-  if (!validation_engine_) {
-    validation_engine_.emplace(
-        decoding_model(), *cache_,
-        engine_options({{softmax_.vocab_size, greedy ? 1 : temperature},
-                        greedy,
-                        validation_.top_k,
-                        validation_.top_p},
-                       std::ssize(prompts) * validation_.samples_per_prompt));
-  }
+  const SamplingRule rule{{softmax_.vocab_size, greedy ? 1 : temperature},
+                          greedy,
+                          validation_.top_k,
+                          validation_.top_p};
+  return validation_engine_.emplace(decoding_model(), *cache_,
+                                    engine_options(rule, prompts * validation_.samples_per_prompt));
+}
+
+TrajectoryBatch Generator::generate_for_validation(const std::vector<const Prompt*>& prompts) {
+  return generate_for_validation(prompts, nullptr);
+}
+
+TrajectoryBatch Generator::generate_for_validation(const std::vector<const Prompt*>& prompts,
+                                                   const OnEnd& on_end) {
   std::vector<Request> requests;
   for (const Prompt* prompt : prompts) {
-    const RandomKey of_prompt = seed_.at("validation").at(requests.size());
+    const RandomKey of_prompt = validation_key(std::ssize(requests));
     Request& request = requests.emplace_back(Request{prompt->tokens, rollout_.max_new_tokens});
     for (int64_t sample = 0; sample < validation_.samples_per_prompt; ++sample) {
       request.keys.push_back(of_prompt.at(sample));
     }
   }
-  return run_requests(*validation_engine_, prompts, requests);
+  return run_requests(validation_engine(std::ssize(prompts)), prompts, requests, on_end);
 }
 
 TrajectoryBatch Generator::run_requests(RolloutEngine& engine,
                                         const std::vector<const Prompt*>& prompts,
-                                        const std::vector<Request>& all) {
+                                        const std::vector<Request>& all, const OnEnd& on_end) {
   const RankGrid& grid = decoding_model().grid();
   const int64_t group = std::ssize(all[0].keys);
   const int64_t width = all[0].max_new_tokens + 2;
@@ -205,7 +222,11 @@ TrajectoryBatch Generator::run_requests(RolloutEngine& engine,
   std::vector<std::vector<Response>> responses;
   try {
     stop.begin_pass(grid.data.rank());
-    responses = engine.generate(requests, [&] { return stop.next_iteration(); });
+    responses = engine.generate(
+        requests, [&] { return stop.next_iteration(); },
+        [&](SequenceId id, const Response& response) {
+          if (on_end) on_end({own[id.request], id.sample}, response);
+        });
   } catch (const detail::NotFinite& error) {
     stop.fail(detail::Stopped::Cause::kDivergence, error);
   }

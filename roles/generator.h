@@ -48,17 +48,43 @@ class Generator {
   /// Uses the same random numbers at every step, so that only the policy changes the result.
   TrajectoryBatch generate_for_validation(const std::vector<const Prompt*>& prompts);
 
+  /// Gets each of this rank's responses as soon as it has ended. The `request` of its id is an
+  /// index into the prompts.
+  using OnEnd = std::function<void(SequenceId, const Response&)>;
+  TrajectoryBatch generate(const std::vector<const Prompt*>& prompts, int64_t step, int64_t first,
+                           const OnEnd& on_end);
+  TrajectoryBatch generate_for_validation(const std::vector<const Prompt*>& prompts,
+                                          const OnEnd& on_end);
+
+  // These serve a caller that steps an engine itself, within `phase`.
+  RolloutEngine& engine() { return engine_.value(); }
+  RolloutEngine& validation_engine(int64_t prompts);
+  const RankGrid& decoding_grid() const { return decoding_model().grid(); }
+
+  /// The keys of the samples of a step's `index`th prompt are this key's `at(sample)`.
+  RandomKey prompt_key(int64_t step, int64_t index) const {
+    return seed_.at("rollout").at(step).at(index);
+  }
+  RandomKey validation_key(int64_t index) const { return seed_.at("validation").at(index); }
+
+  /// The most tokens in a turn of the training sample with this key.
+  int64_t turn_limit(RandomKey key) const;
+
   /// The vocabulary and the temperature of the sampler. Log-probabilities that are compared with
   /// the rollout's must be computed with them.
   SoftmaxRule softmax() const { return softmax_; }
 
  private:
   bool needs_copy() const;
+  int64_t longest_sequence() const;
+  int64_t samples_in_flight() const {
+    return rollout_.prompts_in_flight() * rollout_.samples_per_prompt;
+  }
   std::unique_ptr<LanguageModel> decoding_model_without_storage() const;
   const LanguageModel& decoding_model() const;
   RolloutOptions engine_options(const SamplingRule& sampling, int64_t samples) const;
   TrajectoryBatch run_requests(RolloutEngine& engine, const std::vector<const Prompt*>& prompts,
-                               const std::vector<Request>& all);
+                               const std::vector<Request>& all, const OnEnd& on_end);
 
   Role& policy_;
   RolloutJob rollout_;

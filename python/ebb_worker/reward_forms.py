@@ -56,7 +56,14 @@ def verl_arguments(sample: Sample) -> Arguments:
 def trl_arguments(request: dict[str, Any], metrics: list[tuple[str, Any]]) -> Arguments:
     samples = request["samples"]
 
+    def prompt(sample: Sample) -> Any:
+        if "messages" in sample:
+            return sample["messages"][: sample["prompt_messages"]]
+        return sample["content"] or sample["prompt"]
+
     def completion(sample: Sample) -> Any:
+        if "messages" in sample:
+            return sample["messages"][sample["prompt_messages"] :]
         if isinstance(sample["content"], list):
             return [{"role": "assistant", "content": sample["response"]}]
         return sample["response"]
@@ -69,7 +76,7 @@ def trl_arguments(request: dict[str, Any], metrics: list[tuple[str, Any]]) -> Ar
     # TRL counts the steps that are complete.
     done = samples[0]["step"] - (0 if samples[0]["validation"] else 1)
     return columns | {
-        "prompts": [sample["content"] or sample["prompt"] for sample in samples],
+        "prompts": [prompt(sample) for sample in samples],
         "completions": [completion(sample) for sample in samples],
         "completion_ids": [sample["response_ids"] for sample in samples],
         "trainer_state": SimpleNamespace(global_step=done, max_steps=request["total_steps"]),

@@ -1,0 +1,105 @@
+#include "rewards/scoring_queue.h"
+
+namespace ebb::detail {
+
+ScoringQueue::ScoringQueue(const std::vector<SampleScorer*>& scorers, const RunProgress& progress,
+                           ScoringRound round, int64_t group_size)
+    : run_progress_(progress),
+      round_(std::make_shared<const ScoringRound>(std::move(round))),
+      group_size_(group_size) {
+  for (SampleScorer* scorer : scorers) {
+    progress_[scorer] = {};
+    if (!scorer->needs_trainer_thread()) background_.push_back(scorer);
+  }
+  if (!background_.empty()) worker_ = std::async(std::launch::async, [this] { work(); });
+}
+
+ScoringQueue::~ScoringQueue() {
+  const std::scoped_lock lock(mutex_);
+  abandoned_ = true;
+  changed_.notify_all();
+}
+
+void ScoringQueue::insert(EndedSample sample) {
+  const int64_t index = sample.index;
+  const auto [place, is_new] = samples_.try_emplace(index, std::move(sample));
+  if (!is_new) return;
+  ++ended_in_group_[place->second.group];
+  for (auto& [scorer, progress] : progress_) progress.waiting[index] = &place->second;
+}
+
+void ScoringQueue::add(EndedSample sample) {
+  const std::scoped_lock lock(mutex_);
+  insert(std::move(sample));
+  changed_.notify_all();
+}
+
+bool ScoringQueue::complete(std::vector<EndedSample> samples) {
+  const std::scoped_lock lock(mutex_);
+  const auto is_known = [&](const EndedSample& sample) {
+    const auto known = samples_.find(sample.index);
+    return known != samples_.end() && known->second == sample;
+  };
+  if (std::ranges::count_if(samples, is_known) != std::ssize(samples_)) return false;
+  for (EndedSample& sample : samples) insert(std::move(sample));
+  complete_ = true;
+  changed_.notify_all();
+  return true;
+}
+
+std::vector<const EndedSample*> ScoringQueue::take_ready(Reward::Unit unit, Progress& progress) {
+  std::vector<const EndedSample*> ready;
+  if (!complete_ && unit == Reward::Unit::kRound) return ready;
+  for (const auto& [index, sample] : progress.waiting) {
+    if (complete_ || unit == Reward::Unit::kSample ||
+        ended_in_group_[sample->group] == group_size_) {
+      ready.push_back(sample);
+    }
+  }
+  for (const EndedSample* sample : ready) progress.waiting.erase(sample->index);
+  return ready;
+}
+
+void ScoringQueue::work() {
+  std::unique_lock lock(mutex_);
+  while (!abandoned_ && !failure_) {
+    bool has_scored = false;
+    for (SampleScorer* scorer : background_) {
+      if (abandoned_ || failure_) return;
+      Progress& progress = progress_[scorer];
+      const std::vector<const EndedSample*> ready = take_ready(scorer->reward().unit(), progress);
+      if (ready.empty()) continue;
+      has_scored = progress.is_busy = true;
+      lock.unlock();
+      SampleScores scores;
+      std::exception_ptr failure;
+      try {
+        scores = scorer->score(ready, run_progress_, round_);
+      } catch (...) {
+        failure = std::current_exception();
+      }
+      lock.lock();
+      progress.scores.merge(scores);
+      progress.is_busy = false;
+      failure_ = failure;
+      changed_.notify_all();
+    }
+    if (!has_scored) changed_.wait(lock);
+  }
+}
+
+SampleScores ScoringQueue::scores(SampleScorer& scorer) {
+  std::unique_lock lock(mutex_);
+  Progress& progress = progress_.at(&scorer);
+  if (scorer.needs_trainer_thread()) {
+    const std::vector<const EndedSample*> all = take_ready(Reward::Unit::kRound, progress);
+    lock.unlock();
+    progress.scores.merge(scorer.score(all, run_progress_, round_));
+    return progress.scores;
+  }
+  changed_.wait(lock, [&] { return failure_ || (progress.waiting.empty() && !progress.is_busy); });
+  if (failure_) std::rethrow_exception(failure_);
+  return progress.scores;
+}
+
+}  // namespace ebb::detail
