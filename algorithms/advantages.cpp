@@ -3,6 +3,28 @@
 #include "algorithms/maths.h"
 
 namespace ebb {
+namespace {
+
+/// Each sample's advantage within its group. An episode counts once, with the mean total of its
+/// trajectories, and each of them gets its advantage.
+Tensor compare_episodes(const TrajectoryBatch& batch, const Tensor& totals,
+                        const AlgorithmOptions& options) {
+  if (batch.episodes.empty()) {
+    return group_advantages(totals, batch.groups, options.group_epsilon, options.advantage);
+  }
+  std::vector<Range> groups;
+  std::vector<int64_t> starts = {0};
+  for (const Range group : batch.groups) {
+    const int64_t first = std::ssize(starts) - 1;
+    for (const Range episode : batch.episode_ranges(group)) starts.push_back(episode.end);
+    groups.push_back({first, std::ssize(starts) - 1});
+  }
+  const Tensor means = response_sums(totals.to(at::kFloat), starts) / at::tensor(starts).diff();
+  return spread_over_tokens(
+      group_advantages(means, groups, options.group_epsilon, options.advantage), starts);
+}
+
+}  // namespace
 
 void estimate_advantages(TrajectoryBatch& batch, const Tensor& rewards,
                          const std::vector<Range>& minibatches, const AlgorithmOptions& options) {
@@ -21,8 +43,7 @@ void estimate_advantages(TrajectoryBatch& batch, const Tensor& rewards,
     for (size_t i = 0; i < batch.scores.size(); ++i) {
       if (offsets[i] == offsets[i + 1]) totals[static_cast<int64_t>(i)] = batch.scores[i];
     }
-    advantages = spread_over_tokens(
-        group_advantages(totals, batch.groups, options.group_epsilon, options.advantage), offsets);
+    advantages = spread_over_tokens(compare_episodes(batch, totals, options), offsets);
   }
   for (const Range minibatch : minibatches) {
     const Tensor own = advantages.slice(0, offsets[minibatch.begin], offsets[minibatch.end]);

@@ -10,6 +10,9 @@ namespace ebb {
 class ExampleSampler;
 class RewardScorer;
 class Roles;
+namespace detail {
+class EpisodeRollouts;
+}
 
 /// What an algorithm builds its stages from. Everything that it refers to outlives the stages.
 struct StageContext {
@@ -19,6 +22,8 @@ struct StageContext {
   const TrainJob& train;
   const RolloutJob& rollout;
   const ValidationJob& validation;
+  /// It is set if the job has episodes or partial rollouts. `rollout_stages` then samples with it.
+  detail::EpisodeRollouts* episodes = nullptr;
 };
 
 /// An algorithm declares its models and the stages of its step. From these Ebb plans the memory,

@@ -15,7 +15,7 @@ struct Rounds {
 
 void fill_from(const TrajectoryBatch& from, int64_t wanted, TrajectoryBatch& batch) {
   for (const Range group : from.groups) {
-    if (batch.size() < wanted) batch.copy_group(from, group);
+    if (std::ssize(batch.groups) < wanted) batch.copy_group(from, group);
   }
 }
 
@@ -27,12 +27,12 @@ Stage group_filter_stage(int64_t wanted, int64_t max_rounds, int64_t step) {
     for (const Range group : batch.groups) {
       (has_equal_scores(batch, group) ? rounds->equal : rounds->varied).copy_group(batch, group);
     }
-    const bool enough = rounds->varied.size() >= wanted;
+    const bool enough = std::ssize(rounds->varied.groups) >= wanted;
     rounds->goes_on = ++rounds->count < max_rounds && !enough;
     if (rounds->goes_on) return;
 
     metrics.set("rollout/rounds", rounds->count);
-    metrics.set("rollout/equal_groups", static_cast<double>(rounds->equal.size()) /
+    metrics.set("rollout/equal_groups", static_cast<double>(rounds->equal.groups.size()) /
                                             static_cast<double>(rounds->count * wanted));
     if (!enough) {
       log::warning("step ", step, ": ", rounds->count, " rounds gave only ",

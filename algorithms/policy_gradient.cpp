@@ -51,19 +51,18 @@ class PolicyGradient : public TrainingAlgorithm {
     Role* critic = context.roles.find(kCriticRole);
     const SoftmaxRule softmax = context.roles.generator().softmax();
     const bool warms_up = step <= options_.critic_warmup_steps;
-    // A step with a single update needs no pass for the old log-probabilities: the importance ratio
-    // uses those of the update itself, and the KL penalty uses those of the rollout. A critic
-    // warm-up step has no policy update, so it needs the pass to report rollout/logprob_gap.
-    const bool needs_old_logprobs = warms_up || context.train.epochs * minibatch_count(context) > 1;
+    // A critic warm-up step has no policy update, so it needs the pass to report
+    // rollout/logprob_gap.
+    const bool has_old_logprobs = warms_up || needs_old_logprobs(context);
 
     Stages stages = rollout_stages(context, step);
     if (options_.filter_groups) {
       stages += context.rewards.stages();
-      stages += group_filter_stage(context.rollout.samples_per_step(), options_.max_rounds, step);
+      stages += group_filter_stage(context.rollout.prompts_per_step, options_.max_rounds, step);
     } else {
       stages += context.rewards.background_stage();
     }
-    if (needs_old_logprobs) {
+    if (has_old_logprobs) {
       stages += logprobs_stage(policy, "old_logprobs", softmax, &TrajectoryBatch::old_logprobs);
     }
     if (reference != nullptr) {
@@ -90,6 +89,17 @@ class PolicyGradient : public TrainingAlgorithm {
   void restore(const Json& state) override { kl_coef_ = state.at("kl_coef"); }
 
  private:
+  /// A step with a single update needs no pass for the old log-probabilities: the importance ratio
+  /// uses those of the update itself, and the KL penalty uses those of the rollout. But the
+  /// rollout's are stale in partial rollouts, and in episodes their rounding depends on when the
+  /// tools answer.
+  bool needs_old_logprobs(const StageContext& context) const {
+    const bool penalizes_reward = kl_coef_ > 0 && options_.kl_in == KlPlace::kReward;
+    return context.train.epochs * minibatch_count(context) > 1 ||
+           (penalizes_reward && context.episodes != nullptr) ||
+           options_.importance.level == ImportanceRule::Level::kSequence;
+  }
+
   Tensor kl_of(const Tensor& logprobs, const TrajectoryBatch& batch) const {
     if (!has_reference_) return at::zeros_like(logprobs);
     return estimate_kl(logprobs, batch.reference_logprobs, options_.kl_estimator,
@@ -102,11 +112,12 @@ class PolicyGradient : public TrainingAlgorithm {
     const int64_t buffer =
         options_.overlong_buffer.value_or(options_.name == Algorithm::kDapo ? length_cap / 5 : 0);
     std::vector<float> scores = batch.scores;
-    for (int64_t i = 0; i < batch.size(); ++i) {
+    for (const Range episode : batch.episode_ranges()) {
       const double overlong = options_.overlong_penalty *
-                              overlong_reward(batch.loss_tokens({i, i + 1}), length_cap, buffer);
+                              overlong_reward(batch.loss_tokens(episode), length_cap, buffer);
       if (buffer > 0) metrics.average("reward/overlong", overlong);
-      scores[i] += static_cast<float>(overlong);
+      for (int64_t i = episode.begin; i < episode.end; ++i)
+        scores[i] += static_cast<float>(overlong);
     }
     const Tensor& logprobs =
         batch.old_logprobs.defined() ? batch.old_logprobs : batch.rollout_logprobs;
@@ -121,9 +132,9 @@ class PolicyGradient : public TrainingAlgorithm {
               const int64_t count = minibatch_count(context);
               std::vector<Range> minibatches(count);
               for (int64_t i = 0; i < count; ++i) minibatches[i] = minibatch_of(batch, i, count);
-              estimate_advantages(batch,
-                                  reward_column(batch, context.rollout.max_new_tokens, metrics),
-                                  minibatches, options_);
+              estimate_advantages(
+                  batch, reward_column(batch, context.rollout.max_sampled_tokens(), metrics),
+                  minibatches, options_);
               update_logprobs_ = context.roles.policy().zeros(batch.response_tokens());
               if (!warms_up) return;
               metrics.set("policy/loss", 0.0);
@@ -139,7 +150,8 @@ class PolicyGradient : public TrainingAlgorithm {
                                                    options_.kl_in == KlPlace::kLoss ? kl_coef_ : 0,
                                                    update_logprobs_};
                            return policy_objective(policy.language_model(), batch, minibatch,
-                                                   options_, context.rollout.max_new_tokens, terms);
+                                                   options_, context.rollout.max_sampled_tokens(),
+                                                   terms);
                          });
   }
 
@@ -147,7 +159,7 @@ class PolicyGradient : public TrainingAlgorithm {
     return update_stages(context, critic, step,
                          [this, &critic, context](const TrajectoryBatch& batch, Range minibatch) {
                            return critic_objective(critic.scalar_model(), batch, minibatch,
-                                                   options_, context.rollout.max_new_tokens);
+                                                   options_, context.rollout.max_sampled_tokens());
                          });
   }
 
@@ -159,13 +171,23 @@ class PolicyGradient : public TrainingAlgorithm {
               }
               metrics.set("rollout/logprob_gap",
                           token_mean(batch, (batch.old_logprobs - batch.rollout_logprobs).abs()));
-              metrics.set("rollout/response_tokens", static_cast<double>(batch.loss_tokens()) /
-                                                         static_cast<double>(batch.size()));
+              metrics.set("rollout/response_tokens",
+                          per_episode(batch, static_cast<double>(batch.loss_tokens())));
+              if (options_.importance.applies()) report_importance(batch, metrics);
               health_.report_truncation(batch, context.rollout, step, metrics);
               // The group filter has reported this share already, with the groups that it dropped.
               if (!options_.filter_groups) health_.report_equal_groups(batch, step, metrics);
               report_and_adapt_kl(batch, metrics);
             }};
+  }
+
+  void report_importance(const TrajectoryBatch& batch, Metrics& metrics) const {
+    const ImportanceRule& rule = options_.importance;
+    const Tensor log_ratios = importance_log_ratios(batch, rule);
+    metrics.set("rollout/importance_weight",
+                token_mean(batch, importance_weights(log_ratios, rule)));
+    metrics.set("rollout/importance_overflow",
+                token_mean(batch, (log_ratios.exp() > rule.limit).to(at::kFloat)));
   }
 
   void report_and_adapt_kl(const TrajectoryBatch& batch, Metrics& metrics) {

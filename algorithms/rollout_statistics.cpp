@@ -21,8 +21,15 @@ std::string recurrence(int64_t steps) {
 }  // namespace
 
 double truncated_share(const TrajectoryBatch& batch) {
-  return static_cast<double>(std::ranges::count(batch.finish_reasons, FinishReason::kLength)) /
-         static_cast<double>(batch.size());
+  const int64_t truncated = std::ranges::count_if(batch.episode_ranges(), [&](Range episode) {
+    return episode.begin < std::ssize(batch.finish_reasons) &&
+           batch.finish_reasons[episode.begin] == FinishReason::kLength;
+  });
+  return per_episode(batch, static_cast<double>(truncated));
+}
+
+double per_episode(const TrajectoryBatch& batch, double total) {
+  return total / static_cast<double>(batch.episode_ranges().size());
 }
 
 bool has_equal_scores(const TrajectoryBatch& batch, Range samples) {
@@ -34,16 +41,17 @@ void report_validation(const TrajectoryBatch& batch, const ValidationJob& settin
                        Metrics& metrics) {
   for (const Range group : batch.groups) {
     if (batch.scores.empty()) break;
-    const int64_t passed = std::ranges::count_if(
-        std::span(batch.scores).subspan(group.begin, group.size()),
-        [&](float score) { return score >= static_cast<float>(settings.pass_threshold); });
-    for (int64_t power = 1; power < 2 * group.size(); power *= 2) {
-      const int64_t k = std::min(power, group.size());
-      metrics.average(concat("val/pass@", k), pass_at_k(group.size(), passed, k));
+    const std::vector<Range> episodes = batch.episode_ranges(group);
+    const int64_t count = std::ssize(episodes);
+    const int64_t passed = std::ranges::count_if(episodes, [&](Range episode) {
+      return batch.scores[episode.begin] >= static_cast<float>(settings.pass_threshold);
+    });
+    for (int64_t power = 1; power < 2 * count; power *= 2) {
+      const int64_t k = std::min(power, count);
+      metrics.average(concat("val/pass@", k), pass_at_k(count, passed, k));
     }
   }
-  metrics.set("val/response_tokens",
-              static_cast<double>(batch.loss_tokens()) / static_cast<double>(batch.size()));
+  metrics.set("val/response_tokens", per_episode(batch, static_cast<double>(batch.loss_tokens())));
 }
 
 void RolloutHealth::report_truncation(const TrajectoryBatch& batch, const RolloutJob& rollout,
@@ -53,14 +61,16 @@ void RolloutHealth::report_truncation(const TrajectoryBatch& batch, const Rollou
   if (truncated > 0.5 && !rollout.ignore_eos && is_power_of_ten(++truncated_steps_)) {
     log::warning("step ", step, ": ", std::lround(100 * truncated),
                  "% of the responses were cut off at rollout.max_new_tokens, which is ",
-                 rollout.max_new_tokens, ".", recurrence(truncated_steps_),
+                 rollout.max_new_tokens,
+                 rollout.has_episodes ? ", or at rollout.max_episode_tokens." : ".",
+                 recurrence(truncated_steps_),
                  " Raise it, or end responses with rollout.stop or rollout.stop_token_ids");
   }
 }
 
 void RolloutHealth::report_equal_groups(const TrajectoryBatch& batch, int64_t step,
                                         Metrics& metrics) {
-  const std::vector<Range> groups = std::ssize(batch.groups) < batch.size()
+  const std::vector<Range> groups = batch.groups.size() < batch.episode_ranges().size()
                                         ? batch.groups
                                         : std::vector<Range>{{0, batch.size()}};
   const int64_t equal =

@@ -9,6 +9,9 @@ namespace ebb::detail {
 /// The share of the samples that reached the limit on new tokens without ending.
 double truncated_share(const TrajectoryBatch& batch);
 
+/// A total over the batch, divided by its responses or episodes.
+double per_episode(const TrajectoryBatch& batch, double total);
+
 /// Whether all these samples have the same score. Such a group has no advantages to learn from.
 bool has_equal_scores(const TrajectoryBatch& batch, Range samples);
 

@@ -1,6 +1,7 @@
 #include "algorithms/stages.h"
 
 #include "algorithms/rollout_statistics.h"
+#include "episodes/episode_rollouts.h"
 
 namespace ebb {
 namespace {
@@ -13,28 +14,54 @@ Stages with_gather(Generator& generator, const Stage& rollout) {
   return stages += rollout;
 }
 
+/// Announces a rollout to the rewards, and returns what gives them each response as it ends.
+Generator::OnEnd score_as_they_end(RewardScorer& rewards, const RunProgress& progress,
+                                   const std::vector<const Prompt*>& prompts, int64_t group_size) {
+  rewards.begin_round(progress, prompts, std::ssize(prompts), group_size);
+  return [&rewards, &prompts, group_size](SequenceId id, const Response& response) {
+    const Prompt* record = prompts[id.request];
+    rewards.add_ended({id.request * group_size + id.sample, id.request, record, record->tokens,
+                       response.tokens, *response.finish});
+  };
+}
+
 }  // namespace
 
 Stages rollout_stages(const StageContext& context, int64_t step) {
   Generator& generator = context.roles.generator();
-  const auto generate = [&generator, context, step, taken = int64_t{0}](TrajectoryBatch& batch,
-                                                                        Metrics&) mutable {
-    const int64_t count = context.rollout.prompts_per_step;
-    batch = generator.generate(context.examples.next_prompts(count), step, taken);
-    taken += count;
+  const auto generate = [&generator, context, step, progress = context.rewards.progress(),
+                         first = int64_t{0}](TrajectoryBatch& batch, Metrics& metrics) mutable {
+    const RolloutJob& rollout = context.rollout;
+    const int64_t taken = context.examples.prompts_taken();
+    const std::vector<const Prompt*> prompts = context.examples.next_prompts(
+        context.episodes != nullptr ? context.episodes->prompts_wanted()
+                                    : rollout.prompts_per_step);
+    batch = context.episodes != nullptr
+                ? context.episodes->generate(prompts, {progress, first, taken}, metrics)
+                : generator.generate(prompts, step, first,
+                                     score_as_they_end(context.rewards, progress, prompts,
+                                                       rollout.samples_per_prompt));
+    first += std::ssize(prompts);
   };
   return with_gather(generator, {generator.phase(), generate});
 }
 
 Stages rollout_validation_stages(const StageContext& context) {
   Generator& generator = context.roles.generator();
-  const auto generate = [&generator, context](TrajectoryBatch& batch, Metrics&) {
+  const auto generate = [&generator, context, progress = context.rewards.progress()](
+                            TrajectoryBatch& batch, Metrics& metrics) {
     std::vector<const Prompt*> prompts;
     for (const Prompt& prompt : context.examples.validation().prompts) prompts.push_back(&prompt);
-    batch = generator.generate_for_validation(prompts);
+    batch = context.rollout.has_episodes
+                ? context.episodes->generate_for_validation(prompts, progress, metrics)
+                : generator.generate_for_validation(
+                      prompts, score_as_they_end(context.rewards, progress, prompts,
+                                                 context.validation.samples_per_prompt));
   };
   Stages stages = with_gather(generator, {generator.phase(), generate});
-  if (!context.rewards.empty()) stages += context.rewards.stages("val/reward/");
+  if (!context.rewards.empty() || context.rollout.has_episodes) {
+    stages += context.rewards.stages("val/reward/");
+  }
   return stages += {std::nullopt, [context](TrajectoryBatch& batch, Metrics& metrics) {
                       detail::report_validation(batch, context.validation, metrics);
                       metrics.set("val/truncated", detail::truncated_share(batch));

@@ -1,5 +1,5 @@
 target_sources(ebb_base PRIVATE
-  child_stderr.cpp crc32c.cpp disk_file.cpp durable_file.cpp files.cpp host_memory.cpp hub_names.cpp
+  base64.cpp child_stderr.cpp crc32c.cpp disk_file.cpp durable_file.cpp files.cpp host_memory.cpp hub_names.cpp
   json.cpp log.cpp progress_bar.cpp secrets.cpp stop_signal.cpp terminal_text.cpp text.cpp
   settings/byte_size.cpp settings/job_node.cpp settings/section.cpp settings/variables.cpp)
 target_sources(ebb PRIVATE

@@ -19,16 +19,6 @@ ChatChoice::ChatChoice(int64_t index, const ChatModel& model, const ChatRequest&
   }
 }
 
-/// Some tokenizers count as special the tags that the parser, the client or a stop string needs.
-bool ChatChoice::is_hidden(TokenId token) const {
-  const std::string* spelling = model_.special_token(token);
-  if (spelling == nullptr || !request_.skip_special_tokens) return false;
-  const auto holds_it = [&](std::string_view text) { return text.find(*spelling) != text.npos; };
-  const std::array<std::string_view, 4> tags = {kToolCallOpen, kToolCallClose, kThinkOpen,
-                                                kThinkClose};
-  return std::ranges::none_of(tags, holds_it) && std::ranges::none_of(request_.stop, holds_it);
-}
-
 void ChatChoice::add(const SampleUpdate& update) {
   for (size_t i = 0; i < update.tokens.size() && !finish_; ++i) {
     const TokenId token = tokens_.emplace_back(update.tokens[i]);
@@ -36,9 +26,8 @@ void ChatChoice::add(const SampleUpdate& update) {
     const bool is_last = update.finish && i + 1 == update.tokens.size();
     const bool is_stop_token = (is_last && update.finish == FinishReason::kStop) ||
                                std::ranges::count(request_.stop_token_ids, token) > 0;
-    if ((!is_stop_token || request_.include_stop_str_in_output) && !is_hidden(token)) {
-      text_.add(token);
-    }
+    const bool is_hidden = request_.skip_special_tokens && model_.is_hidden(token, request_.stop);
+    if ((!is_stop_token || request_.include_stop_str_in_output) && !is_hidden) text_.add(token);
     if (is_stop_token || is_last || text_.stopped()) {
       finish(is_stop_token ? FinishReason::kStop : FinishReason::kLength);
     }
@@ -57,7 +46,8 @@ void ChatChoice::finish(FinishReason reason) {
 Json ChatChoice::tool_calls(bool with_indices) const {
   Json calls = Json::array();
   for (const auto& [name, arguments] : turn_.calls) {
-    Json call = {{"id", "call_" + random_hex(12)},
+    Json call = {{"id", request_.turn ? tool_call_id(*request_.turn, calls.size())
+                                      : "call_" + random_hex(12)},
                  {"type", "function"},
                  {"function", {{"name", name}, {"arguments", json_text(arguments)}}}};
     if (with_indices) call["index"] = calls.size();

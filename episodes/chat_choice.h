@@ -19,6 +19,10 @@ class ChatChoice {
   bool is_finished() const { return finish_.has_value(); }
   int64_t token_count() const { return std::ssize(tokens_); }
 
+  /// All that was sampled. The choice must be finished.
+  SampleUpdate sampled() const { return {index_, tokens_, logprobs_, finish_}; }
+  const ParsedTurn& turn() const { return turn_; }
+
   /// The entry for a response that is not streamed. The choice must be finished.
   Json whole() const;
 
@@ -27,7 +31,6 @@ class ChatChoice {
   Json next_chunk();
 
  private:
-  bool is_hidden(TokenId token) const;
   void finish(FinishReason reason);
   Json tool_calls(bool with_indices) const;
   Json logprobs(size_t first_token) const;

@@ -3,11 +3,9 @@
 #include <openssl/crypto.h>
 
 #include <ctime>
-#include <random>
 
 #include "core/text.h"
 #include "data/datasets/json_values.h"
-#include "episodes/chat_choice.h"
 #include "episodes/random_text.h"
 
 namespace ebb::detail {
@@ -21,54 +19,28 @@ void require_method(const HttpExchange& exchange, const std::string& method) {
   throw ApiError({.status = 405}, concat("this path takes only ", method));
 }
 
-/// Returns the most tokens that a response to the prompt may have.
-int64_t check_prompt(const Tokens& prompt, const ChatRequest& request, const ChatModel& model) {
-  if (prompt.empty()) throw ApiError::in_parameter("messages", "the prompt has no tokens");
-  // A tokenizer may have added tokens for which the model has no embedding.
-  for (const auto& [name, ids] :
-       {std::pair("messages", &prompt), std::pair("stop_token_ids", &request.stop_token_ids)}) {
-    if (ids->empty() || std::ranges::max(*ids) < model.vocab_size()) continue;
-    throw ApiError::in_parameter(name, "the model has no token ", std::ranges::max(*ids));
-  }
-  const int64_t room = model.max_sequence_tokens() - std::ssize(prompt);
-  if (request.max_tokens.value_or(1) <= room) return request.max_tokens.value_or(room);
-  // Clients recognise this error by the words that OpenAI's and vLLM's servers use.
-  throw ApiError({.code = "context_length_exceeded", .param = room > 0 ? "max_tokens" : "messages"},
-                 concat("This model's maximum context length is ", model.max_sequence_tokens(),
-                        " tokens, but the prompt has ", prompt.size(), " and the response needs ",
-                        request.max_tokens.value_or(1)));
-}
-
-GenerationRequest make_generation(Tokens prompt, const ChatRequest& request,
-                                  const ChatModel& model) {
-  const int64_t max_new_tokens = check_prompt(prompt, request, model);
-  GenerationRequest generation{std::move(prompt), max_new_tokens, request.sampling};
-  std::random_device entropy;
-  const RandomKey key{request.seed ? static_cast<uint64_t>(*request.seed)
-                                   : std::uniform_int_distribution<uint64_t>()(entropy)};
-  for (int64_t i = 0; i < request.choices; ++i) generation.keys.push_back(key.at(i));
-  return generation;
-}
-
 /// One chat completion, from its prompt to its last byte. Its end frees its sequences.
 class Completion {
  public:
-  Completion(const ChatModel& model, const ChatRequest& request, EncodedText prompt,
+  Completion(const ChatModel& model, const ChatRequest& request, PreparedChat prepared,
              HttpExchange& exchange)
       : request_(request),
         exchange_(exchange),
-        generation_(
-            std::make_shared<Generation>(make_generation(std::move(prompt.ids), request, model))),
+        generation_(std::make_shared<Generation>(std::move(prepared.generation))),
+        on_end_(std::move(prepared.on_end)),
         header_({{"id", "chatcmpl-" + random_hex(16)},
                  {"object", request.stream ? "chat.completion.chunk" : "chat.completion"},
                  {"created", std::time(nullptr)},
                  {"model", model.name()}}) {
     for (int64_t i = 0; i < request.choices; ++i) {
-      choices_.emplace_back(i, model, request, prompt.text);
+      choices_.emplace_back(i, model, request, prepared.prompt_text);
     }
   }
 
-  ~Completion() { generation_->cancel_all(); }
+  ~Completion() {
+    generation_->cancel_all();
+    if (on_end_) on_end_(nullptr);
+  }
   Completion(const Completion&) = delete;
   Completion& operator=(const Completion&) = delete;
 
@@ -94,6 +66,7 @@ class Completion {
     if (choice.is_finished()) return;  // The engine has gone on past a stop string.
     choice.add(update);
     if (choice.is_finished()) generation_->cancel(update.sample);
+    if (choice.is_finished() && on_end_) std::exchange(on_end_, nullptr)(&choice);
     if (request_.stream) exchange_.send_event(message(Json::array({choice.next_chunk()}), {}));
   }
 
@@ -120,6 +93,7 @@ class Completion {
   const ChatRequest& request_;
   HttpExchange& exchange_;
   std::shared_ptr<Generation> generation_;
+  std::function<void(const ChatChoice*)> on_end_;
   Json header_;
   std::vector<ChatChoice> choices_;
   bool is_first_message_ = true;
@@ -127,18 +101,31 @@ class Completion {
 
 }  // namespace
 
+ChatEndpoint::ChatEndpoint(const ChatModel& model, GenerationQueue& queue, FindSession find_session)
+    : model_(model),
+      queue_(queue),
+      find_session_(std::move(find_session)),
+      started_(std::time(nullptr)) {}
+
 ChatEndpoint::ChatEndpoint(const ChatModel& model, GenerationQueue& queue, std::string api_key)
-    : model_(model), queue_(queue), api_key_(std::move(api_key)), started_(std::time(nullptr)) {}
+    : ChatEndpoint(model, queue,
+                   [api_key = std::move(api_key),
+                    session = std::make_shared<StatelessSession>(model)](std::string_view key) {
+                     const bool matches =
+                         key.size() == api_key.size() &&
+                         CRYPTO_memcmp(key.data(), api_key.data(), key.size()) == 0;
+                     return matches ? session : nullptr;
+                   }) {}
 
 void ChatEndpoint::handle(HttpExchange& exchange) const {
-  check_key(exchange.authorization());
+  const std::shared_ptr<ChatSession> session = session_of(exchange.authorization());
   const std::string path = exchange.path();
   if (path == "/v1/chat/completions") {
     require_method(exchange, "POST");
-    complete_chat(exchange);
+    complete_chat(exchange, *session);
   } else if (path == "/tokenize") {
     require_method(exchange, "POST");
-    exchange.send_json(tokenize(exchange.read_body()).dump());
+    exchange.send_json(tokenize(exchange.read_body(), *session).dump());
   } else if (path == "/v1/models") {
     require_method(exchange, "GET");
     exchange.send_json(Json{{"object", "list"}, {"data", Json::array({describe_model()})}}.dump());
@@ -149,43 +136,34 @@ void ChatEndpoint::handle(HttpExchange& exchange) const {
   }
 }
 
-void ChatEndpoint::check_key(std::string_view authorization) const {
+std::shared_ptr<ChatSession> ChatEndpoint::session_of(std::string_view authorization) const {
   constexpr std::string_view kScheme = "bearer ";
   if (lower_case(std::string(authorization.substr(0, kScheme.size()))) == kScheme) {
-    const std::string_view key = trimmed(authorization.substr(kScheme.size()));
-    if (key.size() == api_key_.size() &&
-        CRYPTO_memcmp(key.data(), api_key_.data(), key.size()) == 0) {
-      return;
-    }
+    if (auto session = find_session_(trimmed(authorization.substr(kScheme.size())))) return session;
   }
   throw ApiError({.status = 401, .code = "invalid_api_key"},
-                 "the request needs the server's API key, as 'Authorization: Bearer KEY'");
+                 "the request needs the server's API key, or that of an episode that is running, "
+                 "as 'Authorization: Bearer KEY'");
 }
 
-void ChatEndpoint::check_model(const std::optional<std::string>& name) const {
-  if (!name || name == model_.name()) return;
-  throw ApiError({.status = 404, .code = "model_not_found", .param = "model"},
-                 concat("there is no model ", excerpt(*name), ". The server has ", model_.name()));
-}
-
-void ChatEndpoint::complete_chat(HttpExchange& exchange) const {
-  const ChatRequest request = parse_chat_request(exchange.read_body());
-  check_model(request.model);
+void ChatEndpoint::complete_chat(HttpExchange& exchange, ChatSession& session) const {
+  ChatRequest request = parse_chat_request(exchange.read_body());
+  session.check_model(request.model);
   if (request.parses_tool_calls && !model_.tool_call_format()) {
     throw ApiError::in_parameter("tools",
                                  "the model's chat template writes no tool calls in the Hermes, "
                                  "Qwen3.5 or Llama format");
   }
-  Completion(model_, request, model_.encode(request.conversation), exchange).run(queue_);
+  Completion(model_, request, session.prepare(request), exchange).run(queue_);
 }
 
-Json ChatEndpoint::tokenize(std::string_view body) const {
+Json ChatEndpoint::tokenize(std::string_view body, ChatSession& session) const {
   TokenizeRequest request = parse_tokenize_request(body);
-  check_model(request.model);
+  session.check_model(request.model);
   Tokens tokens;
   try {
     tokens = request.prompt ? model_.tokenizer().encode(*request.prompt, request.add_special_tokens)
-                            : model_.encode(std::move(request.conversation)).ids;
+                            : session.tokenize(std::move(request.conversation));
   } catch (const InputError& error) {
     throw ApiError::in_parameter("prompt", error.what());
   }

@@ -3,6 +3,8 @@
 #include "data/datasets/json_values.h"
 #include "data/datasets/optional_columns.h"
 #include "data/datasets/rendering.h"
+#include "data/datasets/template_forms.h"
+#include "episodes/tool_calls.h"
 
 namespace ebb::detail {
 namespace {
@@ -12,6 +14,12 @@ namespace {
 bool concerns_own_turn(const std::string& problem) {
   return problem.find("reasoning") != std::string::npos ||
          problem.find("the assistant's text") != std::string::npos;
+}
+
+void require_covered(const Findings& findings) {
+  for (const std::string& problem : findings.problems()) {
+    require_input(concerns_own_turn(problem), problem);
+  }
 }
 
 }  // namespace
@@ -27,9 +35,26 @@ ChatModel::ChatModel(std::string name, TextEncoder encoder, int64_t max_sequence
   tool_call_format_ = detect_tool_call_format(encoder_);
 }
 
-const std::string* ChatModel::special_token(TokenId token) const {
-  const auto found = special_tokens_.find(token);
-  return found == special_tokens_.end() ? nullptr : &found->second;
+bool ChatModel::is_hidden(TokenId token, const std::vector<std::string>& stops) const {
+  const auto special = special_tokens_.find(token);
+  if (special == special_tokens_.end()) return false;
+  const auto holds_it = [&](std::string_view text) {
+    return text.find(special->second) != text.npos;
+  };
+  const std::array<std::string_view, 4> tags = {kToolCallOpen, kToolCallClose, kThinkOpen,
+                                                kThinkClose};
+  return std::ranges::none_of(tags, holds_it) && std::ranges::none_of(stops, holds_it);
+}
+
+std::string ChatModel::render_prompt(Json messages, Json variables, bool continues) const {
+  Findings of_variables;  // The data loader has warned of these.
+  adapt_variables(variables, encoder_, of_variables);
+  if (!of_variables.problems().empty()) variables.erase(kThinkingSwitch);
+  Findings findings;
+  std::string text = Renderer(encoder_, std::move(variables), KeepReasoning::kLast, findings)
+                         .render_prompt(messages, continues);
+  require_covered(findings);
+  return text;
 }
 
 std::string ChatModel::render(Conversation conversation) const {
@@ -51,9 +76,7 @@ std::string ChatModel::render(Conversation conversation) const {
     throw ApiError::in_parameter("chat_template_kwargs", problems.front());
   }
   std::string text = renderer.render_prompt(messages, continues);
-  for (const std::string& problem : findings.problems()) {
-    require_input(concerns_own_turn(problem), problem);
-  }
+  require_covered(findings);
   if (add_generation_prompt || continues) return text;
   return encoder_.render(messages, /*add_generation_prompt=*/false, renderer.variables());
 }

@@ -18,8 +18,12 @@ class ChatModel {
   int64_t vocab_size() const { return vocab_size_; }
   std::optional<ToolCallFormat> tool_call_format() const { return tool_call_format_; }
 
-  /// The spelling of a special token, or null for any other token.
-  const std::string* special_token(TokenId token) const;
+  /// Whether a token is left out of a message's text. Some tokenizers count as special the tags
+  /// that the parser, the client or one of `stops` needs, and those stay.
+  bool is_hidden(TokenId token, const std::vector<std::string>& stops = {}) const;
+
+  /// Renders a prompt as the data loader does. Throws an InputError like `encode`.
+  std::string render_prompt(Json messages, Json variables, bool continues) const;
 
   /// Throws an ApiError if the chat template refuses the conversation, or leaves out a part of it
   /// that the assistant did not write.

@@ -34,6 +34,9 @@ struct ChatRequest {
   bool return_tokens_as_token_ids = false;
   bool stream = false;
   bool include_usage = false;
+
+  /// No client sets this. In training it is the turn's number, from which its calls get their ids.
+  std::optional<int64_t> turn;
 };
 
 /// A request to `/tokenize`, which has either a text or a conversation.

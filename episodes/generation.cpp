@@ -6,7 +6,8 @@ namespace ebb::detail {
 
 std::vector<SampleUpdate> Generation::take_updates(std::chrono::milliseconds patience) {
   std::unique_lock lock(mutex_);
-  changed_.wait_for(lock, patience, [&] { return !updates_.empty() || error_; });
+  if (patience.count() > 0)
+    changed_.wait_for(lock, patience, [&] { return !updates_.empty() || error_; });
   if (updates_.empty() && error_) throw ApiError(*error_);
   return std::exchange(updates_, {});
 }
@@ -42,13 +43,29 @@ void GenerationQueue::push(std::shared_ptr<Generation> generation) {
   const std::scoped_lock lock(mutex_);
   if (error_) return generation->fail(*error_);
   waiting_.push_back(std::move(generation));
+  woken_ = true;
   changed_.notify_one();
 }
 
-std::vector<std::shared_ptr<Generation>> GenerationQueue::take_all(
-    std::chrono::milliseconds patience) {
+void GenerationQueue::wake() {
+  const std::scoped_lock lock(mutex_);
+  woken_ = true;
+  changed_.notify_one();
+}
+
+bool GenerationQueue::wait(std::chrono::milliseconds patience) {
   std::unique_lock lock(mutex_);
-  changed_.wait_for(lock, patience, [&] { return !waiting_.empty(); });
+  changed_.wait_for(lock, patience, [&] { return woken_; });
+  return std::exchange(woken_, false);
+}
+
+bool GenerationQueue::empty() const {
+  const std::scoped_lock lock(mutex_);
+  return waiting_.empty();
+}
+
+std::vector<std::shared_ptr<Generation>> GenerationQueue::take_all() {
+  const std::scoped_lock lock(mutex_);
   return std::exchange(waiting_, {});
 }
 

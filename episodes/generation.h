@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <memory>
 #include <mutex>
+#include <optional>
 
 #include "core/random.h"
 #include "data/tokenizer/tokenizer.h"
@@ -17,13 +18,18 @@ struct SamplingSettings {
   double temperature = 1;  ///< 0 is greedy.
   int64_t top_k = 0;       ///< 0 keeps all tokens.
   double top_p = 1;
+
+  bool operator==(const SamplingSettings&) const = default;
 };
 
 struct GenerationRequest {
   Tokens prompt;
   int64_t max_new_tokens = 0;
-  SamplingSettings sampling;
-  std::vector<RandomKey> keys;  ///< One for each sample.
+  std::optional<SamplingSettings> sampling;  ///< Unset, the engine's own rule holds.
+  std::vector<RandomKey> keys;               ///< One for each sample.
+  /// It continues an episode, so it starts before new ones, whose pages could displace its own.
+  bool continues = false;
+  int64_t begun_tokens = 0;  ///< The prompt ends with this many tokens of the turn.
 };
 
 /// The next tokens of one sample. There is at least one.
@@ -67,14 +73,22 @@ class GenerationQueue {
  public:
   void push(std::shared_ptr<Generation> generation);
 
-  /// Waits up to `patience` for the queue to hold something, and empties it.
-  std::vector<std::shared_ptr<Generation>> take_all(std::chrono::milliseconds patience);
+  /// Ends a `wait`, for work that does not come through the queue.
+  void wake();
+
+  /// Waits up to `patience` for a `push` or a `wake` since the last call, and says if there was
+  /// one.
+  bool wait(std::chrono::milliseconds patience);
+
+  bool empty() const;
+  std::vector<std::shared_ptr<Generation>> take_all();
 
   /// Fails the generations that wait, and all later ones.
   void close(const ApiError& error);
 
  private:
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
+  bool woken_ = false;
   std::condition_variable changed_;
   std::vector<std::shared_ptr<Generation>> waiting_;
   std::optional<ApiError> error_;

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 
 namespace ebb {
 namespace detail {
@@ -22,6 +23,7 @@ struct EpisodeJob {
   bool has_tools = false;
   /// Whether episodes earn rewards of their own, so that the job needs no `rewards`.
   bool gives_rewards = false;
+  std::string endpoint_host = "127.0.0.1";  ///< Where the agent's chat endpoint listens.
 
   bool enabled() const { return environment != nullptr || agent != nullptr; }
 };

@@ -216,4 +216,17 @@ std::string_view ToolCallParser::settled_content(std::string_view text) const {
   return trim_end(text.substr(0, end));
 }
 
+std::string tool_call_id(int64_t turn, size_t call) { return concat("call_", turn, "_", call); }
+
+Json assistant_message(const ParsedTurn& parsed, int64_t turn) {
+  Json message = {{"role", "assistant"}, {"content", parsed.content}};
+  for (size_t i = 0; i < parsed.calls.size(); ++i) {
+    const auto& [name, arguments] = parsed.calls[i];
+    message["tool_calls"].push_back({{"id", tool_call_id(turn, i)},
+                                     {"type", "function"},
+                                     {"function", {{"name", name}, {"arguments", arguments}}}});
+  }
+  return message;
+}
+
 }  // namespace ebb::detail

@@ -20,6 +20,12 @@ struct ParsedTurn {
   std::vector<std::string> errors;  ///< What is wrong with each call that cannot be parsed.
 };
 
+/// The id of a call in an episode. Both numbers count from 0.
+std::string tool_call_id(int64_t turn, size_t call);
+
+/// The turn as the assistant's message, with an object of arguments in each of its `tool_calls`.
+Json assistant_message(const ParsedTurn& parsed, int64_t turn);
+
 /// Finds the tool calls in an assistant's turn, in linear time. Its reasoning is not searched.
 class ToolCallParser {
  public:

@@ -181,17 +181,21 @@ int64_t MicrobatchPlanner::evened(int64_t tokens) const {
 MicrobatchShape MicrobatchPlanner::largest_microbatch(int64_t token_limit) const {
   const int64_t samples = std::max(workload_.samples_per_step, workload_.validation_samples);
   const int64_t own =
+      workload_.trajectories_per_sample *
       std::min(samples, divide_up(samples, options().grid.data.size()) + workload_.group_samples);
+  const int64_t prompt =
+      workload_.max_new_tokens ? workload_.longest_prompt.value_or(prompt_tokens()) : 0;
   const int64_t longest = workload_.longest_sequence;
   const int64_t tokens =
       std::clamp(token_limit, workload_.inseparable_samples * longest, own * longest);
   double context_ratio = workload_.context_ratio;
   if (workload_.max_new_tokens) {  // A rank has only so many samples that could read a prompt.
-    context_ratio = std::min(context_ratio, 1 + static_cast<double>(own * prompt_tokens()) /
-                                                    static_cast<double>(tokens));
+    context_ratio = std::min(context_ratio,
+                             1 + static_cast<double>(own * prompt) / static_cast<double>(tokens));
   }
   // Each sample is a segment, and so is each shared prompt.
-  const int64_t segments = std::min(tokens, own + divide_up(own, workload_.group_samples));
+  const int64_t sharing = workload_.longest_prompt ? 2 : workload_.group_samples;
+  const int64_t segments = std::min(tokens, own + divide_up(own, sharing));
   return {options().device, tokens, longest, workload_.response_share, context_ratio, segments};
 }
 
@@ -256,7 +260,9 @@ int64_t MicrobatchPlanner::with_overheads(int64_t pass_bytes) const {
   const int64_t validated = workload_.max_new_tokens ? workload_.validation_samples : 0;
   const int64_t columns =
       2 * dtype_bytes(at::kFloat) * std::max(workload_.samples_per_step, validated) *
-      (workload_.max_new_tokens ? *workload_.max_new_tokens + 2 : workload_.longest_sequence);
+      workload_.trajectories_per_sample *
+      (workload_.max_new_tokens && !workload_.longest_prompt ? *workload_.max_new_tokens + 2
+                                                             : workload_.longest_sequence);
   return static_cast<int64_t>(static_cast<double>(pass_bytes) * kFragmentation) + decode_bytes() +
          columns + kAllocatorBytes;
 }

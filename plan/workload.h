@@ -18,6 +18,9 @@ struct Workload {
   /// If the job samples, the limit on a response's tokens.
   std::optional<int64_t> max_new_tokens;
   int64_t rollout_prompts = 0;  ///< The prompts that the KV cache is sized for.
+  /// If episodes may begin with prompts that the data does not have, the most tokens in one.
+  std::optional<int64_t> longest_prompt;
+  int64_t trajectories_per_sample = 1;  ///< The most that one episode can give.
   // The rest serve only the estimate of a step's time.
   int64_t epochs = 1;
   int64_t mean_tokens = 0;  ///< Of a prompt if the job samples, and otherwise of a sequence.

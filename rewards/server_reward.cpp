@@ -71,8 +71,8 @@ class ServerReward : public detail::ExternalReward {
   std::string describe(const Request& /*request*/) const override { return name() + ": "; }
 
   /// A server logs either a value for each sample, or one for the whole request.
-  static std::vector<Extra> extras_of(const Json& reply, size_t count) {
-    std::vector<Extra> extras;
+  static std::vector<RewardExtra> extras_of(const Json& reply, size_t count) {
+    std::vector<RewardExtra> extras;
     const auto add = [&](const std::string& name, const Json& values) {
       if (!values.is_array()) return extras.push_back({name, values, count});
       for (const Json& value : values) extras.push_back({name, value});

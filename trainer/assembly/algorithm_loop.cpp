@@ -3,7 +3,24 @@
 namespace ebb {
 namespace {
 
-constexpr const char* kPromptsTaken = "prompts_drawn";  // The key in a checkpoint's manifest.
+// These are keys in a checkpoint's manifest.
+constexpr const char* kPromptsTaken = "prompts_drawn";
+constexpr const char* kPartialRollouts = "partial_rollouts";
+
+bool keeps_partial_rollouts(const Job& job) {
+  return job.algorithm.is_rl() && job.rollout.partial.enabled;
+}
+
+void add_episode(const TrajectoryBatch& batch, int64_t sample, Json& line) {
+  const EpisodeSummary& episode = *batch.episodes[sample];
+  line["rewards"]["environment"] = episode.reward;
+  line["episode"] = episode.id;
+  line["messages"] = episode.messages;
+  line["prompt_messages"] = episode.prompt_messages;
+  line["loss_mask"] = std::vector<int>(batch.loss_mask.begin() + batch.offsets[sample],
+                                       batch.loss_mask.begin() + batch.offsets[sample + 1]);
+  if (!episode.failure.empty()) line["error"] = episode.failure;
+}
 
 }  // namespace
 
@@ -28,12 +45,18 @@ void AlgorithmLoop::validate_after(int64_t step, Metrics& metrics) {
 Json AlgorithmLoop::state() const {
   Json state = Json::object();
   if (running_.job.algorithm.is_rl()) state[kPromptsTaken] = parts_.examples().prompts_taken();
+  if (keeps_partial_rollouts(running_.job)) {
+    state[kPartialRollouts] = parts_.episodes()->save(parts_.examples().train().prompts);
+  }
   state.update(parts_.algorithm().state());
   return state;
 }
 
 void AlgorithmLoop::restore(const Json& state) {
   if (running_.job.algorithm.is_rl()) parts_.examples().prompts_taken() = state.at(kPromptsTaken);
+  if (keeps_partial_rollouts(running_.job)) {
+    parts_.episodes()->restore(state.at(kPartialRollouts), parts_.examples().train().prompts);
+  }
   parts_.algorithm().restore(state);
 }
 
@@ -60,17 +83,17 @@ std::string sample_lines(const TrajectoryBatch& batch, int64_t step, const Job& 
     for (size_t each = 0; !batch.rewards.empty() && each < job.rewards.size(); ++each) {
       rewards[job.rewards[each].name] = batch.rewards[i][each];
     }
-    const Json line = {
-        {"step", step},
-        {"prompt", tokenizer.decode(batch.prompt(i), /*skip_special_tokens=*/false)},
-        {"response", tokenizer.decode(batch.response(i), /*skip_special_tokens=*/true)},
-        {"finish_reason", finish_reason_name(batch.finish_reasons[i])},
-        {"label", batch.records[i]->label},
-        {"reward", batch.scores.empty() ? 0.0F : batch.scores[i]},
-        {"rewards", rewards},
-        {"prompt_ids", listed(batch.prompt(i))},
-        {"response_ids", listed(batch.response(i))}};
-    lines += line.dump() + "\n";
+    Json line = {{"step", step},
+                 {"prompt", tokenizer.decode(batch.prompt(i), /*skip_special_tokens=*/false)},
+                 {"response", tokenizer.decode(batch.response(i), /*skip_special_tokens=*/true)},
+                 {"finish_reason", finish_reason_name(batch.finish_reasons[i])},
+                 {"label", batch.records[i]->label},
+                 {"reward", batch.scores.empty() ? 0.0F : batch.scores[i]},
+                 {"rewards", rewards},
+                 {"prompt_ids", listed(batch.prompt(i))},
+                 {"response_ids", listed(batch.response(i))}};
+    if (!batch.episodes.empty()) add_episode(batch, i, line);
+    lines += line.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
   }
   return lines;
 }

@@ -29,16 +29,26 @@ JobParts::JobParts(const Job& job, const JobInputs& inputs, const RoleOptions& o
                  spec.trained ? &job.trained_model(spec.name) : nullptr, options);
     }
   }
-  if (job.algorithm.is_rl()) {
-    roles_.add_generator(job.rollout, job.validation, {static_cast<uint64_t>(job.seed)},
-                         inputs.data.longest);
+  if (!job.algorithm.is_rl()) return;
+  RolloutJob rollout = job.rollout;
+  rollout.max_episode_tokens = inputs.data.longest_sequence(rollout);
+  if (rollout.has_episodes || rollout.partial.enabled) {
+    episodes_ = std::make_unique<EpisodeRollouts>(
+        EpisodeRollouts::Settings{job.episodes, rollout, job.validation.samples_per_prompt,
+                                  job.data.format.template_variables},
+        roles_, rewards_);
   }
+  if (job.episodes.agent)
+    rollout.stop.clear();  // The chat endpoint applies them, with a request's own.
+  roles_.add_generator(rollout, job.validation, {static_cast<uint64_t>(job.seed)},
+                       inputs.data.longest);
 }
 
 void JobParts::materialize(const RunningJob& running) {
   const JobInputs& inputs = running.inputs;
   rewards_.start(inputs.rewards, {inputs.policy, inputs.data.has_text_prompts()}, job_.record,
                  running.world(), running.runtime.stop);
+  if (episodes_) episodes_->start(job_.record);
   roles_.materialize(running.runtime);
 }
 

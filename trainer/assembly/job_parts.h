@@ -1,6 +1,7 @@
 #pragma once
 
 #include "algorithms/example_sampler.h"
+#include "episodes/episode_rollouts.h"
 #include "rewards/reward_scorer.h"
 #include "trainer/assembly/running_job.h"
 
@@ -19,7 +20,7 @@ class JobParts {
   JobParts(const JobParts&) = delete;
   JobParts& operator=(const JobParts&) = delete;
 
-  /// Starts the rewards, and loads the roles.
+  /// Starts the rewards and the environment, and loads the roles.
   void materialize(const RunningJob& running);
 
   Stages stages(int64_t step);
@@ -29,19 +30,23 @@ class JobParts {
   std::vector<Phase> planned_phases();
 
   TrainingAlgorithm& algorithm() const { return *algorithm_; }
+  /// It is null unless the job has episodes or partial rollouts.
+  EpisodeRollouts* episodes() const { return episodes_.get(); }
   Roles& roles() { return roles_; }
   ExampleSampler& examples() { return examples_; }
   const ExampleSampler& examples() const { return examples_; }
 
  private:
   StageContext context() {
-    return {roles_, rewards_, examples_, job_.train, job_.rollout, job_.validation};
+    return {roles_,       rewards_,        examples_,      job_.train,
+            job_.rollout, job_.validation, episodes_.get()};
   }
 
   const Job& job_;
   Roles roles_;
   RewardScorer rewards_;
   ExampleSampler examples_;
+  std::unique_ptr<EpisodeRollouts> episodes_;
   std::unique_ptr<TrainingAlgorithm> algorithm_;
 };
 

@@ -94,8 +94,7 @@ JobPlan Resumption::plan(const Job& job, const JobInputs& inputs, const Machine&
   }
   // Longer validation prompts may need more.
   const int64_t cache_tokens = notes.at("cache_tokens");
-  if (!job.rollout.cache_tokens &&
-      cache_tokens >= inputs.data.longest + job.rollout.max_new_tokens - 1) {
+  if (!job.rollout.cache_tokens && cache_tokens >= inputs.data.longest_sequence(job.rollout) - 1) {
     as_before.rollout.cache_tokens = cache_tokens;
   }
   if (job.rollout

@@ -102,7 +102,7 @@ void serve(const InferenceOptions& inference, const ServeOptions& options, std::
             ", with sequences of up to ", rollout.max_sequence_tokens, " tokens");
   server->start([&](HttpExchange& exchange) { endpoint->handle(exchange); });
   try {
-    EngineLoop(engine, queue, token_count, config.vocab_size).run([] {
+    EngineLoop(engine, queue, token_count, config.vocab_size).serve([] {
       return !StopSignal::asked();
     });
   } catch (...) {

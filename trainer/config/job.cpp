@@ -157,6 +157,11 @@ void read_rollout(Section& in, RolloutJob& rollout) {
   rollout.max_rows = max_rows.value_or(rollout.max_rows);
   rollout.max_rows_given = max_rows.has_value();
   in.read("cache_tokens", rollout.cache_tokens, {.least = 1, .most = 0x1p30});
+  in.read("max_turns", rollout.max_turns, {.least = 1, .most = 65536});
+  in.read("max_episode_tokens", rollout.max_episode_tokens, {.least = 2, .most = kMostCount});
+  in.read("partial", rollout.partial.enabled);
+  in.read("extra_prompts", rollout.partial.extra_prompts, kCount);
+  in.read("max_staleness", rollout.partial.max_staleness, kCount);
 }
 
 void read_train(Section& in, TrainJob& train) {
@@ -267,6 +272,11 @@ Job Job::read(const fs::path& file, const std::vector<std::string>& overrides) {
   Job job{.output_dir = "runs" / file.stem()};
   job.record =
       Section::read_root(read_job_tree(file, overrides), [&](Section& in) { read_job(in, job); });
+  job.rollout.has_episodes = job.episodes.enabled();
+  ImportanceRule::Level& importance = job.algorithm.importance.level;
+  if (job.rollout.partial.enabled && importance == ImportanceRule::Level::kAuto) {
+    importance = ImportanceRule::Level::kToken;
+  }
   job.record.yaml.insert(0, detail::kSavedJobHeader);
   for (const RewardJob& reward : job.rewards) detail::check_api_key(reward, job.record);
   // A run's own job can be read without its secrets, which only calling its rewards needs.

@@ -48,9 +48,10 @@ class Checks {
   }
 
   void rewards() const {
-    expect(!job_.rewards.empty(), "rewards",
+    expect(!job_.rewards.empty() || job_.episodes.gives_rewards, "rewards",
            "missing; expected a list with at least one model, rule, python, judge, url or command");
     std::set<std::string> names = {"mean", "std", "overlong", ""};
+    if (job_.episodes.enabled()) names.insert("environment");
     for (const RewardJob& reward : job_.rewards) {
       source(reward, !reward.text);
       expect(names.insert(reward.name).second, reward.key + ".name",
@@ -77,8 +78,9 @@ class Checks {
            "algorithm.critic_warmup_steps", algorithm.word() + " has no critic");
     expect(rollout.random_min_new_tokens <= rollout.max_new_tokens, "rollout.random_min_new_tokens",
            "is above max_new_tokens");
-    expect(algorithm.overlong_buffer <= rollout.max_new_tokens, "algorithm.overlong_buffer",
-           "is above rollout.max_new_tokens");
+    expect(algorithm.overlong_buffer <= rollout.max_sampled_tokens(), "algorithm.overlong_buffer",
+           rollout.has_episodes ? "is above the tokens that an episode can sample"
+                                : "is above rollout.max_new_tokens");
     expect(!job_.data.max_tokens, "data.max_tokens",
            "is for sft, reward_model and dpo; set data.max_prompt_tokens");
     expect(job_.validation.temperature != 0 || job_.validation.samples_per_prompt == 1,
@@ -87,6 +89,22 @@ class Checks {
     expect(algorithm.kl_coef > 0, "algorithm.kl_target", "a kl_coef of 0 cannot adapt");
     expect(algorithm.kl_horizon >= static_cast<double>(samples), "algorithm.kl_horizon",
            concat("is shorter than a step of ", samples, " samples"));
+  }
+
+  void episodes() const {
+    const RolloutJob& rollout = job_.rollout;
+    const EpisodeJob& episodes = job_.episodes;
+    expect(!episodes.enabled() || job_.algorithm.is_rl(),
+           episodes.agent       ? "agent"
+           : episodes.has_tools ? "tools"
+                                : "environment",
+           job_.algorithm.word() + " samples nothing, so it has no episodes");
+    expect(rollout.partial.enabled || !rollout.partial.extra_prompts, "rollout.extra_prompts",
+           "needs rollout.partial: true");
+    expect(rollout.partial.extra_prompts <= rollout.prompts_per_step, "rollout.extra_prompts",
+           "is above prompts_per_step");
+    expect(!rollout.partial.enabled || !episodes.agent, "rollout.partial",
+           "cannot be combined with an agent, because a checkpoint cannot hold a running program");
   }
 
   void offline() const {
@@ -142,6 +160,7 @@ void Job::check() const {
   }
   checks.training();
   checks.memory();
+  checks.episodes();
   algorithm.is_rl() ? checks.rl() : checks.offline();
 }
 

@@ -15,15 +15,37 @@ namespace {
 /// The most tokens that an example may have.
 int64_t token_limit(const Job& job, int64_t positions) {
   const bool rl = job.algorithm.is_rl();
-  const int64_t room = positions - (rl ? job.rollout.max_new_tokens : 0);
-  const std::string reason =
+  int64_t room = positions - (rl ? job.rollout.max_new_tokens : 0);
+  std::string reason =
       concat("too many: the models have ", positions, " positions",
              rl ? concat(" for a prompt and ", job.rollout.max_new_tokens, " new tokens") : "");
+  if (job.rollout.has_episodes) {
+    const int64_t tokens = job.rollout.max_episode_tokens.value_or(positions);
+    if (tokens > positions) {
+      job.record.refuse("rollout.max_episode_tokens",
+                        concat("too many: the models have ", positions, " positions"));
+    }
+    room = tokens - 1;
+    reason = concat("too many: an episode has at most ", tokens, " tokens");
+  }
   if (room < 1) job.record.refuse("rollout.max_new_tokens", reason);
   if (job.data.max_prompt_tokens > room) job.record.refuse("data.max_prompt_tokens", reason);
   if (job.data.random_prompt_tokens > room) job.record.refuse("data.random_prompt_tokens", reason);
   if (job.data.max_tokens > room) job.record.refuse("data.max_tokens", reason);
   return (rl ? job.data.max_prompt_tokens : job.data.max_tokens).value_or(room);
+}
+
+int64_t episode_token_limit(const Job& job, int64_t longest_prompt, int64_t positions) {
+  constexpr int64_t kDefaultEpisodeTokens = 8192;
+  const int64_t of_one_turn = longest_prompt + job.rollout.max_new_tokens;
+  if (!job.rollout.has_episodes) {
+    if (job.rollout.max_episode_tokens.value_or(of_one_turn) >= of_one_turn) return 0;
+    job.record.refuse("rollout.max_episode_tokens",
+                      "it cuts only episodes, and the job has no tools, environment or agent; "
+                      "lower rollout.max_new_tokens");
+  }
+  return job.rollout.max_episode_tokens.value_or(
+      std::min(positions, std::max(kDefaultEpisodeTokens, of_one_turn)));
 }
 
 std::vector<Prompt> random_prompts(const Job& job, int64_t vocab_size) {
@@ -42,6 +64,7 @@ std::vector<Prompt> random_prompts(const Job& job, int64_t vocab_size) {
 /// which labels are usable.
 Json ask_for_labels(const Job& job, DataRule& rule) {
   Json label_settings = Json::array();
+  rule.passes_label = rule.keeps_columns = job.rollout.has_episodes;
   for (const RewardJob& reward : job.rewards) {
     if (!reward.text) continue;
     const auto* by_rule = std::get_if<RuleOptions>(&*reward.text);
@@ -171,8 +194,11 @@ JobData JobData::read(const Job& job, TextEncoder& encoder, int64_t positions, b
                       ExampleStorage storage) {
   const int64_t limit = token_limit(job, positions);
   const bool bounded = job.data.max_prompt_tokens || job.data.max_tokens;
-  if (for_planning && bounded && !all_exist(job.data.train))
-    return {.longest = limit, .shortest = 1};
+  if (for_planning && bounded && !all_exist(job.data.train)) {
+    return {.longest = limit,
+            .shortest = 1,
+            .episode_tokens = episode_token_limit(job, limit, positions)};
+  }
 
   JobData data;
   if (job.data.random_prompt_tokens) {
@@ -196,6 +222,7 @@ JobData JobData::read(const Job& job, TextEncoder& encoder, int64_t positions, b
   keep_first(data.validation.preferences);
   measure(data.train, data);
   measure(data.validation, data);
+  data.episode_tokens = episode_token_limit(job, data.longest, positions);
   return data;
 }
 

@@ -22,11 +22,18 @@ struct JobData {
   /// Whether some prompt is plain text, not a conversation.
   bool has_text_prompts() const;
 
+  /// In RL, the most tokens in a prompt and all that follows it.
+  int64_t longest_sequence(const RolloutJob& rollout) const {
+    return rollout.has_episodes ? episode_tokens : longest + rollout.max_new_tokens;
+  }
+
   Examples train;
   Examples validation;
   // In tokens: of a prompt in RL, and otherwise of a sequence.
   int64_t longest = 0;
   int64_t shortest = std::numeric_limits<int64_t>::max();
+  /// The most tokens in a trajectory of an episode. It is 0 in a job without episodes.
+  int64_t episode_tokens = 0;
 };
 
 }  // namespace ebb

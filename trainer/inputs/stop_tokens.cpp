@@ -40,7 +40,8 @@ Tokens taught_stop_tokens(const Job& job, const JobData& data, TextEncoder& enco
   if (rl && job.rollout.ignore_eos) return {};
   Tokens tokens;
   if (const auto eos = encoder.tokenizer().eos_id()) tokens.push_back(*eos);
-  if (!rl || has_conversation(data.train) || has_conversation(data.validation)) {
+  if (!rl || job.rollout.has_episodes || has_conversation(data.train) ||
+      has_conversation(data.validation)) {
     if (const auto end = end_of_turn(job.data.format.template_variables, encoder))
       tokens.push_back(*end);
   }

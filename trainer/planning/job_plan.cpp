@@ -59,19 +59,33 @@ Workload detail::workload_of(const Job& job, const JobInputs& inputs) {
   const auto group = static_cast<double>(rollout.samples_per_prompt);
   const auto responses = group * static_cast<double>(rollout.max_new_tokens);
   const int64_t validated = inputs.data.validation.size() * job.validation.samples_per_prompt;
-  return {.longest_sequence = inputs.data.longest + rollout.max_new_tokens,
-          .response_share = responses / (responses + static_cast<double>(inputs.data.shortest - 1)),
-          // If responses are short, a microbatch is all prompts, and each sample reads their keys.
-          .context_ratio = group > 1 ? 1 + group : 1,
-          .samples_per_step = job.samples_per_step(),
-          .minibatches = job.minibatches(),
-          .validation_samples = validated,
-          .group_samples = rollout.samples_per_prompt,
-          .max_new_tokens = rollout.max_new_tokens,
-          .rollout_prompts = job.evaluates ? validated : rollout.prompts_per_step,
-          .epochs = job.train.epochs,
-          .mean_tokens = mean_tokens(job, inputs.data),
-          .least_new_tokens = rollout.random_min_new_tokens.value_or(rollout.max_new_tokens)};
+  Workload workload{
+      .longest_sequence = inputs.data.longest_sequence(rollout),
+      .response_share = responses / (responses + static_cast<double>(inputs.data.shortest - 1)),
+      // If responses are short, a microbatch is all prompts, and each sample reads their keys.
+      .context_ratio = group > 1 ? 1 + group : 1,
+      .samples_per_step = job.samples_per_step(),
+      .minibatches = job.minibatches(),
+      .validation_samples = validated,
+      .group_samples = rollout.samples_per_prompt,
+      .max_new_tokens = rollout.max_new_tokens,
+      .rollout_prompts = job.evaluates ? validated : rollout.prompts_in_flight(),
+      .epochs = job.train.epochs,
+      .mean_tokens = mean_tokens(job, inputs.data),
+      .least_new_tokens = rollout.random_min_new_tokens.value_or(rollout.max_new_tokens)};
+  if (!rollout.has_episodes) return workload;
+  // An environment or an agent may make the prompt of any length.
+  const int64_t trajectories = job.episodes.agent ? rollout.max_turns : 1;
+  const int64_t after_prompt = workload.longest_sequence - inputs.data.longest;
+  workload.response_share = 1;
+  workload.context_ratio = group * static_cast<double>(trajectories) > 1
+                               ? 1 + group * static_cast<double>(trajectories)
+                               : 1;
+  workload.max_new_tokens = after_prompt;
+  workload.least_new_tokens = std::min(rollout.max_new_tokens, after_prompt);
+  workload.longest_prompt = workload.longest_sequence - 1;
+  workload.trajectories_per_sample = trajectories;
+  return workload;
 }
 
 JobPlan JobPlan::make(const Job& job, const JobInputs& inputs, const Machine& machine) {

@@ -14,6 +14,7 @@ struct Trial {
   Machine machine;
   std::optional<int64_t> longest;  ///< A limit on the data's tokens.
   bool adds_lora = false;
+  std::optional<int64_t> episode_tokens;
 };
 
 struct Change {
@@ -126,6 +127,13 @@ std::vector<Ladder> smaller_jobs(const Job& job, const JobInputs& inputs, const 
                           to.job.parallel.data.reset();
                           to.machine.ranks *= times;
                         }});
+    if (job.rollout.has_episodes) {
+      const int64_t tokens = inputs.data.episode_tokens / times;
+      if (tokens <= inputs.data.longest) continue;
+      lengths.push_back({concat("rollout.max_episode_tokens=", tokens),
+                         [=](Trial& to) { to.episode_tokens = tokens; }});
+      continue;
+    }
     const bool of_responses =
         job.algorithm.is_rl() && job.rollout.max_new_tokens >= inputs.data.longest;
     const int64_t tokens =
@@ -188,10 +196,12 @@ class Planner {
 
   std::optional<double> step_seconds(const Trial& trial) {
     JobInputs inputs = models_;
-    const std::pair lengths(data_.longest, data_.shortest);
+    const auto [longest, shortest, episode_tokens] =
+        std::tuple(data_.longest, data_.shortest, data_.episode_tokens);
     inputs.data = std::move(data_);
-    inputs.data.longest = trial.longest.value_or(lengths.first);
-    inputs.data.shortest = std::min(lengths.second, inputs.data.longest);
+    inputs.data.longest = trial.longest.value_or(longest);
+    inputs.data.episode_tokens = trial.episode_tokens.value_or(episode_tokens);
+    inputs.data.shortest = std::min(shortest, inputs.data.longest);
     std::optional<double> seconds;
     try {
       if (trial.adds_lora) add_lora(trial.job, inputs);
@@ -201,7 +211,8 @@ class Planner {
       seconds.reset();  // The change conflicts with another of the job's settings.
     }
     data_ = std::move(inputs.data);
-    std::tie(data_.longest, data_.shortest) = lengths;
+    std::tie(data_.longest, data_.shortest, data_.episode_tokens) =
+        std::tie(longest, shortest, episode_tokens);
     return seconds;
   }
 

@@ -220,8 +220,9 @@ bool Run::end_early(const Stopped& stopped) {
                      : concat("Step ", step_, " is saved");
     message = stopped.cause() == Stopped::Cause::kSignal
                   ? concat("stopped by ", stopped.what(), ". ", state, ". The same command resumes")
-                  : concat(stopped.what(), ". ", state,
-                           ". The same command resumes: mend the reward first, or set its on_error "
+                  : concat(stopped.what(), ". ", state, ". The same command resumes: mend the ",
+                           job_.rollout.has_episodes ? "reward, environment or agent" : "reward",
+                           " first, or set its on_error "
                            "to the score that a failing sample gets");
   }
   close_timeline();
