@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -14,6 +15,9 @@ struct AgentAccess {
   std::string base_url;
   std::string api_key;
   std::string model;
+  /// It is called before the episode is handed to the program again, because the process that had
+  /// it has failed. What the endpoint has recorded of the episode is then void. It may be empty.
+  std::function<void()> on_restart;
 };
 
 /// A user's program that drives episodes through the chat endpoint. It is safe across threads.

@@ -77,7 +77,12 @@ Pipe::Pipe() {
 
 Pipe::~Pipe() {
   close(read_end_);
-  close(write_end_);
+  close_write_end();
+}
+
+void Pipe::close_write_end() {
+  if (write_end_ >= 0) close(write_end_);
+  write_end_ = -1;
 }
 
 size_t Pipe::unread_bytes() const {

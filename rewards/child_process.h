@@ -22,6 +22,9 @@ class Pipe {
   int write_end() const { return write_end_; }
   size_t unread_bytes() const;
 
+  /// Lets the reader see the end of its input. Later writes fail.
+  void close_write_end();
+
  private:
   int read_end_ = -1;
   int write_end_ = -1;
@@ -38,6 +41,9 @@ class ChildProcess {
 
   const Pipe& input() const { return input_; }  ///< Writing to it never blocks.
   const Pipe& output() const { return output_; }
+
+  /// Lets the program see the end of its input.
+  void close_input() { input_.close_write_end(); }
 
   /// "exited with status 3", or nothing while it runs.
   std::optional<std::string> ending() const;

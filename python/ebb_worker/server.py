@@ -3,6 +3,8 @@
 The first line holds the worker's own sources, and bootstrap.py has read it. The second names what
 to host: `kind`, `file`, `name` and `settings`. It is answered with the host's description. Each
 further line is a request for that host. Any answer may be `{"error": "why"}` instead.
+
+The hosts of tools and environments answer many requests at once, as episodes.py describes.
 """
 
 import json
@@ -55,6 +57,10 @@ def serve() -> None:
             continue
         request = json.loads(line)
         try:
+            if host is None and request["kind"] not in HOSTS:
+                from ebb_worker.episodes import serve_episodes
+
+                return serve_episodes(request["kind"], request["settings"], requests, send)
             if host is None:
                 hosted = load(Path(request["file"]), request["name"])
                 host = HOSTS[request["kind"]](hosted, **request["settings"])

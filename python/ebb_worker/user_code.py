@@ -1,6 +1,7 @@
 """Loads a user's file, and reports what goes wrong in it."""
 
 import asyncio
+import functools
 import importlib.machinery
 import inspect
 import sys
@@ -31,8 +32,9 @@ def module_name(path: Path) -> str:
     return name
 
 
-def load(path: Path, name: str) -> Any:
-    """Runs the file as a module that can import its neighbours, and returns its object `name`."""
+@functools.cache
+def run_file(path: Path) -> ModuleType:
+    """Runs the file, once, as a module that can import its neighbours."""
     path = path.absolute()
     if not path.is_file():
         raise UsageError(f"there is no file {path}")
@@ -43,6 +45,12 @@ def load(path: Path, name: str) -> Any:
     sys.argv = [str(path)]
     asyncio.set_event_loop(LOOP)
     exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module
+
+
+def load(path: Path, name: str) -> Any:
+    """The object `name` of the file."""
+    module = run_file(path)
     if not hasattr(module, name):
         functions = [key for key, value in vars(module).items() if inspect.isfunction(value)]
         raise UsageError(

@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "algorithms/registry.h"
+#include "trainer/config/episode_keys.h"
 #include "trainer/config/reward_keys.h"
 #include "trainer/config/saved_job.h"
 
@@ -240,6 +241,7 @@ void read_job(Section& in, Job& job) {
   in.section("algorithm", [&](Section& part) { job.algorithm = read_algorithm(part); });
   in.section("models", [&](Section& part) { read_models(part, job); });
   in.list("rewards", [&](Section& part) { read_reward(part, job.rewards.emplace_back()); });
+  detail::read_episodes(in, job.episodes);
   in.section("data", [&](Section& part) { read_data(part, job.data); });
   in.section("rollout", [&](Section& part) { read_rollout(part, job.rollout); });
   in.section("train", [&](Section& part) { read_train(part, job.train); });

@@ -7,18 +7,10 @@
 #include "core/text.h"
 #include "rewards/judge_prompt.h"
 #include "rewards/registry.h"
+#include "trainer/config/program_keys.h"
 
 namespace ebb::detail {
 namespace {
-
-constexpr Bounds kWorkers{.least = 1, .most = 256};
-
-template <typename Options>
-void read_patience(Section& in, Options& options) {
-  in.read("timeout_seconds", options.timeout_seconds,
-          {.least = 0, .most = 1e6, .least_excluded = true});
-  in.read("retries", options.retries, {.least = 0, .most = 100});
-}
 
 ServerOptions read_server(Section& in, const std::string& url) {
   ServerOptions server{.url = url};
@@ -62,30 +54,20 @@ ServerOptions read_judge(Section& in, const std::string& model, const std::strin
   return server;
 }
 
-/// By default the program runs in the folder of the job file that has `key`.
 ProgramOptions read_program(Section& in, const std::string& key,
                             const std::vector<std::string>& command) {
-  ProgramOptions program{.command = command, .folder = in.base_of(key) / "."};
-  in.read_path("folder", program.folder);
-  read_patience(in, program);
-  in.read("workers", program.workers, kWorkers);
+  ProgramOptions program{.command = command};
+  read_program_keys(in, key, program);
   return program;
 }
 
 ProgramOptions read_python(Section& in, const std::string& target) {
-  const size_t colon = target.rfind(':');
-  if (colon == std::string::npos || colon == 0 || colon + 1 == target.size()) {
-    in.refuse("python: expected a file and a function, as in reward.py:compute_score, got '" +
-              target + "'");
-  }
-  PythonOptions python{.file = target.substr(0, colon), .function = target.substr(colon + 1)};
+  PythonOptions python =
+      split_python_target(in, target, "a file and a function, as in reward.py:compute_score");
   in.read_word("form", python.form, {"auto", "verl", "verl_batch", "trl", "openrlhf"});
   in.read_object("kwargs", python.kwargs);
   in.read("batch_size", python.batch_size, bounds::kCountOrZero);
-  std::vector<std::string> interpreter;
-  in.read_list("interpreter", interpreter);
-  if (interpreter.empty()) interpreter = {"python3"};
-  ProgramOptions program = read_program(in, "python", interpreter);
+  ProgramOptions program = read_program(in, "python", read_interpreter(in));
   program.python = std::move(python);
   return program;
 }

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "core/settings/section.h"
+#include "episodes/settings.h"
+
+namespace ebb::detail {
+
+/// Reads a job's `tools`, `environment` and `agent`.
+void read_episodes(Section& root, EpisodeJob& episodes);
+
+}  // namespace ebb::detail
