@@ -12,6 +12,8 @@ namespace {
 constexpr size_t kMostPromptBytes = 1500;
 constexpr size_t kMostResponseBytes = 3000;
 constexpr size_t kMostLabelBytes = 300;
+constexpr size_t kMostMessages = 24;
+constexpr size_t kMostEpisodeBytes = 2 * kMostResponseBytes;
 
 struct LoggedStep {
   int64_t step = 0;
@@ -42,13 +44,50 @@ std::string shortened(const Json& value, size_t most_bytes) {
   return text.replace(begin, cut, concat("\n[… ", cut, " bytes left out …]\n"));
 }
 
+/// A message's text, followed by a line for each tool call.
+std::string message_text(Json& message) {
+  const auto text_of = [](const Json& value) {
+    return value.is_string() ? value.get<std::string>() : value.is_null() ? "" : value.dump();
+  };
+  std::string text = text_of(message["content"]);
+  for (Json& call : message["tool_calls"]) {
+    Json& function = call["function"];
+    text += concat(text.empty() ? "" : "\n", "→ ", text_of(function["name"]), "(",
+                   text_of(function["arguments"]), ")");
+  }
+  return text;
+}
+
+/// The messages after the prompt. Of a long episode, only the first and the last are kept.
+Json shown_turns(Json& messages, size_t first) {
+  const size_t count = messages.size() - std::min(first, messages.size());
+  const size_t left_out = count - std::min(count, kMostMessages);
+  Json turns = Json::array();
+  for (size_t i = first; i < messages.size(); ++i) {
+    if (left_out > 0 && turns.size() == kMostMessages / 2) {
+      turns.push_back({{"role", ""}, {"text", concat("[… ", left_out, " messages left out …]")}});
+      i += left_out;
+    }
+    turns.push_back(
+        {{"role", shortened(messages[i]["role"], kMostLabelBytes)},
+         {"text", shortened(message_text(messages[i]), kMostEpisodeBytes / (count - left_out))}});
+  }
+  return turns;
+}
+
 Json shown_sample(const StepLine& line) {
   Json record = parse_json(line.text, line.origin);
   Json sample = {{"reward", record["reward"]}, {"rewards", record["rewards"]}};
   if (record["finish_reason"] == "length") sample["truncated"] = true;
+  if (record["messages"].is_array()) {
+    sample["turns"] = shown_turns(record["messages"], record.value("prompt_messages", size_t{0}));
+    sample["finish"] = record["finish_reason"];
+    record.erase("response");
+  }
   for (const auto& [key, most_bytes] : {std::pair{"prompt", kMostPromptBytes},
                                         {"response", kMostResponseBytes},
-                                        {"label", kMostLabelBytes}}) {
+                                        {"label", kMostLabelBytes},
+                                        {"error", kMostLabelBytes}}) {
     if (!record[key].is_null()) sample[key] = shortened(record[key], most_bytes);
   }
   return sample;

@@ -137,6 +137,28 @@ TEST_F(Report, HoldsSettingsCurvesAndSamples) {
       {"reward": 1, "rewards": {"a": 1}, "prompt": "p", "response": "r", "label": "42"}]}]}}])"));
 }
 
+TEST_F(Report, ShowsAnEpisodeTurnByTurn) {
+  Json line = Json::parse(R"({"step": 1, "prompt": "p", "response": "r", "finish_reason": "error",
+    "error": "gone", "prompt_messages": 1, "messages": [{"role": "user", "content": "2 + 3?"},
+      {"role": "assistant", "content": "Wait.",
+       "tool_calls": [{"function": {"name": "add", "arguments": {"a": 2}}}]},
+      {"role": "tool", "content": {"sum": 5}}, {"role": "assistant", "content": null}]})");
+  const auto shown = [&] {
+    const fs::path run = write_run("run", "{\"step\":1}\n", line.dump() + "\n");
+    return data_of(report_page({run}))[0]["samples"]["steps"][0]["samples"][0];
+  };
+  EXPECT_EQ(shown()["turns"], Json::parse(R"json([
+    {"role": "assistant", "text": "Wait.\n→ add({\"a\":2})"},
+    {"role": "tool", "text": "{\"sum\":5}"}, {"role": "assistant", "text": ""}])json"));
+  EXPECT_EQ(shown()["error"], "gone");
+
+  for (int i = 1; i <= 100; ++i) line["messages"].push_back({{"role", "user"}, {"content", i}});
+  const Json turns = shown()["turns"];
+  ASSERT_EQ(turns.size(), 25);
+  EXPECT_EQ(turns[12]["text"], "[… 79 messages left out …]");
+  EXPECT_EQ(turns[24]["text"], "100");
+}
+
 TEST_F(Report, KeepsMarkupAsText) {
   const std::string markup = "</script><script>alert(1)</script><!--<img onerror=x>{{runs}}";
   const std::string line = Json{{"step", 1}, {markup, 1}, {"response", markup}}.dump();

@@ -4,6 +4,7 @@
 function phaseBars(runs, title, prefix, measure) {
   const phases = shownMetrics(runs)
     .filter((metric) => metric.startsWith(prefix) && metric !== "time/step")
+    .filter((metric) => !metric.startsWith("time/episodes/"))
     .map((metric) => ({
       metric,
       bars: runs

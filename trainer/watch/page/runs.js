@@ -61,13 +61,14 @@ function shownMetrics(runs) {
 function mainMetrics(runs) {
   const patterns = [
     /^reward\/mean$/,
-    /^val\//,
+    /^val\/(?!episodes\/)/,
     /^policy\/accuracy$/,
     /^reward\/margin$/,
     /^kl$/,
     /^policy\/loss$/,
     /^policy\/entropy$/,
     /^rollout\/response_tokens$/,
+    /^episodes\/(turns|tool_calls|tool_errors)$/,
   ];
   const metrics = shownMetrics(runs);
   return patterns.flatMap((pattern) => metrics.filter((metric) => pattern.test(metric)));

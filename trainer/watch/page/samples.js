@@ -2,7 +2,18 @@
 
 const MOST_PANES = 3;
 
-function sampleView({ prompt, response, label, reward, rewards, truncated }, previous) {
+function textView(text) {
+  return html("div", { class: "text" }, text || html("i", { class: "faint" }, "empty"));
+}
+
+/** The policy's turns stand out from what it has read between them. */
+function turnView({ role, text }) {
+  const kind = role === "assistant" ? "turn" : "turn observation";
+  return html("div", { class: kind }, html("div", { class: "role faint" }, role), textView(text));
+}
+
+function sampleView(sample, previous) {
+  const { prompt, response, turns, label, reward, rewards, truncated, finish, error } = sample;
   const parts = Object.entries(rewards ?? {});
   const chip = (name, value) => html("span", {}, `${name} `, html("b", {}, value));
   const sharesPrompt = previous !== undefined && previous.prompt === prompt;
@@ -11,14 +22,15 @@ function sampleView({ prompt, response, label, reward, rewards, truncated }, pre
     html(
       "div",
       { class: "response" },
-      html("div", { class: "text" }, response || html("i", { class: "faint" }, "empty")),
+      turns ? turns.map(turnView) : textView(response),
       html(
         "div",
         { class: "chips" },
         chip("reward", formatNumber(reward)),
         parts.length > 1 && parts.map(([name, value]) => chip(name, formatNumber(value))),
         label && chip("label", label),
-        truncated && chip("finish", "cut off"),
+        (truncated || finish) && chip("finish", truncated ? "cut off" : finish),
+        error && chip("error", error),
       ),
     ),
   ];
