@@ -1,7 +1,9 @@
 #include "episodes/chat_request.h"
 
 #include <limits>
+#include <mutex>
 
+#include "core/log.h"
 #include "data/datasets/json_values.h"
 #include "data/datasets/messages.h"
 
@@ -149,8 +151,16 @@ void check_tool(const Json& tool, const std::string& name) {
   require_parameter(schema.is_null() || schema.is_object(), name + ".function.parameters",
                     "expected a JSON schema, found ", schema.type_name());
   const Json strict = function.value("strict", Json());
-  require_parameter(strict.is_null() || strict == false, name + ".function.strict",
-                    "only false is supported, because decoding is not constrained");
+  require_parameter(strict.is_null() || strict.is_boolean(), name + ".function.strict",
+                    "expected true or false");
+  if (strict != true) return;
+  // Agent frameworks mark every tool as strict, so a refusal would shut them out.
+  static std::once_flag warned;
+  std::call_once(warned, [] {
+    log::warning(
+        "a request has a strict tool, but decoding is not constrained, so a call's arguments may "
+        "not fit its schema");
+  });
 }
 
 Conversation read_conversation(Parameters& parameters) {

@@ -115,7 +115,7 @@ def test_tokenize_gives_the_ids_of_transformers(folder, server):
 
 def test_what_cannot_be_honoured_is_refused_by_name(server):
     call = {"id": "1", "type": "function", "function": {"name": "add", "arguments": "{}"}}
-    strict = {"type": "function", "function": {"name": "add", "strict": True}}
+    strict = {"type": "function", "function": {"name": "add", "strict": "yes"}}
     image = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "a.png"}}]}]
     for changes, name, words in [
         ({"temprature": 1}, "temprature", "not supported"),
@@ -145,7 +145,7 @@ def test_what_cannot_be_honoured_is_refused_by_name(server):
         ({"tools": [TOOL]}, "tools", "Hermes"),
         ({"tools": [TOOL], "tool_choice": "none"}, "messages", "leaves out the tools"),
         ({"tools": [{"name": "add"}]}, "tools[0]", "expected"),
-        ({"tools": [strict]}, "tools[0].function.strict", "only false"),
+        ({"tools": [strict]}, "tools[0].function.strict", "true or false"),
         ({"tools": [TOOL], "tool_choice": "required"}, "tool_choice", "auto"),
         ({"tools": [TOOL], "parallel_tool_calls": False}, "parallel_tool_calls", "only true"),
     ]:
