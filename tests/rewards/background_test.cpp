@@ -6,10 +6,11 @@
 namespace ebb::testing {
 namespace {
 
-/// GRPO, with a function that runs at the start of the reference's pass.
+/// GRPO, with a function that runs at the end of one phase.
 class Hooked : public TrainingAlgorithm {
  public:
-  static inline std::function<void()> in_reference_pass;
+  static inline std::string phase;
+  static inline std::function<void()> hook;
 
   explicit Hooked(Section& settings) {
     settings.section("inner", [&](Section& inner) {
@@ -22,10 +23,10 @@ class Hooked : public TrainingAlgorithm {
   Stages stages(const StageContext& context, int64_t step) override {
     Stages stages = inner_->stages(context, step);
     for (Stage& stage : stages) {
-      if (!stage.phase || stage.phase->name != "reference") continue;
+      if (!stage.phase || stage.phase->name != phase) continue;
       stage.run = [run = stage.run](TrajectoryBatch& batch, Metrics& metrics) {
-        in_reference_pass();
         run(batch, metrics);
+        hook();
       };
     }
     return stages;
@@ -65,16 +66,21 @@ class BackgroundReward : public ::testing::Test {
                          "rewards.0.folder=" + folder.path().string()};
 };
 
-TEST_F(BackgroundReward, RunsBesideTheReferencesPass) {
-  Hooked::in_reference_pass = [&] {
+TEST_F(BackgroundReward, BeginsWithinTheRolloutAndRunsBesideTheReferencesPass) {
+  Hooked::hook = [&] {
     EXPECT_TRUE(reward_begins());
     folder.write("go", "");
   };
-  EXPECT_THAT(TinyRun(job).column("reward/mean"), ::testing::ElementsAre(3));
+  for (const char* phase : {"rollout", "reference"}) {
+    Hooked::phase = phase;
+    for (const char* file : {"begun", "go"}) fs::remove(folder.path() / file);
+    EXPECT_THAT(TinyRun(job).column("reward/mean"), ::testing::ElementsAre(3));
+  }
 }
 
 TEST_F(BackgroundReward, DoesNotHoldUpAJobThatFails) {
-  Hooked::in_reference_pass = [&] {
+  Hooked::phase = "reference";
+  Hooked::hook = [&] {
     EXPECT_TRUE(reward_begins());
     throw Error("the pass has failed");
   };

@@ -102,6 +102,63 @@ TEST_P(Rollout, DrawsDoNotDependOnHowRowsShareTheCache) {
   EXPECT_EQ(tokens_of(Generator(device, 7, options()).engine.generate(requests())), roomy);
 }
 
+TEST_P(Rollout, ALaterTurnPrefillsOnlyWhatThePrefixCacheLacks) {
+  Generator generator(device, 100, options());
+  RolloutEngine& engine = generator.engine;
+  const auto prefilled_by = [&](Tokens& tokens) {
+    const int64_t before = engine.prefilled_tokens();
+    const SequenceId id{
+        engine.add({.prompt = tokens, .max_new_tokens = 10, .keys = {{1}}, .caches_prefix = true})};
+    while (engine.has_work()) engine.step();
+    std::ranges::copy(engine.remove(id).tokens, std::back_inserter(tokens));
+    return engine.prefilled_tokens() - before;
+  };
+  Tokens tokens = prompts[3];
+  EXPECT_EQ(prefilled_by(tokens), 39);
+  tokens.insert(tokens.end(), 5, 7);
+  EXPECT_EQ(prefilled_by(tokens), 54 - 48);
+  Tokens edited = tokens;
+  edited[20] ^= 1;
+  EXPECT_EQ(prefilled_by(edited), 64 - 16);
+  engine.drop_cache();
+  EXPECT_EQ(prefilled_by(tokens), 64);
+}
+
+TEST_P(Rollout, ThePrefixCacheChangesNoSampleHoweverSmallItIs) {
+  std::vector<Tokens> texts;
+  for (int64_t i = 0; i < 24; ++i) {
+    Tokens& text = texts.emplace_back(tiny_sequence(20 + 5 * (i % 5), i % 2));
+    std::ranges::copy(tiny_sequence(1 + i % 3, i), std::back_inserter(text));
+  }
+  const auto three_turns = [&](int64_t pages, bool caches_prefix) {
+    RolloutOptions crowded = options(8);
+    crowded.headroom_tokens = 0;
+    Generator generator(device, pages, crowded);
+    RolloutEngine& engine = generator.engine;
+    std::vector<Tokens> all = texts;
+    std::map<int64_t, size_t> owners;
+    const auto add = [&](size_t i, bool goes_first) {
+      owners[engine.add({.prompt = all[i],
+                         .max_new_tokens = 11,
+                         .keys = {{i}},
+                         .caches_prefix = caches_prefix,
+                         .goes_first = goes_first})] = i;
+    };
+    for (size_t i = 0; i < all.size(); ++i) add(i, false);
+    while (engine.has_work()) {
+      for (const SequenceId id : engine.step()) {
+        const size_t i = owners.at(id.request);
+        std::ranges::copy(engine.remove(id).tokens, std::back_inserter(all[i]));
+        if (all[i].size() < texts[i].size() + 33) add(i, i % 2 == 0);
+      }
+    }
+    return all;
+  };
+  const std::vector<Tokens> expected = three_turns(200, false);
+  for (const int64_t pages : {6, 9, 14, 200})
+    EXPECT_EQ(three_turns(pages, true), expected) << pages;
+}
+
 TEST_P(Rollout, ARequestsOwnRuleSamplesAsAnEngineWithThatRule) {
   const std::vector<std::optional<SamplingRule>> rules = {
       SamplingRule{.softmax = {101}, .greedy = true}, std::nullopt, SamplingRule{{101, 1.5}},

@@ -12,6 +12,7 @@ def flat(model):
 class Trained:
     def __init__(self, model):
         self.model = model
+        model.get_input_embeddings().padding_idx = None  # It ends turns, so Ebb lets it learn.
         groups = [
             {"params": [each for each in model.parameters() if each.dim() > 1]},
             {"params": [each for each in model.parameters() if each.dim() == 1], "weight_decay": 0},

@@ -60,11 +60,11 @@ def checkpoints(folder):
     return {path.name for path in folder.glob("checkpoints/*")}
 
 
-def results(folder):
+def results(folder, *ignored):
     """All that a run computes, without times and sizes."""
     costs = ("time/", "memory/", "tokens_per_second", "tflops", "peak_share", "val/seconds")
     metrics = [
-        [(name, value) for name, value in line.items() if not name.startswith(costs)]
+        [(name, value) for name, value in line.items() if not name.startswith(costs + ignored)]
         for line in json_lines((folder / "metrics.jsonl").read_text())
     ]
     files = ("samples.jsonl", "policy/model.safetensors")
