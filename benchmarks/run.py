@@ -72,6 +72,12 @@ def print_report(folder: Path, plan: dict[str, Any], card: str) -> float:
         f"logprob gap {most('rollout/logprob_gap'):.4f},",
         f"microbatches of {plan['microbatch_tokens']}, recompute {plan['recompute']}",
     )
+    print(f"  {median('tokens_per_second'):.0f} tokens trained a second")
+    if "episodes/turns" in steps[0]:
+        print(
+            f"  the longest wait of an episode is {median('time/episodes/longest_wait'):.2f} s,",
+            f"and the engine idles for {median('time/episodes/engine_idle'):.2f} s",
+        )
     expected = plan["expected_step_seconds"]
     print(
         f"  the plan expects {expected:.2f} s ({expected / median('time/step') - 1:+.0%}),",

@@ -38,7 +38,9 @@ class Workload:
         rollout = job["rollout"]
         steps = range(1, job["train"]["steps"] + 1)
         count = rollout["prompts_per_step"] * rollout["samples_per_prompt"]
-        lengths = [[rollout["max_new_tokens"]] * count for _ in steps]
+        # The floor of episodes counts only the sampled tokens, as if they were one turn.
+        turns = rollout["max_turns"] if job.get("environment") else 1
+        lengths = [[turns * rollout["max_new_tokens"]] * count for _ in steps]
         if rollout["random_min_new_tokens"]:
             logged = map(json.loads, (folder / "samples.jsonl").read_text().splitlines())
             drawn = [(sample["step"], len(sample["response_ids"])) for sample in logged]
