@@ -63,6 +63,8 @@ class EnvironmentProgram : public EnvironmentSource {
     return std::make_unique<ProgramEpisode>(supervisor_, start);
   }
 
+  bool takes_any_call() const override { return true; }
+
  private:
   ProgramSupervisor supervisor_;
 };

@@ -9,6 +9,8 @@
 namespace ebb::detail {
 namespace {
 
+using Kind = SourceSettings::Kind;
+
 /// What all the sessions of a job share.
 struct Sources {
   struct Route {
@@ -47,6 +49,7 @@ class JobSession : public Session {
     throw_if_cancelled(cancellation_);
     Opening opening;
     if (environment_) opening = in_source("environment", [&] { return environment_->reset(); });
+    offered_ = sources_.names;
     Json tools = Json::array();
     for (const std::string& name : sources_.names) {
       tools.push_back(sources_.routes.at(name).tool.schema);
@@ -55,16 +58,21 @@ class JobSession : public Session {
       const auto name = tool.at("function").at("name").get<std::string>();
       require(!sources_.routes.contains(name), "environment: its tool '", name,
               "' has the name of one of the job's tools");
+      offered_.push_back(name);
       tools.push_back(std::move(tool));
     }
     opening.tools = std::move(tools);
-    offers_tools_ = !opening.tools.empty();
     return opening;
   }
 
   Observation step(const Action& action) override {
     throw_if_cancelled(cancellation_);
-    if (!offers_tools_ && environment_) return step_environment(action);
+    if (offered_.empty() && environment_) {
+      // Without tools, what looks like a call is only text.
+      Action plain = action;
+      if (!sources_.environment->takes_any_call()) plain.message.erase("tool_calls");
+      return step_environment(plain);
+    }
     const Json calls = calls_in(action.message);
     std::vector<ToolJob> jobs;
     Json other_calls = Json::array();
@@ -75,13 +83,13 @@ class JobSession : public Session {
         if (action.is_last) continue;
         jobs.push_back({call, tools_[source].get(), &sources_.tool_sources[source]->settings(),
                         tool.is_stateful});
-      } else if (environment_) {
+      } else if (is_for_environment(name_of_call(call))) {
         other_calls.push_back(call);
       } else {
         jobs.push_back({call});
       }
     }
-    Observation observation = in_source("tools", [&] { return run_tools(jobs, sources_.names); });
+    Observation observation = in_source("tools", [&] { return run_tools(jobs, offered_); });
     const bool has_no_call = calls.empty() && action.unparsed_calls.empty();
     observation.done = has_no_call;
     if (environment_ && (has_no_call || !other_calls.empty())) {
@@ -110,6 +118,11 @@ class JobSession : public Session {
   }
 
  private:
+  bool is_for_environment(const std::string& name) const {
+    return environment_ &&
+           (sources_.environment->takes_any_call() || std::ranges::count(offered_, name) > 0);
+  }
+
   Observation step_environment(const Action& action) {
     return in_source("environment", [&] { return environment_->step(action); });
   }
@@ -119,7 +132,7 @@ class JobSession : public Session {
   std::stop_token cancellation_;
   std::vector<std::unique_ptr<ToolSession>> tools_;
   std::unique_ptr<Session> environment_;
-  bool offers_tools_ = true;
+  std::vector<std::string> offered_;  ///< The names of all the tools of the episode.
 };
 
 class JobEnvironment : public Environment {
@@ -159,7 +172,9 @@ class JobEnvironment : public Environment {
 
   std::unique_ptr<EnvironmentSource> start_environment() const {
     const SourceSettings& settings = *sources_.settings.environment;
-    return start_environment_program(settings, cancellation_.get_token());
+    const std::stop_token token = cancellation_.get_token();
+    if (settings.kind == Kind::kPython) return start_python_environment(settings, token);
+    return start_environment_program(settings, token);
   }
 
   void add_tools(std::unique_ptr<ToolSource> source) {

@@ -4,6 +4,7 @@
 
 #include "episodes/environments/python_host.h"
 #include "episodes/environments/source_kinds.h"
+#include "episodes/environments/verl_config.h"
 
 namespace ebb::detail {
 namespace {
@@ -11,10 +12,23 @@ namespace {
 /// What the worker needs to load the tools of one entry.
 Json describe_entry(const SourceSettings& entry) {
   const PythonOptions& python = *entry.program.python;
-  return Json::array({{{"key", entry.key},
-                       {"file", python.file.string()},
-                       {"name", python.function},
-                       {"kwargs", python.kwargs}}});
+  Json described = {{"key", entry.key},        {"name", python.function},
+                    {"kwargs", python.kwargs}, {"config", entry.config},
+                    {"schema", entry.schema},  {"weight", entry.weight.value_or(1)}};
+  if (entry.kind == SourceSettings::Kind::kPython) {
+    described["file"] = python.file.string();
+    return Json::array({described});
+  }
+  const fs::path file = entry.program.folder / python.file;
+  described["folders"] = {entry.program.folder.string(), file.parent_path().string()};
+  Json all = Json::array();
+  for (const Json& tool : read_verl_tools(file)) {
+    described["name"] = tool.at("class_name");
+    described["config"] = tool.at("config");
+    described["schema"] = tool.at("tool_schema");
+    all.push_back(described);
+  }
+  return all;
 }
 
 class PythonToolSession : public ToolSession {

@@ -78,6 +78,9 @@ class EnvironmentSource {
   /// The tools that every episode is offered, as far as they are known at the start.
   virtual std::vector<Tool> tools() const { return {}; }
 
+  /// Whether its sessions also get the calls of tools that they have not offered.
+  virtual bool takes_any_call() const { return false; }
+
   /// Whether it answers with raw text, in which no tool's message has a place.
   virtual bool is_raw_text() const { return false; }
 };

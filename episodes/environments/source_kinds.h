@@ -17,4 +17,7 @@ std::unique_ptr<ToolSource> start_python_tools(std::span<const SourceSettings> e
 std::unique_ptr<EnvironmentSource> start_environment_program(const SourceSettings& settings,
                                                              std::stop_token cancellation);
 
+std::unique_ptr<EnvironmentSource> start_python_environment(const SourceSettings& settings,
+                                                            std::stop_token cancellation);
+
 }  // namespace ebb::detail

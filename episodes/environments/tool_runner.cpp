@@ -101,6 +101,17 @@ Observation run_tools(const std::vector<ToolJob>& jobs, const std::vector<std::s
   return observation;
 }
 
+Observation run_own_tools(const Action& action, ToolSession& tools,
+                          const SourceSettings& settings) {
+  std::vector<ToolJob> jobs;
+  for (const Json& call : calls_in(action.message)) {
+    jobs.push_back({.call = call, .session = &tools, .settings = &settings, .is_stateful = true});
+  }
+  Observation observation = run_tools(jobs, {});
+  observation.done = jobs.empty();
+  return observation;
+}
+
 void report_unparsed_call(const std::string& fault, Observation& observation) {
   add_message("", "", {.text = fault, .failed = true}, observation);
 }

@@ -21,6 +21,10 @@ Json calls_in(const Json& message);
 /// state run one after another, and the others beside them. `offered` names the tools that exist.
 Observation run_tools(const std::vector<ToolJob>& jobs, const std::vector<std::string>& offered);
 
+/// The step of an environment whose actions are calls of its own tools, all of which exist. A turn
+/// without a call ends the episode.
+Observation run_own_tools(const Action& action, ToolSession& tools, const SourceSettings& settings);
+
 /// Adds the message that tells the policy of a call that could not be parsed.
 void report_unparsed_call(const std::string& fault, Observation& observation);
 

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import math
 import re
 import sys
 from collections.abc import Awaitable, Callable
@@ -33,6 +34,24 @@ async def invoke(
     is_async = inspect.iscoroutinefunction(function)
     result = run() if is_async else await LOOP.run_in_executor(threads, run)
     return await result if inspect.isawaitable(result) else result
+
+
+def accepted(function: Callable[..., Any], kwargs: Message) -> Message:
+    """Those of the keyword arguments that the function takes."""
+    parameters = inspect.signature(function).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return kwargs
+    return {key: value for key, value in kwargs.items() if key in parameters}
+
+
+def number_of(reward: Any) -> float:
+    """A reward may be a NumPy or PyTorch scalar, and None is 0."""
+    value = reward.item() if hasattr(reward, "item") else reward
+    if value is None:
+        return 0.0
+    if not isinstance(value, int | float) or not math.isfinite(value):
+        raise UsageError(f"the reward {value!r:.200} is no finite number")
+    return float(value)
 
 
 def is_content_block(value: Any) -> bool:

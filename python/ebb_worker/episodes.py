@@ -13,11 +13,13 @@ may be `{"id": ..., "error": "why"}`.
 
 import asyncio
 import json
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any, Protocol, TextIO
 
 from ebb_worker.calls import Message
+from ebb_worker.environments import EnvironmentHost
 from ebb_worker.tools import ToolsHost
 from ebb_worker.user_code import LOOP, explain
 
@@ -28,7 +30,7 @@ class EpisodeHost(Protocol):
     async def answer(self, request: Message) -> Message: ...
 
 
-HOSTS: dict[str, Callable[..., EpisodeHost]] = {"tools": ToolsHost}
+HOSTS: dict[str, Callable[..., EpisodeHost]] = {"tools": ToolsHost, "environment": EnvironmentHost}
 
 
 def serve_episodes(
@@ -47,6 +49,8 @@ def serve_episodes(
             answer = {"error": explain(error)}
         if "id" in request:
             send({"id": request["id"], **answer})
+        elif "error" in answer:
+            print("Closing an episode has failed:", answer["error"], file=sys.stderr)
 
     def begin(request: Message) -> None:
         task = LOOP.create_task(respond(request))

@@ -1,5 +1,8 @@
 #include "trainer/config/episode_keys.h"
 
+#include <algorithm>
+
+#include "core/text.h"
 #include "episodes/environments/source_settings.h"
 #include "trainer/config/program_keys.h"
 
@@ -25,30 +28,70 @@ void read_observation_limit(Section& in, SourceSettings& source) {
   source.max_observation_bytes = *bytes;
 }
 
-void read_python(Section& in, const std::string& target, const std::string& expected,
+/// `key` is the one that names the file.
+void read_python(Section& in, const std::string& key, PythonOptions python,
                  SourceSettings& source) {
-  source.kind = Kind::kPython;
-  source.program.python = split_python_target(in, target, expected);
-  in.read_object("kwargs", source.program.python->kwargs);
+  source.kind = key == "verl" ? Kind::kVerlConfig : Kind::kPython;
+  source.program.python = std::move(python);
   source.program.command = read_interpreter(in);
-  read_process(in, "python", source);
+  read_process(in, key, source);
+}
+
+void require_one_kind(const Section& in, const std::vector<std::string>& keys) {
+  if (std::ranges::count_if(keys, [&](const std::string& key) { return in.has(key); }) != 1) {
+    in.refuse("expected just one of " + join(keys));
+  }
+}
+
+std::vector<std::string> read_words(Section& in, const std::string& key) {
+  std::vector<std::string> words;
+  in.read_secret_list(key, words);
+  if (in.has(key) && words.empty()) in.refuse(key + ": the list is empty");
+  return words;
 }
 
 SourceSettings read_tool(Section& in) {
   SourceSettings tool{.key = in.name(), .program = {.retries = 0}};
   std::optional<std::string> python;
+  std::optional<std::string> verl;
   in.read("python", python);
-  if (!python) in.refuse("expected python");
-  read_python(in, *python, "a file and a function, as in tools.py:calculator", tool);
+  in.read("verl", verl);
+  require_one_kind(in, {"python", "verl"});
+  if (python) {
+    read_python(in, "python",
+                split_python_target(in, *python,
+                                    "a file and a function or a class, as in tools.py:calculator"),
+                tool);
+    in.read_object("kwargs", tool.program.python->kwargs);
+    in.read_object("config", tool.config);
+    in.read_object("schema", tool.schema);
+  }
+  if (verl) read_python(in, "verl", {.file = *verl}, tool);
+  if (python || verl) in.read("weight", tool.weight, kScore);
   read_observation_limit(in, tool);
   return tool;
 }
 
+/// Whether the entry is known to be a tool in verl's form whose rewards count.
+bool gives_rewards(const SourceSettings& tool) {
+  if (tool.weight) return *tool.weight != 0;
+  return tool.kind == Kind::kVerlConfig || !tool.config.is_null() || !tool.schema.is_null();
+}
+
 SourceSettings read_environment(Section& in) {
   SourceSettings environment{.key = in.name()};
-  in.read_secret_list("command", environment.program.command);
-  if (environment.program.command.empty()) in.refuse("expected command");
-  read_process(in, "command", environment);
+  std::optional<std::string> python;
+  in.read("python", python);
+  environment.program.command = read_words(in, "command");
+  require_one_kind(in, {"command", "python"});
+  if (in.has("command")) read_process(in, "command", environment);
+  if (python) {
+    read_python(in, "python",
+                split_python_target(in, *python, "a file and a class, as in env.py:Game"),
+                environment);
+    in.read_word("form", environment.program.python->form, {"auto", "trl", "openrlhf"});
+    in.read_object("kwargs", environment.program.python->kwargs);
+  }
   read_observation_limit(in, environment);
   return environment;
 }
@@ -72,7 +115,8 @@ void read_episodes(Section& root, EpisodeJob& episodes) {
     in.read("on_error", episodes.on_error, kScore);
   });
   episodes.has_tools = !settings.tools.empty();
-  episodes.gives_rewards = settings.environment || root.has("agent");
+  episodes.gives_rewards = settings.environment || root.has("agent") ||
+                           std::ranges::any_of(settings.tools, gives_rewards);
   if (episodes.has_tools || settings.environment) {
     episodes.environment = std::make_shared<EnvironmentSettings>(std::move(settings));
   }
