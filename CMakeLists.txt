@@ -24,8 +24,8 @@ target_compile_features(ebb_base PUBLIC cxx_std_20)
 target_link_options(ebb_base INTERFACE ${ebb_sanitizers})
 target_link_libraries(ebb_base
   PUBLIC nlohmann_json::nlohmann_json Threads::Threads
-  PRIVATE CURL::libcurl OpenSSL::Crypto PkgConfig::PCRE2 PkgConfig::UTF8PROC spdlog::spdlog
-    yaml-cpp)
+  PRIVATE CURL::libcurl OpenSSL::Crypto OpenSSL::SSL PkgConfig::PCRE2 PkgConfig::UTF8PROC
+    spdlog::spdlog yaml-cpp)
 
 target_precompile_headers(ebb_base PRIVATE
   <algorithm> <filesystem> <fstream> <functional> <nlohmann/json.hpp> <ranges> <sstream>)

@@ -37,6 +37,18 @@ int abort_on_stop(void* context, curl_off_t /*to_receive*/, curl_off_t /*receive
 
 }  // namespace
 
+void configure_curl(void* curl, const std::stop_token& cancellation) {
+  curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
+  curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, append_to_reply);
+  curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, abort_on_stop);
+  curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &cancellation);
+  curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+  curl_easy_setopt(curl, CURLOPT_USERAGENT, "ebb");
+  if (const auto bundle = environment_variable("CURL_CA_BUNDLE")) {
+    curl_easy_setopt(curl, CURLOPT_CAINFO, bundle->c_str());
+  }
+}
+
 std::string printable_url(const std::string& url) {
   const std::unique_ptr<CURLU, void (*)(CURLU*)> parts(curl_url(), curl_url_cleanup);
   const CURLUcode status = curl_url_set(parts.get(), CURLUPART_URL, url.c_str(), 0);
@@ -73,15 +85,7 @@ HttpClient::HttpClient(const ServerOptions& options, const std::optional<std::st
   CURL* curl = curl_.get();
   curl_easy_setopt(curl, CURLOPT_URL, options.url.c_str());
   curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, static_cast<long>(std::ceil(seconds * 1000)));
-  curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_HTTPHEADER, headers_.get());
-  curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, append_to_reply);
-  curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, abort_on_stop);
-  curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
-  curl_easy_setopt(curl, CURLOPT_USERAGENT, "ebb");
-  if (const auto bundle = environment_variable("CURL_CA_BUNDLE")) {
-    curl_easy_setopt(curl, CURLOPT_CAINFO, bundle->c_str());
-  }
 }
 
 Json HttpClient::ask(const Json& request, const Reader& read, int64_t retries,
@@ -115,7 +119,7 @@ std::string HttpClient::post(const std::string& request) {
   curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.size()));
   curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request.data());
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &body);
-  curl_easy_setopt(curl, CURLOPT_XFERINFODATA, &cancellation_);
+  configure_curl(curl, cancellation_);
   const CURLcode code = curl_easy_perform(curl);
   throw_if_stopped(cancellation_);
   if (code == CURLE_OPERATION_TIMEDOUT) {

@@ -12,6 +12,10 @@ namespace ebb::detail {
 /// valid HTTP or HTTPS URL is an InputError.
 std::string printable_url(const std::string& url);
 
+/// Makes a libcurl handle append up to 32 MiB of a reply to the string in CURLOPT_WRITEDATA, and
+/// end a request at a stop signal or at `cancellation`, which must outlive the request.
+void configure_curl(void* curl, const std::stop_token& cancellation);
+
 /// Posts JSON to a reward's server over one connection, with the job's timeout and retries.
 class HttpClient {
  public:

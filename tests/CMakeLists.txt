@@ -32,10 +32,14 @@ add_executable(ebb_base_tests
   plan/phases_test.cpp rollout/scheduler_test.cpp trainer/job_test.cpp trainer/same_job_test.cpp
   rewards/judge_test.cpp rewards/program_test.cpp rewards/python_test.cpp rewards/rules_test.cpp
   rewards/server_test.cpp
-  episodes/failures_test.cpp episodes/programs_test.cpp episodes/python_classes_test.cpp
-  episodes/python_tools_test.cpp
+  episodes/failures_test.cpp
+  episodes/programs_test.cpp episodes/python_classes_test.cpp
+  episodes/python_tools_test.cpp episodes/mcp_test.cpp episodes/openenv_test.cpp
   trainer/watch/watch_test.cpp episodes/tool_calls_test.cpp)
 target_link_libraries(ebb_base_tests PRIVATE ebb_base GTest::gmock GTest::gtest_main)
+# The MCP and OpenEnv servers of the tests need packages of scripts/requirements.txt.
+set_source_files_properties(episodes/mcp_test.cpp episodes/openenv_test.cpp PROPERTIES
+  COMPILE_DEFINITIONS EBB_PYTHON="${EBB_PYTHON}" SKIP_PRECOMPILE_HEADERS ON)
 target_precompile_headers(ebb_base_tests PRIVATE <filesystem> <gmock/gmock.h> <nlohmann/json.hpp>)
 
 add_executable(ebb_tests

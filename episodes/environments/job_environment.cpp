@@ -167,13 +167,17 @@ class JobEnvironment : public Environment {
 
  private:
   std::unique_ptr<ToolSource> start_tools(std::span<const SourceSettings> entries) const {
-    return start_python_tools(entries, cancellation_.get_token());
+    const std::stop_token token = cancellation_.get_token();
+    if (entries[0].kind == Kind::kMcpProgram) return start_mcp_program(entries[0], token);
+    if (entries[0].kind == Kind::kMcpServer) return connect_mcp_server(entries[0], token);
+    return start_python_tools(entries, token);
   }
 
   std::unique_ptr<EnvironmentSource> start_environment() const {
     const SourceSettings& settings = *sources_.settings.environment;
     const std::stop_token token = cancellation_.get_token();
     if (settings.kind == Kind::kPython) return start_python_environment(settings, token);
+    if (settings.kind == Kind::kOpenEnv) return connect_openenv(settings, token);
     return start_environment_program(settings, token);
   }
 

@@ -13,9 +13,6 @@
 
 namespace ebb::detail {
 
-/// The most bytes in one message from a program or a server.
-inline constexpr size_t kMaxMessageBytes = size_t{32} << 20;
-
 /// A running program, and the thread that moves lines to and from it. It is safe across threads.
 class LinePipe {
  public:

@@ -22,6 +22,10 @@ void throw_if_cancelled(const std::stop_token& cancellation) {
   require(!cancellation.stop_requested(), "the episode was cancelled");
 }
 
+std::string text_of(const Json& value) {
+  return value.is_string() ? value.get<std::string>() : rewards::json_line(value);
+}
+
 double reward_in(const Json& answer) {
   const Json reward = answer.value("reward", Json());
   if (reward.is_null()) return 0;
@@ -34,7 +38,7 @@ double reward_in(const Json& answer) {
 void throw_reported_error(const Json& answer) {
   const Json error = answer.value("error", Json());
   if (error.is_null()) return;
-  throw Error(python_failure(error.is_string() ? error : Json(rewards::json_line(error))));
+  throw Error(python_failure(text_of(error)));
 }
 
 void require_messages(const Json& messages) {

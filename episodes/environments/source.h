@@ -10,6 +10,9 @@
 
 namespace ebb::detail {
 
+/// The most bytes in one message from a program or a server.
+inline constexpr size_t kMaxMessageBytes = size_t{32} << 20;
+
 /// A program or a server has given a request no usable answer.
 class CallFailure : public Error {
  public:
@@ -87,6 +90,9 @@ class EnvironmentSource {
 
 /// Throws an Error, to end a long wait, if a stop signal is pending or the episodes are cancelled.
 void throw_if_cancelled(const std::stop_token& cancellation);
+
+/// A string as it is, and any other value as JSON.
+std::string text_of(const Json& value);
 
 /// The answer's `reward`, or 0 if it has none. Anything but a finite number is an Error.
 double reward_in(const Json& answer);

@@ -11,7 +11,7 @@ namespace ebb::detail {
 
 /// An entry of `tools`, the `environment` or the `agent`.
 struct SourceSettings {
-  enum class Kind { kCommand, kPython, kVerlConfig };
+  enum class Kind { kCommand, kPython, kVerlConfig, kMcpProgram, kMcpServer, kOpenEnv };
 
   Kind kind = Kind::kCommand;
   std::string key;  ///< Its dotted key in the job, such as "tools.0".
@@ -24,7 +24,19 @@ struct SourceSettings {
   Json config;                   ///< Of a tool in verl's form. It may be null.
   Json schema;                   ///< Likewise.
   std::optional<double> weight;  ///< The factor of such a tool's rewards.
+
+  std::string url;  ///< Of a server, which keeps its timeout and retries in `program`.
+  std::vector<std::string> headers;  ///< Each is "Name: value".
+  int64_t concurrency = 512;         ///< The most connections to a server at once.
+
+  std::optional<std::string> action_field;  ///< These three are OpenEnv's.
+  std::optional<std::string> observation_field;
+  Json reset_arguments = Json::object();
 };
+
+inline bool is_http_url(const std::string& text) {
+  return text.starts_with("http://") || text.starts_with("https://");
+}
 
 struct EnvironmentSettings {
   std::vector<SourceSettings> tools;

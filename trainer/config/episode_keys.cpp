@@ -50,13 +50,45 @@ std::vector<std::string> read_words(Section& in, const std::string& key) {
   return words;
 }
 
+void read_connections(Section& in, SourceSettings& source) {
+  in.read_secret_list("headers", source.headers);
+  in.read("concurrency", source.concurrency, {.least = 1, .most = 16384});
+}
+
+/// A saved job may be read without its variables, which hides whether the value is a URL. So both
+/// kinds have the same keys.
+void read_mcp(Section& in, const std::vector<std::string>& words, SourceSettings& tool) {
+  if (words.size() == 1 && is_http_url(words[0])) {
+    tool.kind = Kind::kMcpServer;
+    tool.url = words[0];
+  } else {
+    tool.kind = Kind::kMcpProgram;
+    tool.program.command = words;
+  }
+  read_process(in, "mcp", tool);
+  read_connections(in, tool);
+}
+
+void read_openenv(Section& in, const std::string& url, SourceSettings& environment) {
+  environment.kind = Kind::kOpenEnv;
+  environment.url = url;
+  in.read("action_field", environment.action_field);
+  in.read("observation_field", environment.observation_field);
+  in.read_object("kwargs", environment.reset_arguments);
+  read_patience(in, environment.program);
+  in.read("start_seconds", environment.start_seconds, kTimeout);
+  read_connections(in, environment);
+}
+
 SourceSettings read_tool(Section& in) {
   SourceSettings tool{.key = in.name(), .program = {.retries = 0}};
   std::optional<std::string> python;
   std::optional<std::string> verl;
   in.read("python", python);
   in.read("verl", verl);
-  require_one_kind(in, {"python", "verl"});
+  const std::vector<std::string> mcp = read_words(in, "mcp");
+  require_one_kind(in, {"python", "verl", "mcp"});
+  if (!mcp.empty()) read_mcp(in, mcp, tool);
   if (python) {
     read_python(in, "python",
                 split_python_target(in, *python,
@@ -83,7 +115,10 @@ SourceSettings read_environment(Section& in) {
   std::optional<std::string> python;
   in.read("python", python);
   environment.program.command = read_words(in, "command");
-  require_one_kind(in, {"command", "python"});
+  std::optional<std::string> openenv;
+  in.read_secret("openenv", openenv);
+  require_one_kind(in, {"command", "python", "openenv"});
+  if (openenv) read_openenv(in, *openenv, environment);
   if (in.has("command")) read_process(in, "command", environment);
   if (python) {
     read_python(in, "python",
