@@ -32,7 +32,7 @@ add_executable(ebb_base_tests
   plan/phases_test.cpp rollout/scheduler_test.cpp trainer/job_test.cpp trainer/same_job_test.cpp
   rewards/judge_test.cpp rewards/program_test.cpp rewards/python_test.cpp rewards/rules_test.cpp
   rewards/server_test.cpp
-  episodes/failures_test.cpp
+  episodes/failures_test.cpp episodes/keys_test.cpp
   episodes/programs_test.cpp episodes/python_classes_test.cpp
   episodes/python_tools_test.cpp episodes/mcp_test.cpp episodes/openenv_test.cpp
   trainer/watch/watch_test.cpp episodes/tool_calls_test.cpp)

@@ -62,24 +62,6 @@ Sums fingerprint_setting_files(const Job& job) {
   return sums;
 }
 
-/// The files that reward programs name, by the reward's key and their place in its command.
-std::map<std::string, fs::path> program_files(const Job& job) {
-  std::map<std::string, fs::path> files;
-  for (const RewardJob& reward : job.rewards) {
-    const auto* program = reward.text ? std::get_if<ProgramOptions>(&*reward.text) : nullptr;
-    if (program == nullptr || !job.algorithm.is_rl()) continue;
-    if (program->python) {
-      const fs::path file = program->folder / program->python->file;
-      if (fs::is_regular_file(file)) files[reward.key + ".python"] = file;
-      continue;
-    }
-    for (const auto& [place, file] : files_of_command(*program)) {
-      files[concat(reward.key, ".command ", place)] = file;
-    }
-  }
-  return files;
-}
-
 /// The names that have different sums in the two, or a sum in only one.
 std::vector<std::string> changed_names(const Sums& now, const Sums& before) {
   std::set<std::string> names;

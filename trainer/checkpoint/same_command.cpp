@@ -7,15 +7,47 @@
 #include <sstream>
 
 #include "core/settings/variables.h"
+#include "episodes/environments/source_settings.h"
 #include "model/files/fingerprint.h"
 
 namespace ebb::detail {
 namespace {
 
+/// The job's tools, environment and agent.
+std::vector<const SourceSettings*> sources_of(const Job& job) {
+  std::vector<const SourceSettings*> sources;
+  if (const auto& settings = job.episodes.environment) {
+    for (const SourceSettings& tool : settings->tools) sources.push_back(&tool);
+    if (settings->environment) sources.push_back(&*settings->environment);
+  }
+  if (job.episodes.agent) sources.push_back(&job.episodes.agent->source);
+  return sources;
+}
+
+/// Every program of the job, by the key of its entry.
+std::map<std::string, const ProgramOptions*> programs_of(const Job& job) {
+  std::map<std::string, const ProgramOptions*> programs;
+  for (const RewardJob& reward : job.rewards) {
+    const auto* program = reward.text ? std::get_if<ProgramOptions>(&*reward.text) : nullptr;
+    if (program != nullptr) programs[reward.key] = program;
+  }
+  for (const SourceSettings* source : sources_of(job)) {
+    if (!source->program.command.empty()) programs[source->key] = &source->program;
+  }
+  return programs;
+}
+
 const ProgramOptions* program_of(const Job& job, const std::string& key) {
-  const auto reward = std::ranges::find(job.rewards, key, &RewardJob::key);
-  if (reward == job.rewards.end() || !reward->text) return nullptr;
-  return std::get_if<ProgramOptions>(&*reward->text);
+  return programs_of(job)[key];
+}
+
+/// The key under `entry` that names its program: the first of these that has a value.
+std::string naming_key(const Job& job, const std::string& entry) {
+  for (const char* leaf : {".python", ".verl", ".mcp", ".command"}) {
+    const auto value = job.record.values.find(entry + leaf);
+    if (value != job.record.values.end() && value->second != "null") return value->first;
+  }
+  return "";
 }
 
 bool is_readable_file(const fs::path& path) {
@@ -71,10 +103,12 @@ bool name_same_file(const ProgramOptions& now, const ProgramOptions& before, siz
 bool same_command(const Job& job, const Job& earlier, const std::string& key) {
   const ProgramOptions* now = program_of(job, key);
   const ProgramOptions* before = program_of(earlier, key);
+  const std::string named = naming_key(job, key);
+  if (named != naming_key(earlier, key)) return false;
   if (now == nullptr || before == nullptr) return now == before;
   if (now->command.size() != before->command.size()) return false;
-  const Json written = Json::parse(job.record.values.at(key + ".command"));
-  const Json old_written = Json::parse(earlier.record.values.at(key + ".command"));
+  const Json written = Json::parse(job.record.values.at(named));
+  const Json old_written = Json::parse(earlier.record.values.at(named));
   for (size_t i = 0; i < written.size(); ++i) {
     const bool same =
         written[i] == old_written[i] || could_expand_to(written[i], before->command[i]) ||
@@ -108,6 +142,23 @@ std::map<std::string, fs::path> files_of_command(const ProgramOptions& program) 
     for (size_t each = 0; each < names.size(); ++each) {
       const fs::path file = program.folder / names[each];
       if (!is_python(file) && is_readable_file(file)) files[concat(i, ".", each)] = file;
+    }
+  }
+  return files;
+}
+
+std::map<std::string, fs::path> program_files(const Job& job) {
+  std::map<std::string, fs::path> files;
+  if (!job.algorithm.is_rl()) return files;
+  for (const auto& [key, program] : programs_of(job)) {
+    const std::string named = naming_key(job, key);
+    if (program->python) {
+      const fs::path file = program->folder / program->python->file;
+      if (fs::is_regular_file(file)) files[named] = file;
+      continue;
+    }
+    for (const auto& [place, file] : files_of_command(*program)) {
+      files[concat(named, " ", place)] = file;
     }
   }
   return files;

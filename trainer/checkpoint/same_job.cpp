@@ -23,11 +23,15 @@ bool may_differ(const std::string& key) {
       "validation", "merge", "free_memory", "offload_weights", "offload_main_weights",
       "offload_optimizer_states", "free_grad_buffers", "url", "timeout_seconds", "retries",
       "batch_size", "workers", "folder", "on_error", "max_skipped_updates", "interpreter",
-      "api_key", "concurrency",
+      "api_key", "concurrency", "start_seconds", "headers", "openenv",
       // `auto` and its value are the same. A checkpoint says which it was.
       "precision"};
   return kSections.contains(key.substr(0, key.find('.'))) ||
          kLeaves.contains(key.substr(key.rfind('.') + 1));
+}
+
+bool is_command(const std::string& key) {
+  return key.ends_with(".command") || key.ends_with(".mcp");
 }
 
 /// The state of the checkpoint that `job` will go on from. It is null if the run has none, or is
@@ -70,10 +74,10 @@ bool same_inputs(const Paths& now, const Paths& before) {
 
 /// Whether a setting that is spelled differently in the two jobs may still mean the same.
 bool may_mean_the_same(const Job& job, const Job& earlier, const std::string& key) {
-  if (key.ends_with(".command")) {
+  if (is_command(key)) {
     return detail::same_command(job, earlier, key.substr(0, key.rfind('.')));
   }
-  if (key.ends_with(".python")) {
+  if (key.ends_with(".python") || key.ends_with(".verl")) {
     return detail::same_python_function(job, earlier, key.substr(0, key.rfind('.')));
   }
   if (key.ends_with(".revision")) return !state_to_resume(job, earlier).is_null();
@@ -99,8 +103,7 @@ void require_same_job(const Job& job, const Job& earlier) {
         continue;
       }
       // A command that release 0.1.0 saved holds its secrets.
-      const std::string before =
-          key.ends_with(".command") ? "another command" : value_in(earlier, key);
+      const std::string before = is_command(key) ? "another command" : value_in(earlier, key);
       job.record.refuse(
           key, concat(job.output_dir.string(), " holds another job, which has ", before,
                       " where this has ", value_in(job, key),
