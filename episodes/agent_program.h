@@ -15,9 +15,10 @@ struct AgentAccess {
   std::string base_url;
   std::string api_key;
   std::string model;
-  /// It is called before the episode is handed to the program again, because the process that had
-  /// it has failed. What the endpoint has recorded of the episode is then void. It may be empty.
-  std::function<void()> on_restart;
+  /// It is called before the episode is handed to another process, because the first has failed or
+  /// hung. What the endpoint has recorded of the episode is then void. It returns a new `api_key`,
+  /// since a process that hung may still use the old one. Without it, the key stays the same.
+  std::function<std::string()> on_restart;
 };
 
 /// A user's program that drives episodes through the chat endpoint. It is safe across threads.

@@ -16,7 +16,9 @@ class LineAgent : public AgentProgram {
                           {"base_url", access.base_url}, {"api_key", access.api_key},
                           {"model", access.model}};
     return in_source(supervisor_.settings().key, [&] {
-      const Json answer = ProgramSession(supervisor_).ask(request, access.on_restart);
+      const Json answer = ProgramSession(supervisor_).ask(request, [&](Json& again) {
+        if (access.on_restart) again["api_key"] = access.on_restart();
+      });
       throw_reported_error(answer);
       require(!answer.value("reward", Json()).is_null(),
               "the program's answer has neither 'reward' nor 'error'");

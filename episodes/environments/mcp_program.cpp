@@ -44,7 +44,7 @@ class McpProgram : public McpTools {
 
   Json ask(Json request) override {
     request["id"] = supervisor_.next_id();
-    return ProgramSession(supervisor_).ask(request);
+    return ProgramSession(supervisor_).ask(std::move(request));
   }
 
  private:

@@ -20,7 +20,7 @@ size_t hash_of(const Json& answer) { return std::hash<std::string>()(rewards::js
 
 }  // namespace
 
-Json ProgramSession::ask(const Json& request, const std::function<void()>& on_retry) {
+Json ProgramSession::ask(Json request, const std::function<void(Json&)>& on_retry) {
   const SourceSettings& settings = supervisor_.settings();
   std::optional<size_t> level;  // It is unset in a worker.
   int64_t own_failures = 0;
@@ -32,11 +32,11 @@ Json ProgramSession::ask(const Json& request, const std::function<void()>& on_re
         std::shared_ptr<SharedProgram> next =
             level ? supervisor_.spare(*level) : supervisor_.worker();
         next->wait_until_ready();
-        if (level && on_retry) on_retry();
+        if (level && on_retry) on_retry(request);
         enter(std::move(next));
       }
       Json answer = program_->ask(request);
-      if (state_) history_.push_back({request, hash_of(answer)});
+      if (state_) history_.push_back({std::move(request), hash_of(answer)});
       if (level || !state_) leave();
       return answer;
     } catch (const CallFailure& failure) {

@@ -26,8 +26,8 @@ class ProgramSession {
   ProgramSession& operator=(const ProgramSession&) = delete;
 
   /// Throws a CallFailure if this request itself fails, which leaves the state as it was before.
-  /// `on_retry` is called before each attempt but the first.
-  Json ask(const Json& request, const std::function<void()>& on_retry = nullptr);
+  /// `on_retry` is called before each attempt but the first, and may change the request.
+  Json ask(Json request, const std::function<void(Json&)>& on_retry = nullptr);
 
  private:
   struct Exchange {

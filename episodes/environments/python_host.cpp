@@ -25,7 +25,7 @@ std::unique_ptr<ProgramSupervisor> start_python_host(SourceSettings settings,
 
 Json ask_python(ProgramSupervisor& host, ProgramSession& session, Json request) {
   request["id"] = host.next_id();
-  Json answer = session.ask(request);
+  Json answer = session.ask(std::move(request));
   throw_reported_error(answer);
   return answer;
 }

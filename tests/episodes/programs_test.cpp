@@ -132,7 +132,8 @@ class Agent : public EpisodeJobTest {
     agent = detail::start_agent(*read("agent: {command: [python3, agent.py]}").episodes.agent);
   }
 
-  double run(int64_t id, const Json& record, const std::function<void()>& on_restart = nullptr) {
+  double run(int64_t id, const Json& record,
+             const std::function<std::string()>& on_restart = nullptr) {
     return agent->run({.id = id, .record = record, .label = 4, .prompt = "2 + 2"},
                       {"http://localhost:1/v1", "key", "policy", on_restart});
   }
@@ -158,15 +159,15 @@ TEST_F(Agent, GetsTheEpisodesAgainThatAnotherHasCrashed) {
     open('crashed', 'w').close()
     os._exit(9)
   if m['episode'] == 0: os._exit(9)
-  answer(m, reward=m['episode'])
+  answer(m, reward=m['episode'] + int(m['api_key']))
 )");
   at_once(4, [&](int i) {
     int restarts = 0;
-    const auto count = [&] { ++restarts; };
+    const auto count = [&] { return concat(10 * ++restarts); };
     if (i == 0) {
       EXPECT_REFUSED(run(i, {}, count), Error, "agent: the program exited with status 9");
     } else {
-      EXPECT_EQ(run(i, {}, count), i);
+      EXPECT_EQ(run(i, {}, count), i + 10);
     }
     EXPECT_EQ(restarts, i == 0 ? 2 : 1);
   });
