@@ -156,7 +156,8 @@ class Large:
   const auto run_until = [&](int64_t last) {
     at_once(8, [&](int) {
       for (int64_t next = ++id; next <= last; next = ++id) {
-        EXPECT_EQ(content(begin(next)->step(turn)), pids[0] + ", " + pids[1]);
+        const Action action = next % 10 == 0 ? turn : call("pid");
+        EXPECT_EQ(contents(begin(next)->step(action)).at(0), pids[0]);
       }
     });
   };
