@@ -60,11 +60,15 @@ bool has_secrets() {
 }
 
 std::string redact_secrets(std::string_view text) {
+  return redact_secrets(text, std::string::npos);
+}
+
+std::string redact_secrets(std::string_view text, size_t bytes) {
   const std::scoped_lock lock(registry().mutex);
   const auto& placeholders = registry().placeholders;
   if (placeholders.empty()) return std::string(text);
   std::string redacted;
-  while (!text.empty()) {
+  while (!text.empty() && redacted.size() <= bytes) {
     const auto found = std::ranges::find_if(
         placeholders, [&](const auto& entry) { return text.starts_with(entry.first); });
     const bool is_secret = found != placeholders.end();

@@ -18,4 +18,7 @@ bool has_secrets();
 
 std::string redact_secrets(std::string_view text);
 
+/// Redacts only the start of a long text. The result is over `bytes` long if any of it is left out.
+std::string redact_secrets(std::string_view text, size_t bytes);
+
 }  // namespace ebb::detail

@@ -28,7 +28,8 @@ bool is_reward(const Json& value) {
 std::string excerpt(std::string_view text) { return excerpt(text, 200); }
 
 std::string excerpt(std::string_view text, size_t max_bytes) {
-  const std::string redacted = detail::redact_secrets(text);  // The cut could halve a secret.
+  // The cut could halve a secret.
+  const std::string redacted = detail::redact_secrets(text, max_bytes);
   text = redacted;
   std::string_view start = text.substr(0, max_bytes);
   start = start.substr(0, find_invalid_utf8(start));

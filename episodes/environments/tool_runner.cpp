@@ -42,8 +42,9 @@ ToolResult run(const ToolJob& job, const std::vector<std::string>& offered) {
   if (!arguments.is_object()) return {.text = "the arguments are no JSON object", .failed = true};
   try {
     ToolResult result = job.session->call(name, arguments);
-    if (result.failed) result.text = redact_secrets(result.text);
-    limit_size(result, job.settings->max_observation_bytes);
+    const size_t max_bytes = job.settings->max_observation_bytes;
+    if (result.failed) result.text = redact_secrets(result.text, max_bytes);
+    limit_size(result, max_bytes);
     return result;
   } catch (const CallFailure& failure) {
     log::warning(job.settings->key, ": a call of ", name, " has failed: ", failure.what());

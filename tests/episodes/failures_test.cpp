@@ -202,7 +202,10 @@ for line in sys.stdin:
     else:
         handle(m)
 )py");
-  start("environment: {command: [python3, game.py], timeout_seconds: 1, retries: 0}");
+  const ScopedVariable key("EBB_TEST_KEY", "a secret, which no quote may show");
+  const bool hangs = GetParam().message.starts_with("did not answer");
+  start(concat("environment: {command: [python3, game.py, '${EBB_TEST_KEY}'], retries: 0, ",
+               "timeout_seconds: ", hangs ? 1 : 10, "}"));
   std::vector<std::unique_ptr<Session>> sessions(5);
   for (int i = 0; i < 5; ++i) (sessions[i] = begin(i))->step(say(concat(i)));
   folder.write("hold", "");
