@@ -18,10 +18,14 @@ Stages with_gather(Generator& generator, const Stage& rollout) {
 Generator::OnEnd score_as_they_end(RewardScorer& rewards, const RunProgress& progress,
                                    const std::vector<const Prompt*>& prompts, int64_t group_size) {
   rewards.begin_round(progress, prompts, std::ssize(prompts), group_size);
-  return [&rewards, &prompts, group_size](SequenceId id, const Response& response) {
-    const Prompt* record = prompts[id.request];
-    rewards.add_ended({id.request * group_size + id.sample, id.request, record, record->tokens,
-                       response.tokens, *response.finish});
+  return [&rewards, &prompts, group_size](const EndedResponses& ended) {
+    std::vector<detail::EndedSample> samples;
+    for (const auto& [id, response] : ended) {
+      const Prompt* record = prompts[id.request];
+      samples.push_back({id.request * group_size + id.sample, id.request, record, record->tokens,
+                         response->tokens, *response->finish});
+    }
+    rewards.add_ended(std::move(samples));
   };
 }
 

@@ -155,11 +155,13 @@ EpisodeRollouts::Costs EpisodeRollouts::run(RolloutEngine& engine, GroupSlots& s
       failure = std::current_exception();
       return false;
     }
+    std::vector<EndedSample> samples;
     for (const auto& [episode, group, sample] : slots.take_placed()) {
       if (episode->finish == FinishReason::kError) continue;
-      rewards_.add_ended(ended_sample(*episode, group * group_size + sample, group,
-                                      settings_.rollout.has_episodes));
+      samples.push_back(ended_sample(*episode, group * group_size + sample, group,
+                                     settings_.rollout.has_episodes));
     }
+    rewards_.add_ended(std::move(samples));
     return !slots.has_enough();
   };
   const int64_t prefilled_before = engine.prefilled_tokens();

@@ -18,6 +18,21 @@ struct ExternalReward::Outcome {
 ExternalReward::ExternalReward(std::string name, int64_t workers)
     : name_(std::move(name)), workers_(workers) {
   require_input(workers > 0, "workers must be 1 or more");
+  while (workers > 0) free_workers_.push_back(--workers);
+}
+
+size_t ExternalReward::take_worker() {
+  std::unique_lock lock(mutex_);
+  released_.wait(lock, [&] { return !free_workers_.empty(); });
+  const size_t worker = free_workers_.back();
+  free_workers_.pop_back();
+  return worker;
+}
+
+void ExternalReward::release_worker(size_t worker) {
+  const std::scoped_lock lock(mutex_);
+  free_workers_.push_back(worker);
+  released_.notify_one();
 }
 
 RewardScores ExternalReward::score(const std::vector<RewardQuery>& queries) {
@@ -50,11 +65,16 @@ std::vector<Range> ExternalReward::ranges_of(int64_t size, int64_t count) {
 RewardScores ExternalReward::score_all(const std::vector<RewardQuery>& queries,
                                        bool tolerates_failures) {
   const auto round = queries.empty() ? nullptr : queries.front().round;
-  if (std::exchange(round_, round) != round || round == nullptr) begin_round();
+  if (const std::scoped_lock lock(mutex_); std::exchange(round_, round) != round || !round) {
+    begin_round();
+  }
   const std::vector<Range> requests = divide(queries);
   std::vector<Answer> answers(queries.size());
   std::atomic<size_t> next = 0;
-  const auto take_requests = [&](size_t worker) {
+  const auto take_requests = [&] {
+    const size_t worker = take_worker();
+    const auto release = [&](const ExternalReward*) { release_worker(worker); };
+    const std::unique_ptr<const ExternalReward, decltype(release)> lease(this, release);
     for (size_t index = next++; index < requests.size(); index = next++) {
       const Request request = {.queries = queries, .samples = requests[index], .worker = worker};
       const Outcome outcome = attempt(request, answers);
@@ -72,9 +92,7 @@ RewardScores ExternalReward::score_all(const std::vector<RewardQuery>& queries,
     }
   };
   std::vector<std::future<void>> threads(std::min(workers_, std::ssize(requests)));
-  for (size_t worker = 0; worker < threads.size(); ++worker) {
-    threads[worker] = std::async(std::launch::async, take_requests, worker);
-  }
+  for (std::future<void>& thread : threads) thread = std::async(std::launch::async, take_requests);
   for (std::future<void>& thread : threads) thread.get();
 
   RewardScores scores;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <condition_variable>
+#include <mutex>
 #include <stop_token>
 
 #include "core/arithmetic.h"
@@ -9,13 +11,15 @@ namespace ebb::detail {
 
 /// A reward that a server or another process computes. This class divides the samples into
 /// requests, shares those among worker threads, and finds the samples that make a request fail.
-/// The scores do not depend on the order in which the answers arrive.
+/// The scores do not depend on the order in which the answers arrive. Calls that overlap share the
+/// workers.
 class ExternalReward : public Reward {
  public:
   RewardScores score(const std::vector<RewardQuery>& queries) final;
   RewardScores score_what_it_can(const std::vector<RewardQuery>& queries) final;
   void cancel() final { cancellation_.request_stop(); }
   Unit unit() const override { return Unit::kSample; }
+  int64_t concurrency() const final { return workers_; }
 
  protected:
   struct Request {
@@ -55,12 +59,17 @@ class ExternalReward : public Reward {
   struct Outcome;
 
   RewardScores score_all(const std::vector<RewardQuery>& queries, bool tolerates_failures);
+  size_t take_worker();
+  void release_worker(size_t worker);
   Outcome attempt(const Request& request, std::vector<Answer>& answers);
   void isolate_failures(const Request& request, const Outcome& outcome,
                         std::vector<Answer>& answers);
 
   std::string name_;
   int64_t workers_;
+  std::mutex mutex_;
+  std::condition_variable released_;
+  std::vector<size_t> free_workers_;
   std::shared_ptr<const ScoringRound> round_;
   std::stop_source cancellation_;
 };

@@ -23,6 +23,7 @@ std::vector<Range> whole_groups(const std::vector<RewardQuery>& queries, int64_t
   return ranges;
 }
 
+/// Every batch of a round gets the same columns.
 std::set<std::string> round_columns(const std::vector<RewardQuery>& queries) {
   if (!queries.empty() && queries.front().round) return queries.front().round->column_names;
   std::set<std::string> names;
@@ -53,7 +54,6 @@ class PythonReward : public ExternalReward {
   void begin_round() override { workers_.begin_step(); }
 
   std::vector<Range> divide(const std::vector<RewardQuery>& queries) override {
-    column_names_ = round_columns(queries);
     return request_size() > 0 ? ranges_of(request_size(), std::ssize(queries))
                               : whole_groups(queries, options_.workers);
   }
@@ -70,7 +70,7 @@ class PythonReward : public ExternalReward {
     }
     const Json reply = workers_.ask(request.worker,
                                     {{"samples", std::move(samples)},
-                                     {"column_names", column_names_},
+                                     {"column_names", round_columns(request.queries)},
                                      {"total_steps", request.queries.front().progress.total_steps}},
                                     describe(request));
     std::vector<Answer> answers;
@@ -90,8 +90,6 @@ class PythonReward : public ExternalReward {
 
   ProgramOptions options_;
   PythonWorkers workers_;
-  /// The columns of any sample of the round, so that every batch gets the same ones.
-  std::set<std::string> column_names_;
 };
 
 }  // namespace

@@ -80,6 +80,9 @@ class Reward {
   /// What must have ended before the reward can score a sample: the sample, its group or its round.
   enum class Unit { kSample, kGroup, kRound };
   virtual Unit unit() const { return Unit::kRound; }
+
+  /// How many threads may score samples of one round at once.
+  virtual int64_t concurrency() const { return 1; }
 };
 
 /// Starts the program, if the reward is one. `name` starts every message.

@@ -108,8 +108,8 @@ void RewardScorer::begin_round(const RunProgress& progress,
   round_.emplace(scorers, progress, std::move(round), group_size);
 }
 
-void RewardScorer::add_ended(detail::EndedSample sample) {
-  if (round_) round_->add(std::move(sample));
+void RewardScorer::add_ended(std::vector<detail::EndedSample> samples) {
+  if (round_ && !samples.empty()) round_->add(std::move(samples));
 }
 
 std::vector<detail::EndedSample> RewardScorer::own_samples(const TrajectoryBatch& batch) const {

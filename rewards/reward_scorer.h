@@ -35,7 +35,7 @@ class RewardScorer {
   /// then be given to `add_ended`, which scores them while the others are still being sampled.
   void begin_round(const RunProgress& progress, const std::vector<const Prompt*>& records,
                    int64_t groups, int64_t group_size);
-  void add_ended(detail::EndedSample sample);
+  void add_ended(std::vector<detail::EndedSample> samples);
 
   /// A stage that gives the built-in rules, servers and programs the rest of the batch, so that
   /// they run beside the stages that follow it. `stages` must come later, and waits for their

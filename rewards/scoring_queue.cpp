@@ -9,9 +9,12 @@ ScoringQueue::ScoringQueue(const std::vector<SampleScorer*>& scorers, const RunP
       group_size_(group_size) {
   for (SampleScorer* scorer : scorers) {
     progress_[scorer] = {};
-    if (!scorer->needs_trainer_thread()) background_.push_back(scorer);
+    if (scorer->needs_trainer_thread()) continue;
+    background_.push_back(scorer);
+    threads_.resize(std::max(std::ssize(threads_), scorer->reward().concurrency()));
   }
-  if (!background_.empty()) worker_ = std::async(std::launch::async, [this] { work(); });
+  for (std::future<void>& thread : threads_)
+    thread = std::async(std::launch::async, [this] { work(); });
 }
 
 ScoringQueue::~ScoringQueue() {
@@ -28,9 +31,9 @@ void ScoringQueue::insert(EndedSample sample) {
   for (auto& [scorer, progress] : progress_) progress.waiting[index] = &place->second;
 }
 
-void ScoringQueue::add(EndedSample sample) {
+void ScoringQueue::add(std::vector<EndedSample> samples) {
   const std::scoped_lock lock(mutex_);
-  insert(std::move(sample));
+  for (EndedSample& sample : samples) insert(std::move(sample));
   changed_.notify_all();
 }
 
@@ -60,31 +63,43 @@ std::vector<const EndedSample*> ScoringQueue::take_ready(Reward::Unit unit, Prog
   return ready;
 }
 
+/// Returns no scorer if none can be called now.
+std::pair<SampleScorer*, std::vector<const EndedSample*>> ScoringQueue::next_call() {
+  for (SampleScorer* scorer : background_) {
+    Progress& progress = progress_[scorer];
+    if ((active_ != nullptr && scorer != active_) ||
+        progress.calls == scorer->reward().concurrency()) {
+      continue;
+    }
+    std::vector<const EndedSample*> ready = take_ready(scorer->reward().unit(), progress);
+    if (!ready.empty()) return {scorer, std::move(ready)};
+  }
+  return {};
+}
+
 void ScoringQueue::work() {
   std::unique_lock lock(mutex_);
   while (!abandoned_ && !failure_) {
-    bool has_scored = false;
-    for (SampleScorer* scorer : background_) {
-      if (abandoned_ || failure_) return;
-      Progress& progress = progress_[scorer];
-      const std::vector<const EndedSample*> ready = take_ready(scorer->reward().unit(), progress);
-      if (ready.empty()) continue;
-      has_scored = progress.is_busy = true;
-      lock.unlock();
-      SampleScores scores;
-      std::exception_ptr failure;
-      try {
-        scores = scorer->score(ready, run_progress_, round_);
-      } catch (...) {
-        failure = std::current_exception();
-      }
-      lock.lock();
-      progress.scores.merge(scores);
-      progress.is_busy = false;
-      failure_ = failure;
-      changed_.notify_all();
+    const auto [scorer, samples] = next_call();
+    if (scorer == nullptr) {
+      changed_.wait(lock);
+      continue;
     }
-    if (!has_scored) changed_.wait(lock);
+    Progress& progress = progress_[active_ = scorer];
+    ++progress.calls;
+    lock.unlock();
+    SampleScores scores;
+    std::exception_ptr failure;
+    try {
+      scores = scorer->score(samples, run_progress_, round_);
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    lock.lock();
+    progress.scores.merge(scores);
+    if (--progress.calls == 0) active_ = nullptr;
+    if (!failure_) failure_ = failure;
+    changed_.notify_all();
   }
 }
 
@@ -97,7 +112,8 @@ SampleScores ScoringQueue::scores(SampleScorer& scorer) {
     progress.scores.merge(scorer.score(all, run_progress_, round_));
     return progress.scores;
   }
-  changed_.wait(lock, [&] { return failure_ || (progress.waiting.empty() && !progress.is_busy); });
+  changed_.wait(lock,
+                [&] { return failure_ || (progress.waiting.empty() && progress.calls == 0); });
   if (failure_) std::rethrow_exception(failure_);
   return progress.scores;
 }

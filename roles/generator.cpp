@@ -224,8 +224,11 @@ TrajectoryBatch Generator::run_requests(RolloutEngine& engine,
     stop.begin_pass(grid.data.rank());
     responses = engine.generate(
         requests, [&] { return stop.next_iteration(); },
-        [&](SequenceId id, const Response& response) {
-          if (on_end) on_end({own[id.request], id.sample}, response);
+        [&](const EndedResponses& ended) {
+          EndedResponses by_prompt;
+          for (const auto& [id, response] : ended)
+            by_prompt[{own[id.request], id.sample}] = response;
+          if (on_end) on_end(by_prompt);
         });
   } catch (const detail::NotFinite& error) {
     stop.fail(detail::Stopped::Cause::kDivergence, error);

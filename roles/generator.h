@@ -48,9 +48,9 @@ class Generator {
   /// Uses the same random numbers at every step, so that only the policy changes the result.
   TrajectoryBatch generate_for_validation(const std::vector<const Prompt*>& prompts);
 
-  /// Gets each of this rank's responses as soon as it has ended. The `request` of its id is an
-  /// index into the prompts.
-  using OnEnd = std::function<void(SequenceId, const Response&)>;
+  /// Gets this rank's responses as soon as they have ended. The `request` of each id is an index
+  /// into the prompts.
+  using OnEnd = RolloutEngine::OnEnd;
   TrajectoryBatch generate(const std::vector<const Prompt*>& prompts, int64_t step, int64_t first,
                            const OnEnd& on_end);
   TrajectoryBatch generate_for_validation(const std::vector<const Prompt*>& prompts,

@@ -44,12 +44,12 @@ std::vector<std::vector<Response>> RolloutEngine::generate(const std::vector<Req
 
 std::vector<std::vector<Response>> RolloutEngine::generate(const std::vector<Request>& requests,
                                                            const std::function<bool()>& goes_on) {
-  return generate(requests, goes_on, [](SequenceId, const Response&) {});
+  return generate(requests, goes_on, nullptr);
 }
 
-std::vector<std::vector<Response>> RolloutEngine::generate(
-    const std::vector<Request>& requests, const std::function<bool()>& goes_on,
-    const std::function<void(SequenceId, const Response&)>& on_end) {
+std::vector<std::vector<Response>> RolloutEngine::generate(const std::vector<Request>& requests,
+                                                           const std::function<bool()>& goes_on,
+                                                           const OnEnd& on_end) {
   require(sequences_.empty(), "generate: the engine still holds ", sequences_.size(), " sequences");
   const auto forget_all = c10::make_scope_exit([&] {
     sequences_.clear();
@@ -60,9 +60,11 @@ std::vector<std::vector<Response>> RolloutEngine::generate(
                          [&](const Request& request) { return add(request); });
   bool going_on = true;
   while (going_on && has_work()) {
+    EndedResponses ended;
     for (const SequenceId id : step_while([&] { return going_on = goes_on(); })) {
-      on_end({id.request - numbers.front(), id.sample}, response(id));
+      ended[{id.request - numbers.front(), id.sample}] = &response(id);
     }
+    if (on_end && !ended.empty()) on_end(ended);
   }
 
   std::vector<std::vector<Response>> responses(requests.size());

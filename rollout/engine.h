@@ -53,6 +53,8 @@ struct Response {
   std::optional<FinishReason> finish;
 };
 
+using EndedResponses = std::map<SequenceId, const Response*>;
+
 /// Samples from the trainer's own weights, with continuous batching over a paged KV cache. Between
 /// two calls of `step`, sequences can be added, extended, paused and removed. None of that changes
 /// what the others sample.
@@ -72,11 +74,14 @@ class RolloutEngine {
   std::vector<std::vector<Response>> generate(const std::vector<Request>& requests,
                                               const std::function<bool()>& goes_on);
 
-  /// The same, and `on_end` gets each response as soon as it has ended. The `request` of its id is
-  /// an index into `requests`.
-  std::vector<std::vector<Response>> generate(
-      const std::vector<Request>& requests, const std::function<bool()>& goes_on,
-      const std::function<void(SequenceId, const Response&)>& on_end);
+  /// Gets the responses that have ended in one step. The `request` of each id is an index into the
+  /// requests.
+  using OnEnd = std::function<void(const EndedResponses&)>;
+
+  /// The same, and `on_end` gets the responses as soon as they have ended.
+  std::vector<std::vector<Response>> generate(const std::vector<Request>& requests,
+                                              const std::function<bool()>& goes_on,
+                                              const OnEnd& on_end);
 
   /// Queues a request, and returns the `request` of its sequences' ids. The prompt is copied.
   int64_t add(const Request& request);
