@@ -31,7 +31,8 @@ class McpSession : public ToolSession {
     const Json response = server_.ask(mcp_call(name, arguments));
     const Json error = field(response, "error");
     if (error.is_null()) return read_mcp_result(field(response, "result"));
-    return {.text = text_of(error.contains("message") ? error["message"] : error), .failed = true};
+    return {.text = text_or_json(error.contains("message") ? error["message"] : error),
+            .failed = true};
   }
 
  private:
@@ -74,7 +75,7 @@ Json list_mcp_tools(const McpAsk& ask) {
       schemas.push_back({{"type", "function"},
                          {"function",
                           {{"name", field(tool, "name")},
-                           {"description", description.is_null() ? "" : text_of(description)},
+                           {"description", description.is_null() ? "" : text_or_json(description)},
                            {"parameters", field(tool, parameters)}}}});
     }
     params["cursor"] = field(result, "nextCursor");
@@ -90,7 +91,7 @@ ToolResult read_mcp_result(const Json& result) {
   const Json content = field(result, "content");
   if (!content.is_array()) {
     throw CallFailure(CallFailure::Kind::kBroken,
-                      "the result " + rewards::excerpt(text_of(result)) + " has no content");
+                      "the result " + rewards::excerpt(text_or_json(result)) + " has no content");
   }
   std::vector<std::string> texts;
   for (const Json& block : content) {
@@ -99,10 +100,10 @@ ToolResult read_mcp_result(const Json& result) {
       return {.text = "the result holds more than text, and the policy reads only text",
               .failed = true};
     }
-    texts.push_back(text_of(text.is_null() ? block : text));
+    texts.push_back(text_or_json(text.is_null() ? block : text));
   }
   const Json structured = field(result, "structuredContent");
-  if (texts.empty() && !structured.is_null()) texts.push_back(text_of(structured));
+  if (texts.empty() && !structured.is_null()) texts.push_back(text_or_json(structured));
   return {.text = join(texts, "\n"),
           .failed = field(result, "isError") == true || field(result, "is_error") == true};
 }

@@ -61,10 +61,10 @@ std::string url_of(std::string url, const std::string& path) {
 
 /// The text of an answer of the type `error`.
 std::string error_in(const Json& data) {
-  std::string text = text_of(data.value("message", Json("")));
+  std::string text = text_or_json(data.value("message", Json("")));
   for (const Json& fault : data.value("errors", Json::array())) {
     if (!fault.contains("loc") || !fault.contains("msg")) continue;
-    text += "; " + text_of(fault["loc"]) + ": " + text_of(fault["msg"]);
+    text += "; " + text_or_json(fault["loc"]) + ": " + text_or_json(fault["msg"]);
   }
   return text;
 }
@@ -162,7 +162,7 @@ class OpenEnvEpisode : public Session, private ToolSession {
     const Json error = observation.value("error", Json());
     if (error.is_object()) return {.text = error_in(error), .failed = true};
     const Json& result = observation["result"];
-    return result.contains("content") ? read_mcp_result(result) : ToolResult{text_of(result)};
+    return result.contains("content") ? read_mcp_result(result) : ToolResult{text_or_json(result)};
   }
 
   std::string observation_text(const Json& data) const {
@@ -171,11 +171,11 @@ class OpenEnvEpisode : public Session, private ToolSession {
     if (const auto& wanted = settings_.observation_field) {
       require(fields.contains(*wanted), "observation_field: an observation has no field '", *wanted,
               "'");
-      return fields[*wanted].is_null() ? "" : text_of(fields[*wanted]);
+      return fields[*wanted].is_null() ? "" : text_or_json(fields[*wanted]);
     }
     fields.erase("metadata");
     if (fields.empty()) return "";
-    return text_of(fields.size() == 1 ? fields.front() : fields);
+    return text_or_json(fields.size() == 1 ? fields.front() : fields);
   }
 
   const SourceSettings& settings_;

@@ -22,7 +22,7 @@ void throw_if_cancelled(const std::stop_token& cancellation) {
   require(!cancellation.stop_requested(), "the episode was cancelled");
 }
 
-std::string text_of(const Json& value) {
+std::string text_or_json(const Json& value) {
   return value.is_string() ? value.get<std::string>() : rewards::json_line(value);
 }
 
@@ -38,7 +38,7 @@ double reward_in(const Json& answer) {
 void throw_reported_error(const Json& answer) {
   const Json error = answer.value("error", Json());
   if (error.is_null()) return;
-  throw Error(python_failure(text_of(error)));
+  throw Error(python_failure(text_or_json(error)));
 }
 
 void require_messages(const Json& messages) {

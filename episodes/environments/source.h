@@ -92,7 +92,7 @@ class EnvironmentSource {
 void throw_if_cancelled(const std::stop_token& cancellation);
 
 /// A string as it is, and any other value as JSON.
-std::string text_of(const Json& value);
+std::string text_or_json(const Json& value);
 
 /// The answer's `reward`, or 0 if it has none. Anything but a finite number is an Error.
 double reward_in(const Json& answer);
