@@ -20,24 +20,32 @@ std::shared_ptr<ChatSession> AgentDriver::find(std::string_view key) {
 }
 
 void AgentDriver::advance(Episode& episode, std::unique_ptr<Session>& /*session*/) {
-  const AgentAccess access{server_.url() + "/v1", "ebb-" + random_hex(24),
-                           rules_.format.chat().name()};
-  const auto session = std::make_shared<AgentSession>(rules_, episode);
-  const auto close = [&] {
-    episode = session->close();
+  std::string key;
+  std::shared_ptr<AgentSession> session;
+  const auto open = [&] {
+    key = "ebb-" + random_hex(24);
+    session = std::make_shared<AgentSession>(rules_, episode);
     const std::scoped_lock lock(mutex_);
-    sessions_.erase(access.api_key);
+    sessions_[key] = session;
+    return key;
   };
-  {
+  const auto close = [&] {
+    Episode ended = session->close();
     const std::scoped_lock lock(mutex_);
-    sessions_[access.api_key] = session;
-  }
+    sessions_.erase(key);
+    return ended;
+  };
+  const auto restart = [&] {
+    close();
+    return open();
+  };
+  const AgentAccess access{server_.url() + "/v1", open(), rules_.format.chat().name(), restart};
   try {
     const double reward = program_->run(start_of(episode, rules_.format), access);
-    close();
+    episode = close();
     episode.summary.reward = reward;
   } catch (const Error&) {
-    close();
+    episode = close();
     // An agent that does not know the job's limits gives up when a request is refused for one.
     if (!session->has_reached_limit() || episode.trajectories.empty()) throw;
   }

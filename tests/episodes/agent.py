@@ -1,10 +1,12 @@
 """An agent program for the tests. Each record's `plan` says what it does, a word for each turn."""
 
 import json
+import os
 import sys
 import threading
 import urllib.error
 import urllib.request
+from pathlib import Path
 
 printing = threading.Lock()
 keys = {}
@@ -35,6 +37,9 @@ def play(line):
             messages[1]["content"] = "Something else."
         if word == "fail":
             raise ValueError("the agent has given up")
+        if word == "crash" and not Path("crashed").exists():
+            Path("crashed").touch()
+            os._exit(3)
         if word == "probe":
             assert status_of(line, {"messages": messages, "n": 2}) == 400
             if line["episode"] >= 3:  # The first step, which had three episodes, is over.

@@ -55,6 +55,13 @@ def test_an_edited_history_is_another_trajectory_with_its_episodes_advantage(tmp
     assert metrics["episodes/trajectories"] == 1.5
 
 
+def test_a_crash_of_the_agent_leaves_no_trace_in_the_episodes_that_it_interrupts(tmp_path):
+    rows = records(tmp_path, {"plan": "go crash go"}, {"plan": "go go go go"})
+    interrupted, _ = one_step(tmp_path / "interrupted", agent(tmp_path), *rows)
+    assert (tmp_path / "crashed").exists()
+    assert interrupted == one_step(tmp_path / "unbroken", agent(tmp_path), *rows)[0]
+
+
 def test_the_key_of_an_episode_that_has_ended_is_refused(tmp_path):
     run(*episode_job(tmp_path / "run", agent(tmp_path), *records(tmp_path, {"plan": "probe"})))
     assert column(tmp_path / "run", "episodes/turns") == [1] * 3

@@ -48,7 +48,7 @@ void JobParts::materialize(const RunningJob& running) {
   const JobInputs& inputs = running.inputs;
   rewards_.start(inputs.rewards, {inputs.policy, inputs.data.has_text_prompts()}, job_.record,
                  running.world(), running.runtime.stop);
-  if (episodes_) episodes_->start(job_.record);
+  if (episodes_) job_.record.with_locations([&] { episodes_->start(job_.record); });
   roles_.materialize(running.runtime);
 }
 

@@ -23,7 +23,7 @@ bool may_differ(const std::string& key) {
       "validation", "merge", "free_memory", "offload_weights", "offload_main_weights",
       "offload_optimizer_states", "free_grad_buffers", "url", "timeout_seconds", "retries",
       "batch_size", "workers", "folder", "on_error", "max_skipped_updates", "interpreter",
-      "api_key", "concurrency", "start_seconds", "headers", "openenv",
+      "api_key", "host", "concurrency", "start_seconds", "headers", "openenv",
       // `auto` and its value are the same. A checkpoint says which it was.
       "precision"};
   return kSections.contains(key.substr(0, key.find('.'))) ||

@@ -161,6 +161,7 @@ void read_episodes(Section& root, EpisodeJob& episodes) {
       in.refuse("an agent runs its own tools, so the job can have neither tools nor environment");
     }
     episodes.agent = std::make_shared<AgentSettings>(AgentSettings{read_agent(in)});
+    in.read("host", episodes.endpoint_host);
     in.read("on_error", episodes.on_error, kScore);
   });
 }
