@@ -48,9 +48,12 @@ std::string ExternalReward::describe(const Request& request) const {
   if (samples.size() == 1) {
     return concat(name_, ": ", rewards::describe_sample(request.queries, samples.begin), ": ");
   }
-  return concat(name_, ": samples ", sample_number(request.queries, samples.begin), " to ",
-                sample_number(request.queries, samples.end - 1), " of ",
-                round_size(request.queries), ": ");
+  const int64_t first = sample_number(request.queries, samples.begin);
+  const int64_t last = sample_number(request.queries, samples.end - 1);
+  const std::string which = last - first + 1 == samples.size()
+                                ? concat(first, " to ", last)
+                                : concat(first, " and ", samples.size() - 1, " more");
+  return concat(name_, ": samples ", which, " of ", round_size(request.queries), ": ");
 }
 
 std::vector<Range> ExternalReward::ranges_of(int64_t size, int64_t count) {

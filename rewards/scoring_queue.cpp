@@ -28,7 +28,7 @@ void ScoringQueue::insert(EndedSample sample) {
   const auto [place, is_new] = samples_.try_emplace(index, std::move(sample));
   if (!is_new) return;
   ++ended_in_group_[place->second.group];
-  for (auto& [scorer, progress] : progress_) progress.waiting[index] = &place->second;
+  for (auto& [scorer, progress] : progress_) progress.waiting.push_back(&place->second);
 }
 
 void ScoringQueue::add(std::vector<EndedSample> samples) {
@@ -53,13 +53,13 @@ bool ScoringQueue::complete(std::vector<EndedSample> samples) {
 std::vector<const EndedSample*> ScoringQueue::take_ready(Reward::Unit unit, Progress& progress) {
   std::vector<const EndedSample*> ready;
   if (!complete_ && unit == Reward::Unit::kRound) return ready;
-  for (const auto& [index, sample] : progress.waiting) {
-    if (complete_ || unit == Reward::Unit::kSample ||
-        ended_in_group_[sample->group] == group_size_) {
-      ready.push_back(sample);
-    }
+  for (const EndedSample* sample : std::exchange(progress.waiting, {})) {
+    const bool is_ready =
+        complete_ || unit == Reward::Unit::kSample || ended_in_group_[sample->group] == group_size_;
+    (is_ready ? ready : progress.waiting).push_back(sample);
   }
-  for (const EndedSample* sample : ready) progress.waiting.erase(sample->index);
+  // Single samples stay in their order, which then does not depend on how fast the reward is.
+  if (unit != Reward::Unit::kSample) std::ranges::sort(ready, {}, &EndedSample::index);
   return ready;
 }
 

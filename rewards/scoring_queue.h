@@ -34,7 +34,7 @@ class ScoringQueue {
 
  private:
   struct Progress {
-    std::map<int64_t, const EndedSample*> waiting;
+    std::vector<const EndedSample*> waiting;  // In the order in which they have ended.
     SampleScores scores;
     int64_t calls = 0;  // Those in progress.
   };

@@ -50,7 +50,7 @@ def test_functions_get_what_the_run_logs_and_a_change_to_their_file_is_warned_of
     run(*job)
     samples = json_lines((tmp_path / "run/samples.jsonl").read_text())
     seen = json_lines((tmp_path / "seen.jsonl").read_text())
-    assert [row for row in seen if not row[1]] == [
+    assert sorted(row for row in seen if not row[1]) == sorted(
         [
             s["step"],
             False,
@@ -60,7 +60,7 @@ def test_functions_get_what_the_run_logs_and_a_change_to_their_file_is_warned_of
             s["finish_reason"],
         ]
         for i, s in enumerate(samples)
-    ]
+    )
     assert {sample["finish_reason"] for sample in samples} == {"stop", "length"}
     assert column(tmp_path / "run", "val/reward/fields") == [1, 2]
     assert [sample["rewards"]["trl"] for sample in samples] == [
