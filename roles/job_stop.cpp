@@ -25,6 +25,8 @@ void JobStop::check() const {
   const int64_t agreed = world_.max(own ? static_cast<int64_t>(own->cause()) : 0);
   if (agreed == 0) return;
   const auto cause = static_cast<Stopped::Cause>(agreed);
+  // A rank may get here before the relay has told it of another rank's signal.
+  if (cause == Stopped::Cause::kSignal) StopSignal::request(static_cast<int>(world_.max(signal)));
   std::optional<std::string> message;
   if (own && own->cause() == cause) message = own->what();
   throw Stopped(cause, world_.first_text(message));
