@@ -1,5 +1,5 @@
 target_sources(ebb_base PRIVATE
-  naming.cpp files/config_file.cpp files/fingerprint.cpp files/mapped_file.cpp
+  long_rope.cpp naming.cpp files/config_file.cpp files/fingerprint.cpp files/mapped_file.cpp
   files/safetensors_header.cpp)
 target_sources(ebb PRIVATE
   autograd.cpp cost.cpp decoder.cpp encoder.cpp language_model.cpp model.cpp model_part.cpp
@@ -8,7 +8,7 @@ target_sources(ebb PRIVATE
   files/weight_names.cpp files/weights.cpp
   layers/attention.cpp layers/block.cpp layers/decoder_block.cpp layers/embedding.cpp
   layers/experts.cpp layers/linear.cpp layers/low_rank.cpp layers/mlp.cpp
-  layers/norm.cpp layers/token_split.cpp)
+  layers/norm.cpp layers/rotary_table.cpp layers/token_split.cpp)
 
 add_subdirectory(architectures)
 add_subdirectory(hub)

@@ -36,6 +36,17 @@ struct RotaryConfig {
     double attention_factor = 1;  ///< Multiplies both the queries and the keys.
   };
   std::optional<Yarn> yarn;
+
+  /// LongRoPE stretches each wavelength by a factor of its own. It has one list of factors for
+  /// sequences within the original context length, and another for longer ones.
+  struct LongRope {
+    std::vector<double> short_factors;
+    std::vector<double> long_factors;
+    int64_t original_positions = 0;
+    double attention_factor = 1;    ///< Multiplies both the queries and the keys.
+    bool uses_long_factors = true;  ///< The list that every sequence takes.
+  };
+  std::optional<LongRope> long_rope;
 };
 
 /// A mixture of experts, in place of the MLP of some layers.

@@ -1,42 +1,13 @@
 #include "model/decoder.h"
 
-#include <cmath>
-#include <numbers>
-
 #include "core/error.h"
 #include "kernels/exact_sum.h"
-#include "kernels/rotary.h"
 #include "model/architectures/registry.h"
 #include "model/autograd.h"
+#include "model/layers/rotary_table.h"
 
 namespace ebb {
 namespace {
-
-/// For each of `count` frequencies, how much of the stretch YaRN applies: from 0 to 1.
-Tensor yarn_ramp(const RotaryConfig::Yarn& yarn, double theta, int64_t count) {
-  const auto index_with = [&](double turns) {
-    return static_cast<double>(count) *
-           std::log(yarn.original_positions / (2 * std::numbers::pi * turns)) / std::log(theta);
-  };
-  const double fast = index_with(yarn.beta_fast);
-  const double slow = index_with(yarn.beta_slow);
-  const double first = std::max(yarn.truncate ? std::floor(fast) : fast, 0.0);
-  const double last =
-      std::min(yarn.truncate ? std::ceil(slow) : slow, static_cast<double>(2 * count - 1));
-  return ((at::arange(count, at::kFloat) - first) / (last != first ? last - first : 1e-3))
-      .clamp(0, 1);
-}
-
-/// In fp32 throughout, as the models were trained with.
-Tensor rotary_frequencies(const RotaryConfig& rotary, int64_t count) {
-  const Tensor plain = at::pow(rotary.theta, at::arange(count, at::kFloat) / count).reciprocal();
-  Tensor stretched = plain / rotary.factor;
-  if (rotary.yarn) return at::lerp(plain, stretched, yarn_ramp(*rotary.yarn, rotary.theta, count));
-  if (!rotary.bands) return stretched;
-  const auto [low, high, original_positions] = *rotary.bands;
-  const Tensor turns = plain * (original_positions / (2 * std::numbers::pi));
-  return at::lerp(stretched, plain, ((turns - low) / (high - low)).clamp(0, 1));
-}
 
 /// Keeps the three parts of a state as their sum in fp32, which is smaller.
 std::function<Tensors()> kept_as_one(const HiddenState& state) {
@@ -109,10 +80,7 @@ Decoder::Decoder(ModelPart& part, bool tied_head)
 
 Tensor Decoder::angles_of(const Tensor& positions) const {
   if (frequencies_ == nullptr) return {};
-  Tensor cos_sin = rotary_angles(positions, frequencies_->read());
-  // The rotation is linear in the cosines and sines, so scaling them scales the queries and keys.
-  if (const auto& yarn = part_.config.rotary->yarn) cos_sin.mul_(yarn->attention_factor);
-  return cos_sin;
+  return detail::scaled_rotary_angles(*part_.config.rotary, positions, frequencies_->read());
 }
 
 HiddenState Decoder::embed(const Tensor& tokens, const Tensor& positions,
@@ -153,7 +121,7 @@ void Decoder::fill_derived_tables() {
   if (frequencies_ == nullptr) return;
   frequencies_->allocate();
   frequencies_->read().copy_(
-      rotary_frequencies(*part_.config.rotary, frequencies_->weight.numel()));
+      detail::rotary_frequencies(*part_.config.rotary, frequencies_->weight.numel()));
 }
 
 }  // namespace ebb

@@ -8,15 +8,42 @@ namespace {
 
 constexpr int64_t kMaxLayers = 10000;
 
-void read_yarn(const ConfigFields& fields, const ConfigFields& rope, RotaryConfig& rotary) {
-  // As in transformers, a value at the top level overrides the nested one.
+/// As in transformers, a value at the top level overrides the nested one.
+double read_original_positions(const ConfigFields& fields, const ConfigFields& rope) {
   const std::string key = "original_max_position_embeddings";
-  const auto original = fields.has(key) ? fields.positive<double>(key)
-                        : rope.has(key) ? rope.positive<double>(key)
-                                        : fields.positive<double>("max_position_embeddings");
-  rotary.factor = rope.has("factor")
-                      ? rope.positive<double>("factor")
-                      : fields.positive<double>("max_position_embeddings") / original;
+  return fields.has(key) ? fields.positive<double>(key)
+         : rope.has(key) ? rope.positive<double>(key)
+                         : fields.positive<double>("max_position_embeddings");
+}
+
+/// How many times longer the context is than the original one.
+double read_context_factor(const ConfigFields& fields, const ConfigFields& rope) {
+  if (rope.has("factor")) return rope.positive<double>("factor");
+  return fields.positive<double>("max_position_embeddings") / read_original_positions(fields, rope);
+}
+
+std::vector<double> read_factor_list(const ConfigFields& rope, const std::string& key) {
+  auto factors = rope.get<std::vector<double>>(key, {});
+  if (factors.empty() || std::ranges::min(factors) <= 0) {
+    rope.refuse(key, "longrope needs a list of positive numbers");
+  }
+  return factors;
+}
+
+RotaryConfig::LongRope read_long_rope(const ConfigFields& fields, const ConfigFields& rope) {
+  const double original = read_original_positions(fields, rope);
+  if (original < 2) rope.refuse("original_max_position_embeddings", "expected at least 2");
+  const double factor = std::max(read_context_factor(fields, rope), 1.0);
+  const double implied = std::sqrt(1 + std::log(factor) / std::log(original));
+  return {.short_factors = read_factor_list(rope, "short_factor"),
+          .long_factors = read_factor_list(rope, "long_factor"),
+          .original_positions = static_cast<int64_t>(original),
+          .attention_factor = rope.positive<double>("attention_factor", implied)};
+}
+
+void read_yarn(const ConfigFields& fields, const ConfigFields& rope, RotaryConfig& rotary) {
+  const double original = read_original_positions(fields, rope);
+  rotary.factor = read_context_factor(fields, rope);
   if (rotary.theta <= 1) fields.refuse("rope_theta", "YaRN needs a base above 1");
   const auto magnitude = [&](double weight) {
     return 1 + 0.1 * weight * std::log(std::max(rotary.factor, 1.0));
@@ -80,8 +107,13 @@ RotaryConfig read_rotary(const ConfigFields& fields) {
     read_yarn(fields, rope, rotary);
     return rotary;
   }
+  if (kind == "longrope") {
+    rotary.long_rope = read_long_rope(fields, rope);
+    return rotary;
+  }
   if (kind != "linear" && kind != "llama3") {
-    rope.refuse(kind_key(rope), "supported are default, linear, dynamic, yarn and llama3");
+    rope.refuse(kind_key(rope),
+                "supported are default, linear, dynamic, yarn, longrope and llama3");
   }
   rotary.factor = rope.positive<double>("factor");
   if (kind == "llama3") {

@@ -32,6 +32,17 @@ void check_scale(const ModelConfig& config, const ConfigFields& fields) {
   }
 }
 
+void check_rotary(const RotaryConfig& rotary, int64_t head_size, const ConfigFields& fields) {
+  const int64_t pairs = head_size / 2;
+  const auto& long_rope = rotary.long_rope;
+  if (long_rope && (std::ssize(long_rope->short_factors) != pairs ||
+                    std::ssize(long_rope->long_factors) != pairs)) {
+    fields.refuse("model_type", concat("its heads rotate ", pairs,
+                                       " pairs of columns, so short_factor and long_factor must "
+                                       "each have that many entries"));
+  }
+}
+
 detail::Registry<Architecture>& architectures() {
   static detail::Registry<Architecture> registry = [] {
     using namespace detail::architectures;
@@ -70,6 +81,7 @@ ModelConfig read_architecture(const ConfigFields& fields) {
   }
   ModelConfig config = architecture->read_config(fields);
   check_scale(config, fields);
+  if (config.rotary) check_rotary(*config.rotary, config.head_size, fields);
   config.model_type = model_type;
   config.family = architecture->family;
   config.class_stem = architecture->class_stem;

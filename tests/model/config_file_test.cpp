@@ -32,7 +32,10 @@ TEST(ModelConfig, YarnExtendsTheContext) {
 TEST(ModelConfig, RefusesByNameWhatItDoesNotImplement) {
   for (const auto& [changes, named] : std::map<std::string, std::string>{
            {R"({"rope_parameters": {"rope_theta": 5e5}})", "rope_theta"},
-           {R"({"rope_scaling": {"rope_type": "longrope", "factor": 4}})", "longrope"},
+           {R"({"rope_scaling": {"rope_type": "proportional"}})", "proportional"},
+           {R"({"rope_scaling": {"rope_type": "longrope", "factor": 4}})", "short_factor"},
+           {R"({"rope_scaling": {"type": "longrope", "short_factor": [1], "long_factor": [2]}})",
+            "that many entries"},
            {R"({"hidden_act": "relu2"})", "relu2"},
            {R"({"model_type": "gemma"})", "gemma"},
            {R"({"num_key_value_heads": 3})", "3 KV heads"},

@@ -10,6 +10,7 @@
 #include "model/files/stored_head.h"
 #include "model/files/weights.h"
 #include "model/hub/hub.h"
+#include "model/long_rope.h"
 #include "model/scalar_model.h"
 #include "rollout/engine.h"
 
@@ -44,7 +45,7 @@ class Session {
     return *encoder_;
   }
 
-  /// Each must leave room for `new_tokens` more.
+  /// Each must leave room for `new_tokens` more. Their lengths choose LongRoPE's factors.
   std::vector<Tokens> read_sequences(std::istream& in, int64_t new_tokens) {
     std::vector<Tokens> sequences;
     for_each_json_line(in, kInputName, [&](const Json& record, const std::string& origin) {
@@ -52,13 +53,17 @@ class Session {
       sequences.push_back(with_context(origin, [&] { return read_sequence(record, new_tokens); }));
     });
     report(findings_);
+    if (sequences.empty()) return sequences;
+    const auto [shortest, longest] = std::ranges::minmax_element(sequences, {}, &Tokens::size);
+    detail::choose_long_rope_factors(config, std::ssize(*shortest),
+                                     std::ssize(*longest) + new_tokens, folder.string());
     return sequences;
   }
 
   const at::Device device;
   const at::TensorOptions tensor_options;
   const fs::path folder;
-  const ModelConfig config;
+  ModelConfig config;
 
  private:
   Tokens read_sequence(const Json& record, int64_t new_tokens) {

@@ -13,6 +13,7 @@
 #include "model/files/stored_head.h"
 #include "model/files/weights.h"
 #include "model/hub/hub.h"
+#include "model/long_rope.h"
 #include "trainer/inputs/stop_tokens.h"
 
 namespace ebb::detail {
@@ -84,6 +85,7 @@ void serve(const InferenceOptions& inference, const ServeOptions& options, std::
                                .max_rows = options.max_rows,
                                .max_sequence_tokens = sequence_tokens(options, config),
                                .prefill_tokens = inference.batch_tokens};
+  choose_long_rope_factors(config, 1, rollout.max_sequence_tokens, inference.model);
   chat.emplace(inference.model, std::move(encoder), rollout.max_sequence_tokens, config.vocab_size);
   endpoint.emplace(*chat, queue, api_key);
 

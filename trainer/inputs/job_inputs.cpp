@@ -8,6 +8,7 @@
 #include "model/files/weights.h"
 #include "model/hub/hub.h"
 #include "model/language_model.h"
+#include "model/long_rope.h"
 #include "model/naming.h"
 #include "model/scalar_model.h"
 #include "trainer/inputs/stop_tokens.h"
@@ -170,6 +171,22 @@ void check_stop_token_ids(const Job& job, const Tokenizer& tokenizer) {
   }
 }
 
+/// Every model of a job chooses by the same lengths, so that a policy and its reference agree.
+void fit_rotary_to_lengths(const Job& job, JobInputs& inputs) {
+  const int64_t longest =
+      inputs.data.longest + (job.algorithm.is_rl() ? job.rollout.max_new_tokens : 0);
+  const auto fit = [&](ModelSource& source, const std::string& name) {
+    detail::choose_long_rope_factors(source.config, inputs.data.shortest, longest, name);
+  };
+  fit(inputs.policy, "models.policy");
+  if (inputs.reference) fit(*inputs.reference, "models.reference");
+  if (inputs.critic) fit(*inputs.critic, "models.critic");
+  for (auto& [name, source] : inputs.others) fit(source, "models." + name);
+  for (size_t i = 0; i < inputs.rewards.size(); ++i) {
+    if (inputs.rewards[i]) fit(*inputs.rewards[i], job.rewards[i].key);
+  }
+}
+
 }  // namespace
 
 std::unique_ptr<TrainingAlgorithm> make_algorithm(const Job& job) {
@@ -249,6 +266,7 @@ JobInputs JobInputs::open(const Job& job, bool for_planning, ExampleStorage stor
     if (!reward.text)
       inputs.rewards[i] = open_reward(job, reward, for_planning, seed.at(reward.key));
   }
+  fit_rotary_to_lengths(job, inputs);
   return inputs;
 }
 
