@@ -26,7 +26,7 @@ LLAMA3_ROTARY = {
 }
 EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 24}
 DECODERS = {
-    "gpt2": ("gpt2", {"n_embd": 48, "n_layer": 2, "n_head": 3, "n_positions": 128}),
+    "gpt2": ("gpt2", {"n_embd": 48, "n_layer": 2, "n_head": 4, "n_positions": 128}),
     "llama": ("llama", LLAMA_LIKE | {"attention_bias": True, "mlp_bias": True}),
     "llama3": (
         "llama",
