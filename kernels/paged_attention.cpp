@@ -39,6 +39,11 @@ Tensor attend_paged_reference(const Tensor& qkv, const Tensor& cache, const Tens
 
 Tensor attend_paged(const Tensor& qkv, const Tensor& cos_sin, const Tensor& cache,
                     const Tensor& page_table, const Tensor& positions, const AttentionRule& rule) {
+  if (cos_sin.defined() && cos_sin.size(1) < qkv.size(2)) {
+    // The fused kernel rotates whole heads or nothing, so a partial rotation comes before it.
+    rotate(qkv, rule.heads + rule.kv_heads, cos_sin);
+    return attend_paged(qkv, /*cos_sin=*/{}, cache, page_table, positions, rule);
+  }
   if (!runs_on_gpu(qkv) ||
       !cuda::paged_attention_is_fused(launch_for("attend_paged", {qkv}).dtype, qkv.size(2))) {
     if (cos_sin.defined()) rotate(qkv, rule.heads + rule.kv_heads, cos_sin);

@@ -10,6 +10,14 @@ Tensor rotary_angles(const Tensor& positions, const Tensor& frequencies) {
 }
 
 void rotate(const Tensor& heads, int64_t rotated_heads, const Tensor& cos_sin, int direction) {
+  if (cos_sin.size(1) < heads.size(2)) {
+    // The kernel rotates whole heads, so the leading columns go through a contiguous copy.
+    const Tensor leading = heads.slice(1, 0, rotated_heads).slice(2, 0, cos_sin.size(1));
+    const Tensor copy = leading.clone(at::MemoryFormat::Contiguous);
+    rotate(copy, rotated_heads, cos_sin, direction);
+    leading.copy_(copy);
+    return;
+  }
   if (runs_on_gpu(heads)) {
     return cuda::rotate(launch_for("rotate", {heads}),
                         {.tokens = heads.size(0),

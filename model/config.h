@@ -47,6 +47,9 @@ struct RotaryConfig {
     bool uses_long_factors = true;  ///< The list that every sequence takes.
   };
   std::optional<LongRope> long_rope;
+
+  /// The share of each head's columns that is rotated. They are the first ones.
+  double rotated_share = 1;
 };
 
 /// A mixture of experts, in place of the MLP of some layers.

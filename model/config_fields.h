@@ -66,6 +66,18 @@ class ConfigFields {
     return {has(key) ? object_[key] : nlohmann::json::object(), concat(origin_, key, ": ")};
   }
 
+  /// A copy in which each key of the object `changes` has its value from there.
+  ConfigFields with(const nlohmann::json& changes) const {
+    ConfigFields changed = *this;
+    changed.object_.update(changes);
+    return changed;
+  }
+
+  /// A copy in which each key that is not written, not even as null, has its value in `defaults`.
+  ConfigFields with_defaults(const nlohmann::json& defaults) const {
+    return ConfigFields(defaults, origin_).with(object_);
+  }
+
   const nlohmann::json& json() const { return object_; }
 
   [[noreturn]] void refuse(const std::string& key, const std::string& reason) const {

@@ -58,8 +58,10 @@ HiddenState from_previous_stage(const Tensor& carried, caffe2::TypeMeta dtype) {
 Decoder::Decoder(ModelPart& part, bool tied_head)
     : part_(part),
       frequencies_(part.config.rotary
-                       ? &part.parameters.add("rotary_frequencies", {part.config.head_size / 2},
-                                              {.trainable = false, .derived = true}, at::kFloat)
+                       ? &part.parameters.add(
+                             "rotary_frequencies",
+                             {detail::rotated_pairs(*part.config.rotary, part.config.head_size)},
+                             {.trainable = false, .derived = true}, at::kFloat)
                        : nullptr) {
   const RankGrid& grid = part.grid;
   if (grid.is_first_stage() || (tied_head && grid.is_last_stage())) {

@@ -43,7 +43,8 @@ std::vector<std::string> lora_targets(const ModelConfig& config,
   std::vector<std::string> targets;
   std::vector<std::string> names;
   for (const auto& [layer, name] : architecture_of(config).naming.block) {
-    const bool of_mlp = layer == "mlp.gate" || layer == "mlp.up" || layer == "mlp.down";
+    const bool of_mlp =
+        layer == "mlp.gate" || layer == "mlp.up" || layer == "mlp.gate_up" || layer == "mlp.down";
     const bool of_attention = layer.starts_with("attention.") && !layer.ends_with("_norm");
     if (!of_attention && (!of_mlp || config.experts)) continue;
     names.push_back(name);

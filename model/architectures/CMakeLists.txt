@@ -1,2 +1,4 @@
 target_sources(ebb_base PRIVATE
-  bert.cpp config_readers.cpp gpt2.cpp llama.cpp mistral.cpp qwen.cpp registry.cpp)
+  bert.cpp config_readers.cpp gpt2.cpp llama.cpp mistral.cpp
+  phi3.cpp
+  qwen.cpp registry.cpp)

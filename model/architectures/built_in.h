@@ -9,6 +9,7 @@ Architecture distilbert();
 Architecture gpt2();
 Architecture llama();
 Architecture mistral();
+Architecture phi3();
 Architecture qwen2();
 Architecture qwen2_moe();
 Architecture qwen3();

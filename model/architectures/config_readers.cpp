@@ -8,6 +8,20 @@ namespace {
 
 constexpr int64_t kMaxLayers = 10000;
 
+double read_rotated_share(const ConfigFields& fields, const ConfigFields& rope,
+                          std::optional<double> fallback) {
+  const std::string key = "partial_rotary_factor";
+  if (!fallback) {
+    fields.only(key, 1.0);
+    rope.only(key, 1.0);
+    return 1;
+  }
+  const ConfigFields& stating = rope.has(key) ? rope : fields;
+  const auto share = stating.positive<double>(key, fallback);
+  if (share > 1) stating.refuse(key, "expected at most 1");
+  return share;
+}
+
 /// As in transformers, a value at the top level overrides the nested one.
 double read_original_positions(const ConfigFields& fields, const ConfigFields& rope) {
   const std::string key = "original_max_position_embeddings";
@@ -76,8 +90,10 @@ Activation read_plain_activation(const ConfigFields& fields, const std::string& 
   fields.refuse(key, "supported are gelu, gelu_new, gelu_pytorch_tanh and relu");
 }
 
+RotaryConfig read_rotary(const ConfigFields& fields) { return read_rotary(fields, {}); }
+
 /// Transformers 4 has `rope_theta` beside `rope_scaling`; 5 nests both in `rope_parameters`.
-RotaryConfig read_rotary(const ConfigFields& fields) {
+RotaryConfig read_rotary(const ConfigFields& fields, const LlamaDefaults& defaults) {
   const std::string nest = fields.has("rope_parameters") ? "rope_parameters" : "rope_scaling";
   const ConfigFields rope = fields.child(nest);
   const ConfigFields older = fields.child("rope_scaling");
@@ -92,11 +108,11 @@ RotaryConfig read_rotary(const ConfigFields& fields) {
   for (const auto& [key, value] : rope.json().items()) {
     if (value.is_object()) rope.refuse(key, "settings by kind of layer are not supported");
   }
-  fields.only("partial_rotary_factor", 1.0);
-  rope.only("partial_rotary_factor", 1.0);
 
   RotaryConfig rotary;
-  rotary.theta = rope.positive<double>("rope_theta", fields.positive<double>("rope_theta", 10000));
+  rotary.rotated_share = read_rotated_share(fields, rope, defaults.rotated_share);
+  rotary.theta =
+      rope.positive<double>("rope_theta", fields.positive<double>("rope_theta", defaults.theta));
   if (fields.get("rope_theta", rotary.theta) != rotary.theta) {
     fields.refuse("rope_theta", concat(nest, " says ", rotary.theta));
   }

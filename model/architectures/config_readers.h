@@ -26,7 +26,14 @@ struct LlamaDefaults {
   int64_t max_positions = 2048;
   std::optional<int64_t> kv_heads;   ///< Unset, it is the number of heads.
   std::optional<int64_t> head_size;  ///< Unset, it is the hidden size over the number of heads.
+  double theta = 10000;
+  /// The default of `partial_rotary_factor`. Unset, the family rotates whole heads, and any other
+  /// value than 1 is refused.
+  std::optional<double> rotated_share;
 };
+
+/// The rotary position embedding of a family with these defaults.
+RotaryConfig read_rotary(const ConfigFields& fields, const LlamaDefaults& defaults);
 
 /// The keys that decoders share with Llama: the sizes, RMSNorm, SwiGLU and rotary positions.
 ModelConfig read_llama_shape(const ConfigFields& fields, const LlamaDefaults& defaults);

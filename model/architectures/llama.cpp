@@ -15,24 +15,24 @@ ModelConfig read_llama(const ConfigFields& fields) {
 }  // namespace
 
 ModelConfig read_llama_shape(const ConfigFields& fields, const LlamaDefaults& defaults) {
-  auto [max_positions, kv_heads, head_size] = defaults;
   fields.only<std::string>("hidden_act", "silu");
-  ModelConfig config{.vocab_size = fields.positive("vocab_size"),
-                     .hidden_size = fields.positive("hidden_size"),
-                     .mlp_size = fields.positive("intermediate_size"),
-                     .layers = read_layers(fields, "num_hidden_layers"),
-                     .heads = fields.positive("num_attention_heads"),
-                     .max_positions = fields.positive("max_position_embeddings", max_positions),
-                     .rotary = read_rotary(fields),
-                     .norm_eps = fields.positive<double>("rms_norm_eps", 1e-6),
-                     .tied_embeddings = fields.get("tie_word_embeddings", false)};
-  if (fields.is_null("num_key_value_heads")) kv_heads.reset();
+  ModelConfig config{
+      .vocab_size = fields.positive("vocab_size"),
+      .hidden_size = fields.positive("hidden_size"),
+      .mlp_size = fields.positive("intermediate_size"),
+      .layers = read_layers(fields, "num_hidden_layers"),
+      .heads = fields.positive("num_attention_heads"),
+      .max_positions = fields.positive("max_position_embeddings", defaults.max_positions),
+      .rotary = read_rotary(fields, defaults),
+      .norm_eps = fields.positive<double>("rms_norm_eps", 1e-6),
+      .tied_embeddings = fields.get("tie_word_embeddings", false)};
+  const auto kv_heads = fields.is_null("num_key_value_heads") ? std::nullopt : defaults.kv_heads;
   config.kv_heads = fields.positive("num_key_value_heads", kv_heads.value_or(config.heads));
   if (config.heads % config.kv_heads != 0) {
     fields.refuse("num_attention_heads", concat(config.kv_heads, " KV heads do not divide that"));
   }
   config.head_size =
-      fields.positive("head_dim", head_size.value_or(config.hidden_size / config.heads));
+      fields.positive("head_dim", defaults.head_size.value_or(config.hidden_size / config.heads));
   if (config.head_size == 0 || config.head_size % 2 != 0) {
     fields.refuse(fields.has("head_dim") ? "head_dim" : "hidden_size",
                   "rotary heads need an even size");

@@ -33,7 +33,12 @@ void check_scale(const ModelConfig& config, const ConfigFields& fields) {
 }
 
 void check_rotary(const RotaryConfig& rotary, int64_t head_size, const ConfigFields& fields) {
-  const int64_t pairs = head_size / 2;
+  const auto columns = static_cast<int64_t>(static_cast<double>(head_size) * rotary.rotated_share);
+  if (columns == 0 || columns % 2 != 0) {
+    fields.refuse("model_type", concat("with this partial_rotary_factor its heads rotate ", columns,
+                                       " columns, but that must be a positive even number"));
+  }
+  const int64_t pairs = columns / 2;
   const auto& long_rope = rotary.long_rope;
   if (long_rope && (std::ssize(long_rope->short_factors) != pairs ||
                     std::ssize(long_rope->long_factors) != pairs)) {
@@ -52,6 +57,7 @@ detail::Registry<Architecture>& architectures() {
     built_in.add("gpt2", gpt2());
     built_in.add("llama", llama());
     built_in.add("mistral", mistral());
+    built_in.add("phi3", phi3());
     built_in.add("qwen2", qwen2());
     built_in.add("qwen2_moe", qwen2_moe());
     built_in.add("qwen3", qwen3());

@@ -33,6 +33,8 @@ struct Architecture {
   bool relu_pooler = false;  ///< An encoder's pooler ends in ReLU, not tanh.
   /// An encoder counts positions from the padding token's id, and skips that token.
   bool positions_follow_padding = false;
+  /// Checkpoints hold the MLP's gate and up projections as one matrix, the layer "mlp.gate_up".
+  bool fused_gate_up = false;
 };
 
 /// Makes models whose `config.json` has this `model_type` loadable. Call it before a model is

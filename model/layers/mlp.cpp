@@ -1,5 +1,7 @@
 #include "model/layers/mlp.h"
 
+#include "model/architectures/registry.h"
+
 namespace ebb {
 namespace {
 
@@ -10,6 +12,10 @@ Tensor activate(const Tensor& input, Activation activation) {
 
 std::vector<RowShard> up_shards(const ModelPart& part, const std::string& name, int64_t size) {
   if (part.config.activation != Activation::kSwiGlu) return {part.divided(name + ".up", size)};
+  if (architecture_of(part.config).fused_gate_up) {
+    const Range own = part.grid.tensor.shard(size);
+    return {{name + ".gate_up", 2 * size, own}, {name + ".gate_up", 2 * size, own.shifted(size)}};
+  }
   return {part.divided(name + ".gate", size), part.divided(name + ".up", size)};
 }
 

@@ -43,6 +43,12 @@ DECODERS = {
         LLAMA_LIKE | EXPERTS | {"shared_expert_intermediate_size": 40, "mlp_only_layers": [1]},
     ),
     "qwen3_moe": ("qwen3_moe", LLAMA_LIKE | EXPERTS | {"norm_topk_prob": True}),
+    # With one KV head, two tensor ranks hold the same rows of the fused matrix.
+    "phi3": (
+        "phi3",
+        LLAMA_LIKE
+        | {"num_key_value_heads": 1, "partial_rotary_factor": 0.75, "sliding_window": 11},
+    ),
 }
 BERT_LIKE = {"hidden_size": 48, "intermediate_size": 80, "num_hidden_layers": 2}
 ARCHITECTURES = DECODERS | {
