@@ -105,6 +105,9 @@ struct ModelConfig {
   Tokens stop_tokens;
   std::string model_type;  ///< As in `config.json`. It selects the Architecture.
 
+  /// Whether each layer goes without rotary positions (NoPE). If it is empty, none does.
+  std::vector<bool> skips_rotary;
+
   bool is_decoder() const { return family == Family::kGpt2 || family == Family::kLlama; }
   bool has_experts_in(int64_t layer) const { return experts && experts->in_layer[layer]; }
 };

@@ -42,8 +42,9 @@ std::optional<TokenizerClass> class_forced_by(std::string_view model_type) {
 /// For files that name no class.
 std::optional<TokenizerClass> class_implied_by(std::string_view model_type) {
   static const Table<TokenizerClass> kClasses = {
-      {"gpt2", kGpt2},     {"qwen2_moe", kQwen2}, {"qwen3", kQwen2},     {"qwen3_moe", kQwen2},
-      {"llama", kGeneric}, {"bert", kBert},       {"distilbert", kBert}, {"roberta", kRoberta}};
+      {"gpt2", kGpt2},       {"qwen2_moe", kQwen2}, {"qwen3", kQwen2},
+      {"qwen3_moe", kQwen2}, {"llama", kGeneric},   {"bert", kBert},
+      {"distilbert", kBert}, {"roberta", kRoberta}, {"smollm3", kGeneric}};
   return look_up(kClasses, model_type);
 }
 

@@ -15,5 +15,6 @@ Architecture qwen2_moe();
 Architecture qwen3();
 Architecture qwen3_moe();
 Architecture roberta();
+Architecture smollm3();
 
 }  // namespace ebb::detail::architectures

@@ -144,6 +144,24 @@ int64_t read_window(const ConfigFields& fields) {
   return fields.is_null("sliding_window") ? 0 : fields.positive("sliding_window", 4096);
 }
 
+std::vector<int64_t> read_layer_windows(const ConfigFields& fields, int64_t layers, int64_t window,
+                                        const std::function<bool(int64_t layer)>& slides) {
+  const auto kinds = fields.find<std::vector<std::string>>("layer_types");
+  if (kinds && std::ssize(*kinds) != layers) {
+    fields.refuse("layer_types", concat("expected one for each of ", layers, " layers"));
+  }
+  std::vector<int64_t> windows(layers);
+  for (int64_t layer = 0; layer < layers; ++layer) {
+    const bool has_window = kinds ? (*kinds)[layer] != "full_attention" : slides(layer);
+    if (kinds && has_window && ((*kinds)[layer] != "sliding_attention" || window == 0)) {
+      fields.refuse("layer_types",
+                    "supported are full_attention and, with a window in use, sliding_attention");
+    }
+    windows[layer] = has_window ? window : 0;
+  }
+  return windows;
+}
+
 ModelConfig with_classic_layers(ModelConfig config, const ConfigFields& fields,
                                 const std::string& heads_key) {
   config.heads = config.kv_heads = fields.positive(heads_key, 12);

@@ -1,6 +1,8 @@
 // The parts of config.json that several model families read alike.
 #pragma once
 
+#include <functional>
+
 #include "model/config.h"
 #include "model/config_fields.h"
 #include "model/naming.h"
@@ -20,6 +22,11 @@ RotaryConfig read_rotary(const ConfigFields& fields);
 
 /// The value of `sliding_window`, or 0 if it is null.
 int64_t read_window(const ConfigFields& fields);
+
+/// Each layer's window by `layer_types`: `window` for "sliding_attention", and 0 for
+/// "full_attention". Without that key, `slides` says which layers have the window.
+std::vector<int64_t> read_layer_windows(const ConfigFields& fields, int64_t layers, int64_t window,
+                                        const std::function<bool(int64_t layer)>& slides);
 
 /// What an architecture's config class in `transformers` assumes for keys that are absent.
 struct LlamaDefaults {

@@ -11,19 +11,9 @@ constexpr int64_t kMaxExperts = 200'000;  // In all layers together.
 
 void read_qwen_windows(const ConfigFields& fields, ModelConfig& config) {
   const int64_t window = fields.get("use_sliding_window", false) ? read_window(fields) : 0;
-  const auto kinds = fields.find<std::vector<std::string>>("layer_types");
-  if (kinds && std::ssize(*kinds) != config.layers) {
-    fields.refuse("layer_types", concat("expected one for each of ", config.layers, " layers"));
-  }
-  for (int64_t layer = 0; layer < config.layers; ++layer) {
-    const bool slides = kinds ? (*kinds)[layer] != "full_attention"
-                              : layer >= fields.get<int64_t>("max_window_layers", 28);
-    if (kinds && slides && ((*kinds)[layer] != "sliding_attention" || window == 0)) {
-      fields.refuse("layer_types",
-                    "supported are full_attention and, with a window in use, sliding_attention");
-    }
-    config.windows[layer] = slides ? window : 0;
-  }
+  config.windows = read_layer_windows(fields, config.layers, window, [&](int64_t layer) {
+    return layer >= fields.get<int64_t>("max_window_layers", 28);
+  });
 }
 
 ModelConfig read_qwen2(const ConfigFields& fields) {

@@ -63,6 +63,7 @@ detail::Registry<Architecture>& architectures() {
     built_in.add("qwen3", qwen3());
     built_in.add("qwen3_moe", qwen3_moe());
     built_in.add("roberta", roberta());
+    built_in.add("smollm3", smollm3());
     return built_in;
   }();
   return registry;

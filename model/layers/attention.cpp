@@ -58,7 +58,8 @@ Tensor PackedAttention::attend(int64_t /*layer*/, const Tensor& input, const Ten
 }
 
 SelfAttention::SelfAttention(ModelPart& part, const std::string& name, int64_t layer)
-    : layer_(layer),
+    : part_(&part),
+      layer_(layer),
       head_size_(part.config.head_size),
       norm_eps_(part.config.norm_eps),
       rule_{.heads = part.own_shape().heads,
@@ -90,7 +91,13 @@ SelfAttention::SelfAttention(ModelPart& part, const std::string& name, int64_t l
 }
 
 Tensor SelfAttention::forward(const Operand& input, const BlockPass& pass) const {
-  return pass.split.reduce((*this)(pass.split.gather(input), pass.cos_sin, pass.attention));
+  return pass.split.reduce((*this)(pass.split.gather(input), angles_in(pass), pass.attention));
+}
+
+Tensor SelfAttention::angles_in(const BlockPass& pass) const {
+  const ModelConfig& config = part_->config;
+  if (!config.skips_rotary.empty() && config.skips_rotary.at(layer_)) return {};
+  return pass.cos_sin;
 }
 
 Tensor SelfAttention::operator()(const Operand& input, const Tensor& cos_sin,

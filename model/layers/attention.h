@@ -43,8 +43,10 @@ class SelfAttention {
   Tensor operator()(const Operand& input, const Tensor& cos_sin, Attention& attention) const;
 
  private:
+  Tensor angles_in(const BlockPass& pass) const;
   Tensor normalize_queries_and_keys(const Tensor& qkv) const;
 
+  const ModelPart* part_;
   int64_t layer_;
   int64_t head_size_;
   double norm_eps_;

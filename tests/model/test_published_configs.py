@@ -22,10 +22,16 @@ SPELLINGS = {
         },
         ["rope_parameters", "sliding_window", "rms_norm_eps"],
     ),
+    "smollm3": (
+        "smollm3",
+        {"no_rope_layer_interval": 3},
+        ["no_rope_layers", "layer_types", "rope_parameters", "tie_word_embeddings"],
+    ),
 }
 REFUSALS = [
     ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor is 0.5"),
     ("phi3", {"rope_parameters": {"partial_rotary_factor": 0.2}}, "rotate 3 columns"),
+    ("smollm3", {"no_rope_layers": [1, 0]}, "one for each of 3 layers"),
 ]
 
 

@@ -49,6 +49,10 @@ DECODERS = {
         LLAMA_LIKE
         | {"num_key_value_heads": 1, "partial_rotary_factor": 0.75, "sliding_window": 11},
     ),
+    "smollm3": (
+        "smollm3",
+        LLAMA_LIKE | {"no_rope_layer_interval": 2, "use_sliding_window": True, "sliding_window": 7},
+    ),
 }
 BERT_LIKE = {"hidden_size": 48, "intermediate_size": 80, "num_hidden_layers": 2}
 ARCHITECTURES = DECODERS | {
