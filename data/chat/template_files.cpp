@@ -44,6 +44,13 @@ SpecialTokens default_tokens(const Json& tokenizer_config, const fs::path& folde
   if (kind.starts_with("LlamaTokenizer")) {
     return {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}};
   }
+  if (kind.starts_with("GemmaTokenizer") || kind.starts_with("gemma")) {
+    return {{"bos_token", "<bos>"},
+            {"eos_token", "<eos>"},
+            {"unk_token", "<unk>"},
+            {"pad_token", "<pad>"},
+            {"mask_token", "<mask>"}};
+  }
   return {};
 }
 

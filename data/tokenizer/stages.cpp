@@ -4,6 +4,7 @@
 
 #include "data/tokenizer/bpe.h"
 #include "data/tokenizer/declared_pipeline.h"
+#include "data/tokenizer/pattern.h"
 #include "data/tokenizer/source.h"
 #include "data/tokenizer/word_piece.h"
 
@@ -36,7 +37,8 @@ Vocabulary read_vocabulary(const Source& source) {
   if (source.has_definition()) return Vocabulary::read(source.definition["model"]["vocab"]);
   if (source.tokenizer_class == kBert) {
     if (files.has("vocab.txt")) return Vocabulary::from_lines(files.lines("vocab.txt"));
-  } else if (source.tokenizer_class != kGeneric && source.tokenizer_class != kLlama) {
+  } else if (source.tokenizer_class != kGeneric && source.tokenizer_class != kLlama &&
+             source.tokenizer_class != kGemma) {
     if (files.has("vocab.json") && files.has("merges.txt")) {
       return Vocabulary::read(files.json("vocab.json"));
     }
@@ -128,6 +130,21 @@ void use_llama_stages(const Source& source, Stages& stages) {
   stages.decoder = llama_decoder(/*strip_first_space=*/add_prefix_space);
 }
 
+/// Gemma puts no space in front of a text, and encodes it as one word.
+void use_gemma_stages(const Source& source, Stages& stages) {
+  stages.normalizer = [space = literal_pattern(" ")](std::string_view text) {
+    return replace_all(text, space, "▁");
+  };
+  stages.pre_tokenizer = [](Word word, std::vector<Word>& words) {
+    words.push_back(std::move(word));
+  };
+  stages.word_encoder = read_bpe(source, stages,
+                                 {.unknown_id = required_role(source, stages, "unk_token"),
+                                  .fuse_unknown = true,
+                                  .byte_fallback = true});
+  stages.decoder = llama_decoder(/*strip_first_space=*/false);
+}
+
 void use_bert_stages(const Source& source, Stages& stages) {
   const Setting& config = source.config;
   const bool lowercase = config["do_lower_case"].flag_or(true);
@@ -195,6 +212,9 @@ Stages read_stages(const TokenizerFiles& files) {
       break;
     case kLlama:
       use_llama_stages(source, stages);
+      break;
+    case kGemma:
+      use_gemma_stages(source, stages);
       break;
     case kBert:
       use_bert_stages(source, stages);

@@ -16,12 +16,26 @@ namespace ebb {
 using namespace tokenization;
 
 struct Tokenizer::Parts {
+  static constexpr std::string_view kImagePlaceholder = "<image_soft_token>";
+
   explicit Parts(TokenizerFiles source) : files(std::move(source)), stages(read_stages(files)) {
     for (auto [id, token] : stages.added.tokens) {
       if (token.normalized) token.content = stages.normalizer(token.content);
       (token.normalized ? normalized_finder : raw_finder).add(token, id);
-      added_tokens[id] = std::move(token);
+      if (lacks_embedding(token, id)) {
+        image_placeholder = id;
+      } else {
+        added_tokens[id] = std::move(token);
+      }
     }
+  }
+
+  /// Gemma 3's text-only models have the tokenizer of the multimodal ones. Its last token stands
+  /// for a part of an image, and lies just beyond their embeddings.
+  bool lacks_embedding(const AddedToken& token, TokenId id) const {
+    if (token.content != kImagePlaceholder) return false;
+    const Setting rows = files.json("config.json")["vocab_size"];
+    return !rows.is_null() && rows.count() == id;
   }
 
   /// The text's own tokens, without the frame.
@@ -37,6 +51,8 @@ struct Tokenizer::Parts {
         encode_normalized(stages.normalizer(raw), raw.data() == text.data(), ids);
       }
     }
+    require_input(!image_placeholder || std::ranges::count(ids, *image_placeholder) == 0,
+                  "the text has ", kImagePlaceholder, ", but the model takes no images");
     return ids;
   }
 
@@ -70,6 +86,7 @@ struct Tokenizer::Parts {
   TokenizerFiles files;
   Stages stages;
   std::map<TokenId, AddedToken> added_tokens;  ///< Spelled as they are sought and decoded.
+  std::optional<TokenId> image_placeholder;    ///< It is set only if the model has no such token.
   AddedTokenFinder raw_finder;
   AddedTokenFinder normalized_finder;
 };

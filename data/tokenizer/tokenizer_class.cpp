@@ -21,15 +21,17 @@ std::optional<Value> look_up(const Table<Value>& table, std::string_view key) {
 
 TokenizerClass class_named(const Setting& setting) {
   static const Table<TokenizerClass> kClasses = {
-      {"PreTrainedTokenizer", kGeneric}, {"TokenizersBackend", kGeneric}, {"GPT2Tokenizer", kGpt2},
-      {"Qwen2Tokenizer", kQwen2},        {"LlamaTokenizer", kLlama},      {"BertTokenizer", kBert},
-      {"DistilBertTokenizer", kBert},    {"RobertaTokenizer", kRoberta}};
+      {"PreTrainedTokenizer", kGeneric}, {"TokenizersBackend", kGeneric},
+      {"GPT2Tokenizer", kGpt2},          {"Qwen2Tokenizer", kQwen2},
+      {"LlamaTokenizer", kLlama},        {"BertTokenizer", kBert},
+      {"DistilBertTokenizer", kBert},    {"RobertaTokenizer", kRoberta},
+      {"GemmaTokenizer", kGemma}};
   std::string_view name = setting.string();
   if (name.ends_with("Fast")) name.remove_suffix(4);
   if (const std::optional<TokenizerClass> found = look_up(kClasses, name)) return *found;
   setting.refuse_as_unsupported(
       "PreTrainedTokenizerFast, TokenizersBackend, GPT2Tokenizer, Qwen2Tokenizer, LlamaTokenizer, "
-      "BertTokenizer, DistilBertTokenizer and RobertaTokenizer");
+      "GemmaTokenizer, BertTokenizer, DistilBertTokenizer and RobertaTokenizer");
 }
 
 /// For these types of model, transformers disregards the class that the files name.
@@ -42,9 +44,9 @@ std::optional<TokenizerClass> class_forced_by(std::string_view model_type) {
 /// For files that name no class.
 std::optional<TokenizerClass> class_implied_by(std::string_view model_type) {
   static const Table<TokenizerClass> kClasses = {
-      {"gpt2", kGpt2},       {"qwen2_moe", kQwen2}, {"qwen3", kQwen2},
-      {"qwen3_moe", kQwen2}, {"llama", kGeneric},   {"bert", kBert},
-      {"distilbert", kBert}, {"roberta", kRoberta}, {"smollm3", kGeneric}};
+      {"gpt2", kGpt2},       {"qwen2_moe", kQwen2}, {"qwen3", kQwen2},      {"qwen3_moe", kQwen2},
+      {"llama", kGeneric},   {"bert", kBert},       {"distilbert", kBert},  {"roberta", kRoberta},
+      {"smollm3", kGeneric}, {"gemma3", kGemma},    {"gemma3_text", kGemma}};
   return look_up(kClasses, model_type);
 }
 
@@ -90,6 +92,12 @@ std::string_view default_special_token(TokenizerClass tokenizer_class, std::stri
       {kGpt2, {{"bos_token", kEnd}, {"eos_token", kEnd}, {"unk_token", kEnd}}},
       {kQwen2, {{"eos_token", kEnd}, {"unk_token", kEnd}, {"pad_token", kEnd}}},
       {kLlama, {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}}},
+      {kGemma,
+       {{"bos_token", "<bos>"},
+        {"eos_token", "<eos>"},
+        {"unk_token", "<unk>"},
+        {"pad_token", "<pad>"},
+        {"mask_token", "<mask>"}}},
       {kBert,
        {{"unk_token", "[UNK]"},
         {"sep_token", "[SEP]"},

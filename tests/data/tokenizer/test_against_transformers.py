@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from ebb_binary import BINARY, SHARED
+from ebb_binary import BINARY, SHARED, answers
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from transformers import AutoTokenizer
 from transformers.convert_slow_tokenizer import TikTokenConverter
@@ -215,6 +215,36 @@ def test_llama_class(model_type: str, config: Json, tmp_path: Path) -> None:
         config={"model_type": model_type},
     )
     assert_agrees(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "name"),
+    [
+        ("gemma3_text", "GemmaTokenizer"),
+        ("gemma3", None),
+        ("phi3", "LlamaTokenizer"),
+        ("smollm3", None),
+    ],
+)
+def test_the_class_of_a_family(model_type: str, name: str | None, tmp_path: Path) -> None:
+    """Each class cuts these texts otherwise than the file does, and than the other classes do."""
+    write_files(
+        tmp_path,
+        tokenizer=byte_fallback_bpe() | LLAMA2_STAGES,
+        tokenizer_config={"tokenizer_class": name} if name else {},
+        config={"model_type": model_type},
+    )
+    assert_agrees(tmp_path)
+
+
+def test_a_template_gets_the_tokens_of_gemmas_class(tmp_path: Path) -> None:
+    template = "{{ bos_token }}{{ messages[0].content | trim }}{{ eos_token }}"
+    config = {"tokenizer_class": "GemmaTokenizer", "chat_template": template}
+    write_files(tmp_path, tokenizer=byte_fallback_bpe(), tokenizer_config=config)
+    messages = [{"role": "user", "content": " two words "}]
+    [line] = answers("tokenize", tmp_path, [{"messages": messages}])
+    truth = AutoTokenizer.from_pretrained(tmp_path).apply_chat_template(messages)
+    assert (line["text"], line["ids"]) == ("<bos>two words<eos>", truth["input_ids"])
 
 
 @pytest.mark.parametrize("name", ["PreTrainedTokenizerFast", "GPT2Tokenizer", "Qwen2Tokenizer"])
