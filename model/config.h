@@ -12,7 +12,7 @@ namespace ebb {
 /// The kind of backbone. Every decoder but GPT-2 is of the Llama family.
 enum class Family { kGpt2, kLlama, kDistilBert, kBert, kRoberta };
 
-enum class Activation { kSwiGlu, kGelu, kGeluTanh, kRelu };
+enum class Activation { kSwiGlu, kGelu, kGeluTanh, kRelu, kGeGlu };
 
 struct RotaryConfig {
   double theta = 10000;
@@ -107,8 +107,16 @@ struct ModelConfig {
 
   /// Whether each layer goes without rotary positions (NoPE). If it is empty, none does.
   std::vector<bool> skips_rotary;
+  /// If it is set, the layers that have a sliding window take it in place of `rotary`.
+  std::optional<RotaryConfig> sliding_rotary;
+  bool unit_offset_norm = false;  ///< Every RMSNorm multiplies by 1 + weight.
+  double embedding_scale = 1;     ///< Multiplies the token embeddings, but not a tied head.
+  double query_scale = 1;         ///< Multiplies attention's usual scale of 1 / sqrt(head_size).
 
   bool is_decoder() const { return family == Family::kGpt2 || family == Family::kLlama; }
+  bool has_gated_mlp() const {
+    return activation == Activation::kSwiGlu || activation == Activation::kGeGlu;
+  }
   bool has_experts_in(int64_t layer) const { return experts && experts->in_layer[layer]; }
 };
 

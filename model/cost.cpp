@@ -61,6 +61,12 @@ struct BlockCosts {
   int64_t head_size = 0;
 };
 
+/// The bytes of a token's rotary angles in a model with two tables of them. The margins that are
+/// counted in hidden states cover a single table.
+int64_t two_angle_tables_bytes(const ModelConfig& config) {
+  return config.sliding_rotary ? 2 * config.head_size * kFloatBytes : 0;
+}
+
 int64_t head_bytes(const Model& model, const MicrobatchShape& shape) {
   if (!model.grid().is_last_stage()) return 0;
   const auto rows =
@@ -106,7 +112,8 @@ int64_t Model::inference_bytes(const MicrobatchShape& shape) const {
   // The CPU computes a 16-bit layer through fp32 copies.
   const int64_t temporaries =
       blocks.forward_temporaries * (shape.device.is_cpu() && dtype() != at::kFloat ? 2 : 1);
-  const int64_t in_block = shape.tokens * (9 * hidden + blocks.communication + temporaries);
+  const int64_t in_block = shape.tokens * (9 * hidden + two_angle_tables_bytes(config()) +
+                                           blocks.communication + temporaries);
   return std::max(in_block + score_bytes(*this, blocks, shape),
                   shape.tokens * hidden + head_bytes(*this, shape));
 }
@@ -125,8 +132,9 @@ int64_t Model::training_bytes(const MicrobatchShape& shape, Recompute recompute)
   }
   // In a pipeline, a stage holds one microbatch for itself and one for each later stage.
   const Group& stages = grid().pipeline;
-  const int64_t kept = (stages.size() - stages.rank()) * shape.tokens *
-                       (of_blocks + (stages.size() > 1 ? 7 : 3) * hidden);
+  const int64_t kept =
+      (stages.size() - stages.rank()) * shape.tokens *
+      (of_blocks + two_angle_tables_bytes(config()) + (stages.size() > 1 ? 7 : 3) * hidden);
   const int64_t backward =
       blocks.weight_grad_bytes + score_bytes(*this, blocks, shape) +
       attention_workspace_bytes(*this, blocks, shape) +
@@ -138,7 +146,9 @@ int64_t Model::wave_member_bytes(const MicrobatchShape& shape) const {
   // A token has a state in three parts, its embeddings and its rotary angles. It also has a few
   // indices of its own, and some for each key that attention reads.
   const auto indices = static_cast<int64_t>(64 + 16 * shape.context_ratio);
-  return shape.tokens * (5 * part_.hidden_bytes() + config().head_size * kFloatBytes + indices);
+  const int64_t angles =
+      std::max(config().head_size * kFloatBytes, two_angle_tables_bytes(config()));
+  return shape.tokens * (5 * part_.hidden_bytes() + angles + indices);
 }
 
 int64_t Model::block_input_bytes(const MicrobatchShape& shape) const {

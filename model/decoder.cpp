@@ -4,10 +4,24 @@
 #include "kernels/exact_sum.h"
 #include "model/architectures/registry.h"
 #include "model/autograd.h"
+#include "model/layers/built_in_blocks.h"
 #include "model/layers/rotary_table.h"
 
 namespace ebb {
 namespace {
+
+Parameter* add_frequencies(ModelPart& part, const std::string& name,
+                           const std::optional<RotaryConfig>& rotary) {
+  if (!rotary) return nullptr;
+  return &part.parameters.add(name, {detail::rotated_pairs(*rotary, part.config.head_size)},
+                              {.trainable = false, .derived = true}, at::kFloat);
+}
+
+void fill_frequencies(Parameter* table, const std::optional<RotaryConfig>& rotary) {
+  if (table == nullptr) return;
+  table->allocate();
+  table->read().copy_(detail::rotary_frequencies(*rotary, table->weight.numel()));
+}
 
 /// Keeps the three parts of a state as their sum in fp32, which is smaller.
 std::function<Tensors()> kept_as_one(const HiddenState& state) {
@@ -27,11 +41,13 @@ HiddenState checkpointed(const DecoderBlock& block, const HiddenState& input, co
       input.hidden.requires_grad() ? input.hidden : input.hidden.detach().requires_grad_();
   const Tensors inputs = {hidden, input.residual.rounded, input.residual.remainder};
   const auto forward = [&block, attention, cos_sin = pass.cos_sin, split = pass.split,
-                        watch = pass.watch](const Tensors& in) {
+                        watch = pass.watch,
+                        sliding_cos_sin = pass.sliding_cos_sin](const Tensors& in) {
     PackedAttention own = attention;
     const HiddenState next =
-        block.forward({in[0], {in[1], in[2]}}, {own, cos_sin, split, /*selective=*/false, watch,
-                                                /*output_is_unused=*/at::GradMode::is_enabled()});
+        block.forward({in[0], {in[1], in[2]}},
+                      {own, cos_sin, split, /*selective=*/false, watch,
+                       /*output_is_unused=*/at::GradMode::is_enabled(), sliding_cos_sin});
     return Tensors{next.hidden, next.residual.rounded, next.residual.remainder};
   };
   const Tensors out = input.residual.remainder.defined()
@@ -57,12 +73,9 @@ HiddenState from_previous_stage(const Tensor& carried, caffe2::TypeMeta dtype) {
 
 Decoder::Decoder(ModelPart& part, bool tied_head)
     : part_(part),
-      frequencies_(part.config.rotary
-                       ? &part.parameters.add(
-                             "rotary_frequencies",
-                             {detail::rotated_pairs(*part.config.rotary, part.config.head_size)},
-                             {.trainable = false, .derived = true}, at::kFloat)
-                       : nullptr) {
+      frequencies_(add_frequencies(part, "rotary_frequencies", part.config.rotary)),
+      sliding_frequencies_(
+          add_frequencies(part, "sliding_rotary_frequencies", part.config.sliding_rotary)) {
   const RankGrid& grid = part.grid;
   if (grid.is_first_stage() || (tied_head && grid.is_last_stage())) {
     tokens_.emplace(part, "tokens", part.config.vocab_size,
@@ -71,11 +84,12 @@ Decoder::Decoder(ModelPart& part, bool tied_head)
   if (grid.is_first_stage() && !part.config.rotary) {
     positions_.emplace(part, "positions", part.config.max_positions);
   }
-  const BlockFactory& make_block = architecture_of(part.config).make_block;
+  const Architecture& family = architecture_of(part.config);
   for (int64_t layer = part.own_layers().begin; layer < part.own_layers().end; ++layer) {
     const std::string name = concat("layers.", layer);
-    blocks_.push_back(make_block ? make_block(part, layer, name)
-                                 : std::make_unique<PreNormBlock>(part, layer, name));
+    blocks_.push_back(family.make_block
+                          ? family.make_block(part, layer, name)
+                          : detail::make_built_in_block(family.norm_placement, part, layer, name));
   }
   if (grid.is_last_stage()) final_norm_.emplace(part, "final_norm");
 }
@@ -85,16 +99,26 @@ Tensor Decoder::angles_of(const Tensor& positions) const {
   return detail::scaled_rotary_angles(*part_.config.rotary, positions, frequencies_->read());
 }
 
+Tensor Decoder::sliding_angles_of(const Tensor& positions) const {
+  if (sliding_frequencies_ == nullptr) return {};
+  return detail::scaled_rotary_angles(*part_.config.sliding_rotary, positions,
+                                      sliding_frequencies_->read());
+}
+
 HiddenState Decoder::embed(const Tensor& tokens, const Tensor& positions,
                            const TokenSplit& split) const {
-  return {split.reduce((*tokens_)(tokens)),
+  const Tensor embedded = split.reduce((*tokens_)(tokens));
+  const double scale = part_.config.embedding_scale;
+  return {scale == 1 ? embedded : embedded * scale,
           {positions_ ? split.reduce((*positions_)(positions)) : Tensor()}};
 }
 
 Tensor Decoder::forward(const Tensor& tokens, const Tensor& positions, Attention& attention) const {
   require(part_.grid.pipeline.size() == 1, "forward: a pipeline stage takes packed batches only");
-  const BlockPass pass{
-      attention, angles_of(positions), {part_.grid.tensor, tokens.numel(), /*scattered=*/false}};
+  const BlockPass pass{.attention = attention,
+                       .cos_sin = angles_of(positions),
+                       .split = {part_.grid.tensor, tokens.numel(), /*scattered=*/false},
+                       .sliding_cos_sin = sliding_angles_of(positions)};
   HiddenState state = embed(tokens, positions, pass.split);
   for (const auto& block : blocks_) state = block->forward(state, pass);
   return (*final_norm_)(state.hidden, state.residual).normed;
@@ -106,7 +130,9 @@ Tensor Decoder::forward_packed(const PackedBatch& batch, const PassOptions& opti
                        angles_of(batch.positions),
                        {part_.grid.tensor, batch.tokens.numel(), /*scattered=*/true},
                        options.recompute == Recompute::kSelective,
-                       options.watch};
+                       options.watch,
+                       /*output_is_unused=*/false,
+                       sliding_angles_of(batch.positions)};
   HiddenState state =
       part_.grid.is_first_stage()
           ? embed(batch.tokens, batch.positions, pass.split)
@@ -120,10 +146,8 @@ Tensor Decoder::forward_packed(const PackedBatch& batch, const PassOptions& opti
 }
 
 void Decoder::fill_derived_tables() {
-  if (frequencies_ == nullptr) return;
-  frequencies_->allocate();
-  frequencies_->read().copy_(
-      detail::rotary_frequencies(*part_.config.rotary, frequencies_->weight.numel()));
+  fill_frequencies(frequencies_, part_.config.rotary);
+  fill_frequencies(sliding_frequencies_, part_.config.sliding_rotary);
 }
 
 }  // namespace ebb

@@ -23,10 +23,12 @@ class Decoder : public Backbone {
 
  private:
   Tensor angles_of(const Tensor& positions) const;
+  Tensor sliding_angles_of(const Tensor& positions) const;
   HiddenState embed(const Tensor& tokens, const Tensor& positions, const TokenSplit& split) const;
 
   const ModelPart& part_;
   Parameter* frequencies_;
+  Parameter* sliding_frequencies_;
   std::optional<Embedding> tokens_;
   std::optional<Embedding> positions_;
   std::vector<std::unique_ptr<DecoderBlock>> blocks_;

@@ -15,7 +15,7 @@ struct PassShape {
   /// The count for the usual block, from a config alone. `Model::forward_flops` serves any block.
   double flops(const ModelConfig& config, bool language_head) const {
     const int64_t queries = config.heads * config.head_size;
-    const int64_t mlp_products = config.activation == Activation::kSwiGlu ? 3 : 2;
+    const int64_t mlp_products = config.has_gated_mlp() ? 3 : 2;
     int64_t weights = 0;
     for (int64_t layer = 0; layer < config.layers; ++layer) {
       const int64_t mlp = config.has_experts_in(layer)

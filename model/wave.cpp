@@ -53,6 +53,7 @@ void Decoder::run_wave(const detail::Wave& wave) const {
   for (const detail::Wave::Member& member : wave.microbatches) {
     const PackedBatch& batch = *member.batch;
     InFlight& flight = flights.emplace_back(member, angles_of(batch.positions), part_.grid.tensor);
+    flight.pass.sliding_cos_sin = sliding_angles_of(batch.positions);
     flight.state = tensors_of(embed(batch.tokens, batch.positions, flight.pass.split));
     if (wave.activations != nullptr) flight.embedded = flight.state;
     std::ranges::transform(flight.state, flight.state.begin(), detached);

@@ -144,6 +144,18 @@ int64_t read_window(const ConfigFields& fields) {
   return fields.is_null("sliding_window") ? 0 : fields.positive("sliding_window", 4096);
 }
 
+ConfigFields fields_for_layer_type(const ConfigFields& fields, const std::string& type) {
+  const ConfigFields nest = fields.child("rope_parameters");
+  for (const auto& [key, value] : nest.json().items()) {
+    if (key != "full_attention" && key != "sliding_attention") {
+      nest.refuse(key, "expected settings under full_attention and sliding_attention");
+    }
+  }
+  ConfigFields own = fields.with({{"rope_parameters", nest.json().value(type, nlohmann::json())}});
+  if (type == "full_attention") return own;
+  return own.with({{"rope_theta", nullptr}, {"rope_scaling", nullptr}});
+}
+
 std::vector<int64_t> read_layer_windows(const ConfigFields& fields, int64_t layers, int64_t window,
                                         const std::function<bool(int64_t layer)>& slides) {
   const auto kinds = fields.find<std::vector<std::string>>("layer_types");

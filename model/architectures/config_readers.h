@@ -23,6 +23,11 @@ RotaryConfig read_rotary(const ConfigFields& fields);
 /// The value of `sliding_window`, or 0 if it is null.
 int64_t read_window(const ConfigFields& fields);
 
+/// The config as the layers of one of the `layer_types` see it, for `read_rotary`. Transformers 5
+/// nests `rope_parameters` by that type. In transformers 4, `rope_theta` and `rope_scaling` belong
+/// to "full_attention" alone.
+ConfigFields fields_for_layer_type(const ConfigFields& fields, const std::string& type);
+
 /// Each layer's window by `layer_types`: `window` for "sliding_attention", and 0 for
 /// "full_attention". Without that key, `slides` says which layers have the window.
 std::vector<int64_t> read_layer_windows(const ConfigFields& fields, int64_t layers, int64_t window,

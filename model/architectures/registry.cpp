@@ -54,6 +54,7 @@ detail::Registry<Architecture>& architectures() {
     detail::Registry<Architecture> built_in("architecture");
     built_in.add("bert", bert());
     built_in.add("distilbert", distilbert());
+    built_in.add("gemma3_text", gemma3_text());
     built_in.add("gpt2", gpt2());
     built_in.add("llama", llama());
     built_in.add("mistral", mistral());
@@ -89,6 +90,7 @@ ModelConfig read_architecture(const ConfigFields& fields) {
   ModelConfig config = architecture->read_config(fields);
   check_scale(config, fields);
   if (config.rotary) check_rotary(*config.rotary, config.head_size, fields);
+  if (config.sliding_rotary) check_rotary(*config.sliding_rotary, config.head_size, fields);
   config.model_type = model_type;
   config.family = architecture->family;
   config.class_stem = architecture->class_stem;
@@ -98,6 +100,8 @@ ModelConfig read_architecture(const ConfigFields& fields) {
 const Architecture& architecture_of(const ModelConfig& config) {
   const Architecture* named = architectures().find(config.model_type);
   if (named != nullptr && named->family == config.family) return *named;
+  // Many architectures are of this family, so the order of registration must not choose.
+  if (config.family == Family::kLlama) return *architectures().find("llama");
   const std::vector<std::string>& names = architectures().names();
   return *architectures().find(*std::ranges::find(
       names, config.family,

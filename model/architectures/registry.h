@@ -15,6 +15,12 @@ class ModelPart;
 using BlockFactory = std::function<std::unique_ptr<DecoderBlock>(ModelPart& part, int64_t layer,
                                                                  const std::string& name)>;
 
+/// Where a built-in block has its norms, around attention and around the MLP alike.
+enum class NormPlacement {
+  kInput,           ///< x + f(norm(x)), as in Llama.
+  kInputAndOutput,  ///< x + norm(f(norm(x))), as in Gemma.
+};
+
 /// All that Ebb knows of one `model_type` of `transformers`: how to read its config, what its block
 /// computes, and what its checkpoints call each layer.
 struct Architecture {
@@ -35,6 +41,9 @@ struct Architecture {
   bool positions_follow_padding = false;
   /// Checkpoints hold the MLP's gate and up projections as one matrix, the layer "mlp.gate_up".
   bool fused_gate_up = false;
+  NormPlacement norm_placement = NormPlacement::kInput;  ///< It counts without `make_block`.
+  /// It follows the stem in the name of the class with a scalar head.
+  std::string classifier_class = "ForSequenceClassification";
 };
 
 /// Makes models whose `config.json` has this `model_type` loadable. Call it before a model is

@@ -76,7 +76,9 @@ void write_model_config(const fs::path& source, const fs::path& target, const st
   Json config = read_json_file(model_file(source, "config.json"));
   config["dtype"] = config["torch_dtype"] = dtype;  // As transformers 5 and 4 spell it.
   if (new_scalar_head) {
-    config["architectures"] = {read_model_config(source).class_stem + "ForSequenceClassification"};
+    const ModelConfig described = read_model_config(source);
+    const Architecture& family = architecture_of(described);
+    config["architectures"] = {family.class_stem + family.classifier_class};
     config["id2label"] = {{"0", "LABEL_0"}};
     config["label2id"] = {{"LABEL_0", 0}};
     config.erase("num_labels");

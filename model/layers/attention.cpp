@@ -43,6 +43,29 @@ Tensor rotated(const Tensor& qkv, int64_t rotated_heads, const Tensor& cos_sin) 
   });
 }
 
+/// The attention kernels have a fixed scale, so another one goes into the queries. Like `rotated`,
+/// this works in place both ways.
+Tensor with_scaled_queries(const Tensor& qkv, const AttentionRule& rule, double scale) {
+  const auto scaled = [rule, scale](const Tensor& heads) {
+    rule.queries(heads).mul_(scale);
+    return heads;
+  };
+  return with_backward(scaled(qkv.detach()), qkv, {}, scaled);
+}
+
+/// `normalize_heads` with gains of 1 + weight, whose sum is never rounded to 16 bits.
+Tensor normalize_heads_with_unit_offset(const Tensor& qkv, const Tensor& query_weight,
+                                        const Tensor& key_weight, const AttentionRule& rule,
+                                        double eps) {
+  const Tensor ones = at::ones_like(query_weight);
+  Tensor normed = normalize_heads(qkv, ones, ones, rule, eps);
+  const Tensor queries = rule.queries(normed);
+  const Tensor keys = rule.keys(normed);
+  queries.addcmul_(queries, query_weight);
+  keys.addcmul_(keys, key_weight);
+  return normed;
+}
+
 }  // namespace
 
 Tensor PackedAttention::attend(int64_t /*layer*/, const Tensor& input, const Tensor& cos_sin,
@@ -97,27 +120,34 @@ Tensor SelfAttention::forward(const Operand& input, const BlockPass& pass) const
 Tensor SelfAttention::angles_in(const BlockPass& pass) const {
   const ModelConfig& config = part_->config;
   if (!config.skips_rotary.empty() && config.skips_rotary.at(layer_)) return {};
-  return pass.cos_sin;
+  return config.sliding_rotary && rule_.window > 0 ? pass.sliding_cos_sin : pass.cos_sin;
 }
 
 Tensor SelfAttention::operator()(const Operand& input, const Tensor& cos_sin,
                                  Attention& attention) const {
   Tensor qkv = qkv_(input).unflatten(1, {-1, head_size_});
   if (query_norm_ != nullptr) qkv = normalize_queries_and_keys(qkv);
+  if (const double scale = part_->config.query_scale; scale != 1) {
+    qkv = with_scaled_queries(qkv, rule_, scale);
+  }
   return out_(attention.attend(layer_, qkv, cos_sin, rule_).flatten(1));
 }
 
 Tensor SelfAttention::normalize_queries_and_keys(const Tensor& qkv) const {
   const Tensor heads = qkv.detach();
-  return with_backward(
-      normalize_heads(heads, query_norm_->read(), key_norm_->read(), rule_, norm_eps_), qkv,
-      {query_norm_, key_norm_}, [this, heads](const Tensor& grad) {
-        const HeadNormGrads grads = normalize_heads_backward(grad, heads, query_norm_->read(),
-                                                             key_norm_->read(), rule_, norm_eps_);
-        if (trains(query_norm_)) query_norm_->grad().add_(grads.weights[0]);
-        if (trains(key_norm_)) key_norm_->grad().add_(grads.weights[1]);
-        return grads.qkv;
-      });
+  const bool unit_offset = part_->config.unit_offset_norm;
+  const auto normalize = unit_offset ? normalize_heads_with_unit_offset : normalize_heads;
+  const auto gain = [unit_offset](const Parameter* norm) {
+    return unit_offset ? norm->read() + 1 : norm->read();
+  };
+  return with_backward(normalize(heads, query_norm_->read(), key_norm_->read(), rule_, norm_eps_),
+                       qkv, {query_norm_, key_norm_}, [this, heads, gain](const Tensor& grad) {
+                         const HeadNormGrads grads = normalize_heads_backward(
+                             grad, heads, gain(query_norm_), gain(key_norm_), rule_, norm_eps_);
+                         if (trains(query_norm_)) query_norm_->grad().add_(grads.weights[0]);
+                         if (trains(key_norm_)) key_norm_->grad().add_(grads.weights[1]);
+                         return grads.qkv;
+                       });
 }
 
 }  // namespace ebb

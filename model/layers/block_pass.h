@@ -21,6 +21,7 @@ struct BlockPass {
   RouterWatch watch;
   /// The block is being recomputed for its backward pass, and nothing reads its output.
   bool output_is_unused = false;
+  Tensor sliding_cos_sin;  ///< It is defined only for a model that has a `sliding_rotary`.
 };
 
 }  // namespace ebb

@@ -1,17 +1,25 @@
 #include "model/layers/mlp.h"
 
+#include "kernels/geglu.h"
 #include "model/architectures/registry.h"
+#include "model/autograd.h"
 
 namespace ebb {
 namespace {
 
 Tensor activate(const Tensor& input, Activation activation) {
+  if (activation == Activation::kGeGlu) {
+    const Tensor gate_up = input.detach();
+    return with_backward(detail::geglu(gate_up), input, {}, [gate_up](const Tensor& grad) {
+      return detail::geglu_backward(grad, gate_up);
+    });
+  }
   if (activation == Activation::kRelu) return at::relu(input);
   return at::gelu(input, activation == Activation::kGeluTanh ? "tanh" : "none");
 }
 
 std::vector<RowShard> up_shards(const ModelPart& part, const std::string& name, int64_t size) {
-  if (part.config.activation != Activation::kSwiGlu) return {part.divided(name + ".up", size)};
+  if (!part.config.has_gated_mlp()) return {part.divided(name + ".up", size)};
   if (architecture_of(part.config).fused_gate_up) {
     const Range own = part.grid.tensor.shard(size);
     return {{name + ".gate_up", 2 * size, own}, {name + ".gate_up", 2 * size, own.shifted(size)}};
@@ -31,7 +39,7 @@ Mlp::Mlp(ModelPart& part, const std::string& name, int64_t size)
 }
 
 LayerCost Mlp::cost(const ModelPart& part, int64_t units) {
-  const int64_t projections = part.config.activation == Activation::kSwiGlu ? 2 : 1;
+  const int64_t projections = part.config.has_gated_mlp() ? 2 : 1;
   const int64_t activated = units * part.element_bytes();
   const int64_t temporaries = (projections + 1) * activated;
   return {.kept = projections * activated,

@@ -16,7 +16,7 @@ class Mlp {
 
  private:
   Activation activation_;
-  Linear up_;  // With SwiGLU, the gate and the up projection in one.
+  Linear up_;  // In a gated MLP, the gate and the up projection in one.
   Linear down_;
 };
 

@@ -19,10 +19,12 @@ class Norm {
 
  private:
   Tensor bias() const { return bias_ != nullptr ? bias_->read() : Tensor(); }
+  Normed normalize(const Tensor& input, const Residual& residual) const;
 
   NormRule rule_;
   Parameter* weight_;
   Parameter* bias_;
+  bool unit_offset_;
 };
 
 }  // namespace ebb

@@ -1,6 +1,7 @@
 #include "model/files/config_file.h"
 
 #include "core/json.h"
+#include "model/architectures/registry.h"
 #include "tests/support/files.h"
 
 namespace ebb::testing {
@@ -21,6 +22,10 @@ TEST(ModelConfig, ReadsTheRotaryBaseInBothLayouts) {
           R"({"rope_theta": null, "rope_parameters": {"rope_type": "default", "rope_theta": 5e5}})")
           .rotary->theta,
       5e5);
+}
+
+TEST(ModelConfig, OneThatIsWrittenByHandIsLlamas) {
+  EXPECT_EQ(architecture_of(ModelConfig()).class_stem, "Llama");
 }
 
 TEST(ModelConfig, YarnExtendsTheContext) {

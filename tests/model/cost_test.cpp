@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "model/architectures/registry.h"
 #include "tests/support/devices.h"
 #include "tests/support/tiny_model.h"
 
@@ -61,6 +62,18 @@ std::map<std::string, ModelConfig> configs() {
                             .mlp_size = 96,
                             .shared_mlp_size = 64,
                             .in_layer = {true, false, true, true}};
+  const auto add_family = [&](const char* model_type, nlohmann::json fields) {
+    fields.update({{"model_type", model_type},
+                   {"vocab_size", dense.vocab_size},
+                   {"hidden_size", dense.hidden_size},
+                   {"intermediate_size", dense.mlp_size},
+                   {"num_hidden_layers", dense.layers},
+                   {"num_attention_heads", dense.heads},
+                   {"num_key_value_heads", dense.kv_heads}});
+    all[model_type] = read_architecture({fields, ""});
+  };
+  add_family("phi3", {{"partial_rotary_factor", 0.75}});
+  add_family("gemma3_text", {{"head_dim", 64}, {"sliding_window_pattern", 2}});
   return all;
 }
 

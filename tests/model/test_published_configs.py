@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from ebb_binary import answers, run
+from ebb_binary import answers, as_overrides, run, tiny_job
 from random_models import edit_json, save_random_model
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 # An entry of `random_models`, the keys that are changed in its config, and those that are removed.
 SPELLINGS = {
@@ -27,11 +27,25 @@ SPELLINGS = {
         {"no_rope_layer_interval": 3},
         ["no_rope_layers", "layer_types", "rope_parameters", "tie_word_embeddings"],
     ),
+    "gemma-3": (
+        "gemma3_text",
+        {
+            "rope_theta": 3000.0,
+            "rope_local_base_freq": 50.0,
+            "rope_scaling": {"rope_type": "linear", "factor": 8.0},
+            "sliding_window_pattern": 3,
+        },
+        ["rope_parameters", "layer_types", "tie_word_embeddings", "query_pre_attn_scalar"],
+    ),
 }
 REFUSALS = [
     ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor is 0.5"),
     ("phi3", {"rope_parameters": {"partial_rotary_factor": 0.2}}, "rotate 3 columns"),
     ("smollm3", {"no_rope_layers": [1, 0]}, "one for each of 3 layers"),
+    ("gemma3_text", {"final_logit_softcapping": 30.0}, "final_logit_softcapping is 30"),
+    ("gemma3_text", {"use_bidirectional_attention": True}, "use_bidirectional_attention is true"),
+    ("gemma3_text", {"rope_parameters": {"rope_theta": 5.0}}, "under full_attention"),
+    ("gemma3_text", {"model_type": "gemma4_text"}, '"gemma4_text"'),
 ]
 
 
@@ -59,3 +73,17 @@ def test_what_is_not_implemented_is_refused_by_name(tmp_path, architecture, chan
     save_random_model(tmp_path, architecture)
     edit_json(tmp_path / "config.json", changes)
     assert message in run("score", "--model", tmp_path, status=2).stderr
+
+
+def test_gemmas_image_placeholder_may_lie_beyond_the_embeddings(tmp_path):
+    folder = tmp_path / "model"
+    save_random_model(folder, "gemma3_text")
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    tokenizer.add_tokens([f"<unused{i}>" for i in range(len(tokenizer), 264)])
+    tokenizer.add_tokens(["<image_soft_token>"], special_tokens=True)
+    assert len(tokenizer) == 265
+    tokenizer.save_pretrained(folder)
+    job = {"models.policy": {"path": str(folder), "init": "pretrained"}, "train.steps": 1}
+    run(*tiny_job(tmp_path / "run", *as_overrides(job), name="sft"))
+    lines = [{"text": "a <image_soft_token>"}]
+    assert "takes no images" in run("score", "--model", folder, lines=lines, status=2).stderr

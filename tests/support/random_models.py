@@ -25,6 +25,16 @@ LLAMA3_ROTARY = {
     "original_max_position_embeddings": 64,
 }
 EXPERTS = {"num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 24}
+GEMMA3 = LLAMA_LIKE | {
+    "head_dim": 24,
+    "query_pre_attn_scalar": 10,
+    "sliding_window": 8,
+    "layer_types": ["sliding_attention", "full_attention", "sliding_attention"],
+    "rope_parameters": {
+        "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 2000.0},
+        "sliding_attention": {"rope_type": "default", "rope_theta": 100.0},
+    },
+}
 DECODERS = {
     "gpt2": ("gpt2", {"n_embd": 48, "n_layer": 2, "n_head": 4, "n_positions": 128}),
     "llama": ("llama", LLAMA_LIKE | {"attention_bias": True, "mlp_bias": True}),
@@ -53,6 +63,7 @@ DECODERS = {
         "smollm3",
         LLAMA_LIKE | {"no_rope_layer_interval": 2, "use_sliding_window": True, "sliding_window": 7},
     ),
+    "gemma3_text": ("gemma3_text", GEMMA3),
 }
 BERT_LIKE = {"hidden_size": 48, "intermediate_size": 80, "num_hidden_layers": 2}
 ARCHITECTURES = DECODERS | {

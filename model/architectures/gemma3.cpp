@@ -1,0 +1,62 @@
+// Gemma 3: a norm before and after each half of a block, GeGLU, and sliding layers that have rotary
+// positions of their own.
+#include <cmath>
+
+#include "model/architectures/built_in.h"
+#include "model/architectures/config_readers.h"
+
+namespace ebb {
+namespace {
+
+ModelConfig read_gemma3_text(const ConfigFields& stated) {
+  // Published configs leave out what equals these defaults.
+  const ConfigFields fields = stated.with_defaults({{"vocab_size", 262208},
+                                                    {"hidden_size", 2304},
+                                                    {"intermediate_size", 9216},
+                                                    {"num_hidden_layers", 26},
+                                                    {"num_attention_heads", 8},
+                                                    {"tie_word_embeddings", true}});
+  fields.only<std::string>("hidden_activation", "gelu_pytorch_tanh");
+  fields.only("use_bidirectional_attention", false);
+  for (const char* key : {"attn_logit_softcapping", "final_logit_softcapping"}) {
+    if (fields.has(key)) fields.refuse(key, "only null is supported");
+  }
+  // Some configs still have a hidden_act, which transformers does not read for this family.
+  ModelConfig config = read_llama_shape(
+      fields_for_layer_type(fields, "full_attention").with({{"hidden_act", nullptr}}),
+      {.max_positions = 131072, .kv_heads = 4, .head_size = 256, .theta = 1e6});
+  config.sliding_rotary =
+      read_rotary(fields_for_layer_type(fields, "sliding_attention"),
+                  {.theta = fields.positive<double>("rope_local_base_freq", 10000)});
+  config.windows =
+      read_layer_windows(fields, config.layers, read_window(fields), [&](int64_t layer) {
+        return (layer + 1) % fields.positive("sliding_window_pattern", 6) != 0;
+      });
+  config.activation = Activation::kGeGlu;
+  config.query_key_norm = config.unit_offset_norm = true;
+  config.qkv_bias = config.attention_out_bias = fields.get("attention_bias", false);
+  config.embedding_scale = std::sqrt(config.hidden_size);
+  config.query_scale = std::sqrt(static_cast<double>(config.head_size) /
+                                 fields.positive<double>("query_pre_attn_scalar", 256));
+  return config;
+}
+
+Naming gemma3_naming() {
+  Naming names = llama_naming();
+  names.block["attention_output_norm"] = "post_attention_layernorm";
+  names.block["mlp_norm"] = "pre_feedforward_layernorm";
+  names.block["mlp_output_norm"] = "post_feedforward_layernorm";
+  return names;
+}
+
+}  // namespace
+
+Architecture detail::architectures::gemma3_text() {
+  return {.class_stem = "Gemma3",
+          .read_config = read_gemma3_text,
+          .naming = gemma3_naming(),
+          .norm_placement = NormPlacement::kInputAndOutput,
+          .classifier_class = "TextForSequenceClassification"};
+}
+
+}  // namespace ebb

@@ -1,0 +1,43 @@
+#include "model/layers/built_in_blocks.h"
+
+namespace ebb::detail {
+namespace {
+
+/// x + norm(attention(norm(x))), and then x + norm(mlp(norm(x))).
+class SandwichNormBlock : public DecoderBlock {
+ public:
+  SandwichNormBlock(ModelPart& part, int64_t layer, const std::string& name)
+      : attention_norm_(part, name + ".attention_norm"),
+        attention_(part, name + ".attention", layer),
+        attention_output_norm_(part, name + ".attention_output_norm"),
+        mlp_norm_(part, name + ".mlp_norm"),
+        mlp_(part, name + ".mlp", layer),
+        mlp_output_norm_(part, name + ".mlp_output_norm") {}
+
+  HiddenState forward(const HiddenState& input, const BlockPass& pass) const override {
+    const auto [normed, residual] = attention_norm_.forward(input, pass);
+    const Tensor attended = attention_output_norm_(attention_.forward(normed, pass)).normed;
+    const auto [normed_again, sum] = mlp_norm_.forward({attended, residual}, pass);
+    return {mlp_output_norm_(mlp_.forward(normed_again, pass)).normed, sum};
+  }
+
+ private:
+  PreNorm attention_norm_;
+  SelfAttention attention_;
+  Norm attention_output_norm_;
+  PreNorm mlp_norm_;
+  FeedForward mlp_;
+  Norm mlp_output_norm_;
+};
+
+}  // namespace
+
+std::unique_ptr<DecoderBlock> make_built_in_block(NormPlacement placement, ModelPart& part,
+                                                  int64_t layer, const std::string& name) {
+  if (placement == NormPlacement::kInputAndOutput) {
+    return std::make_unique<SandwichNormBlock>(part, layer, name);
+  }
+  return std::make_unique<PreNormBlock>(part, layer, name);
+}
+
+}  // namespace ebb::detail
