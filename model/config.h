@@ -112,6 +112,9 @@ struct ModelConfig {
   bool unit_offset_norm = false;  ///< Every RMSNorm multiplies by 1 + weight.
   double embedding_scale = 1;     ///< Multiplies the token embeddings, but not a tied head.
   double query_scale = 1;         ///< Multiplies attention's usual scale of 1 / sqrt(head_size).
+  /// Tensors whose names start with one of these, such as a vision tower's, are no part of the
+  /// model. An export copies them from the folder that the model was read from.
+  std::vector<std::string> carried_prefixes;
 
   bool is_decoder() const { return family == Family::kGpt2 || family == Family::kLlama; }
   bool has_gated_mlp() const {

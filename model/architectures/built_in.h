@@ -6,6 +6,7 @@ namespace ebb::detail::architectures {
 
 Architecture bert();
 Architecture distilbert();
+Architecture gemma3();
 Architecture gemma3_text();
 Architecture gpt2();
 Architecture llama();

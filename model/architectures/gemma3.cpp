@@ -41,6 +41,16 @@ ModelConfig read_gemma3_text(const ConfigFields& stated) {
   return config;
 }
 
+/// The models from 4B on wrap the text model together with a vision tower, which Ebb does not run.
+ModelConfig read_gemma3_with_vision(const ConfigFields& fields) {
+  const ConfigFields text = fields.child("text_config");
+  ModelConfig config = read_gemma3_text(text);
+  config.tied_embeddings = fields.get("tie_word_embeddings", true);
+  config.pad_token = text.with_defaults({{"pad_token_id", 0}}).find<TokenId>("pad_token_id");
+  config.carried_prefixes = {"model.vision_tower.", "model.multi_modal_projector."};
+  return config;
+}
+
 Naming gemma3_naming() {
   Naming names = llama_naming();
   names.block["attention_output_norm"] = "post_attention_layernorm";
@@ -57,6 +67,19 @@ Architecture detail::architectures::gemma3_text() {
           .naming = gemma3_naming(),
           .norm_placement = NormPlacement::kInputAndOutput,
           .classifier_class = "TextForSequenceClassification"};
+}
+
+Architecture detail::architectures::gemma3() {
+  Naming names = gemma3_naming();
+  names.prefix = "model.language_model.";
+  return {.class_stem = "Gemma3",
+          .read_config = read_gemma3_with_vision,
+          .naming = names,
+          .norm_placement = NormPlacement::kInputAndOutput,
+          .older_prefixes = {{"language_model.model.", names.prefix},
+                             {"language_model.lm_head.", "lm_head."},
+                             {"vision_tower.", "model.vision_tower."},
+                             {"multi_modal_projector.", "model.multi_modal_projector."}}};
 }
 
 }  // namespace ebb

@@ -54,6 +54,7 @@ detail::Registry<Architecture>& architectures() {
     detail::Registry<Architecture> built_in("architecture");
     built_in.add("bert", bert());
     built_in.add("distilbert", distilbert());
+    built_in.add("gemma3", gemma3());
     built_in.add("gemma3_text", gemma3_text());
     built_in.add("gpt2", gpt2());
     built_in.add("llama", llama());

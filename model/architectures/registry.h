@@ -44,6 +44,8 @@ struct Architecture {
   NormPlacement norm_placement = NormPlacement::kInput;  ///< It counts without `make_block`.
   /// It follows the stem in the name of the class with a scalar head.
   std::string classifier_class = "ForSequenceClassification";
+  /// Maps what names start with in older checkpoints to what they start with in `naming`.
+  std::map<std::string, std::string> older_prefixes;
 };
 
 /// Makes models whose `config.json` has this `model_type` loadable. Call it before a model is

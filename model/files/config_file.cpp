@@ -2,6 +2,7 @@
 
 #include "data/model_file.h"
 #include "model/architectures/registry.h"
+#include "model/files/description_files.h"
 #include "model/files/openrlhf.h"
 
 namespace ebb {
@@ -21,7 +22,8 @@ void read_head(const ConfigFields& fields, ModelConfig& config) {
   const bool supported =
       name.empty() || name.ends_with("ForSequenceClassification") ||
       (config.is_decoder() &&
-       (name.ends_with("ForCausalLM") || name == "GPT2LMHeadModel" || name == "GPT2Model"));
+       (name.ends_with("ForCausalLM") || name == "GPT2LMHeadModel" || name == "GPT2Model")) ||
+      (!config.carried_prefixes.empty() && name.ends_with("ForConditionalGeneration"));
   if (!supported) {
     fields.refuse("architectures", "supported are causal language models and sequence classifiers");
   }
@@ -84,6 +86,9 @@ void write_model_config(const fs::path& source, const fs::path& target, const st
     config.erase("num_labels");
   }
   write_file(target / "config.json", config.dump(2) + "\n");
+  for (const char* name : detail::kProcessorFiles) {
+    if (fs::exists(source / name)) write_file(target / name, read_file(model_file(source, name)));
+  }
   if (!new_scalar_head && fs::exists(source / "generation_config.json")) {
     write_file(target / "generation_config.json",
                read_file(model_file(source, "generation_config.json")));

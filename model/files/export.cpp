@@ -3,8 +3,10 @@
 #include <iomanip>
 
 #include "core/json.h"
+#include "core/text.h"
 #include "model/architectures/registry.h"
 #include "model/files/config_file.h"
+#include "model/files/named_tensors.h"
 #include "model/files/safetensors.h"
 #include "model/files/safetensors_header.h"
 #include "model/files/stored_head.h"
@@ -145,11 +147,20 @@ bool write_shards(const Collector& collector, const std::vector<Shard>& shards,
   return true;
 }
 
-Json adapter_config(const ModelConfig& config, const std::string& base, bool scalar_head) {
+/// `peft` matches a list with the end of each module's name, and a string as a regular expression.
+Json target_modules(const ModelConfig& config) {
   const Naming& naming = architecture_of(config).naming;
   std::vector<std::string> modules(config.lora->targets.size());
   std::ranges::transform(config.lora->targets, modules.begin(),
                          [&](const std::string& layer) { return naming.block.at(layer); });
+  const auto in_backbone = [&](const std::string& name) { return name.starts_with(naming.prefix); };
+  if (std::ranges::all_of(config.carried_prefixes, in_backbone)) return modules;
+  // A vision tower has modules of the same names, and they have no adapters.
+  return concat(naming.prefix, naming.blocks, "[0-9]+.(", join(modules, "|"), ")");
+}
+
+Json adapter_config(const ModelConfig& config, const std::string& base, bool scalar_head) {
+  const Naming& naming = architecture_of(config).naming;
   return {{"peft_type", "LORA"},
           {"task_type", scalar_head ? "SEQ_CLS" : "CAUSAL_LM"},
           {"base_model_name_or_path", base},
@@ -158,7 +169,7 @@ Json adapter_config(const ModelConfig& config, const std::string& base, bool sca
           {"lora_dropout", 0.0},
           {"bias", "none"},
           {"fan_in_fan_out", naming.transposed_blocks},
-          {"target_modules", modules},
+          {"target_modules", target_modules(config)},
           {"modules_to_save", scalar_head ? Json::array({"score"}) : Json()}};
 }
 
@@ -172,6 +183,10 @@ void save_model(const Model& model, const fs::path& source, const fs::path& targ
     if (stored.any().is_adapter()) continue;
     tensors.push_back(
         {stored.name, stored.shape(), model.dtype(), [&] { return collector.merged(stored); }});
+  }
+  for (PromisedTensor& carried :
+       detail::carried_tensors(model.config(), options.carried_from.value_or(source))) {
+    tensors.push_back(std::move(carried));
   }
   const int64_t limit = options.shard_bytes.value_or(kDefaultShardBytes);
   if (!write_shards(collector, split_into_shards(tensors, limit), target)) return;

@@ -17,6 +17,8 @@ struct SaveOptions {
   std::function<void(const std::string& name, const Tensor& whole)> read_tensor;
   /// For an adapter whose base is on the hub: the commit of the base that `peft` is to load.
   std::optional<std::string> base_revision;
+  /// Where the tensors of `carried_prefixes` are copied from, if that is not the folder `source`.
+  std::optional<fs::path> carried_from;
 };
 
 /// Writes the weights, with any adapters merged in, and the config files of the folder `source`

@@ -4,6 +4,7 @@
 #include "data/model_file.h"
 #include "model/architectures/registry.h"
 #include "model/files/config_file.h"
+#include "model/files/named_tensors.h"
 #include "model/files/openrlhf.h"
 #include "model/files/safetensors.h"
 
@@ -38,7 +39,7 @@ ConfigFields read_config_fields(const fs::path& folder) {
 }
 
 void fit_config_to_weights(ModelConfig& config, const fs::path& folder) {
-  const TensorMap tensors = read_model_tensors(folder);
+  const TensorMap tensors = read_named_tensors(config, folder);
   const Naming& naming = architecture_of(config).naming;
   if (config.tied_embeddings && has_own_language_head(tensors, naming)) {
     config.tied_embeddings = false;

@@ -7,6 +7,7 @@
 #include "kernels/random_fill.h"
 #include "model/architectures/registry.h"
 #include "model/files/file_store.h"
+#include "model/files/named_tensors.h"
 #include "model/files/safetensors.h"
 #include "model/files/stored_head.h"
 #include "model/files/weight_names.h"
@@ -73,7 +74,7 @@ TensorMap in_usual_form(const TensorMap& stored) {
 }
 
 std::vector<Source> match(const Model& model, const fs::path& folder) {
-  TensorMap tensors = in_usual_form(read_model_tensors(folder));
+  TensorMap tensors = in_usual_form(detail::read_named_tensors(model.config(), folder));
   const std::string& prefix = architecture_of(model.config()).naming.prefix;
   std::vector<Source> sources;
   for (const StoredTensor& stored : stored_tensors(model)) {
@@ -104,7 +105,8 @@ std::vector<Source> match(const Model& model, const fs::path& folder) {
     sources.push_back({stored, values});
   }
   for (const auto& [name, tensor] : tensors) {
-    require_input(model.grid().splits_model() || is_unused_tensor(name) || name == kLanguageHead,
+    require_input(model.grid().splits_model() || is_unused_tensor(name) || name == kLanguageHead ||
+                      detail::is_carried(model.config(), name),
                   folder.string(), ": tensor '", name,
                   "' has no place in the model that config.json describes");
   }

@@ -88,6 +88,9 @@ class Locator {
     for (const char* file : kModelDescriptionFiles) {
       listed(file) ? fetch(file) : cache_.mark_absent(commit, file);
     }
+    for (const char* file : detail::kProcessorFiles) {
+      if (listed(file)) fetch(file);
+    }
     if (wanted_ == ModelFiles::kAll && listed(kSingleWeights)) {
       fetch(kSingleWeights);
     } else if (wanted_ == ModelFiles::kAll) {

@@ -35,6 +35,15 @@ GEMMA3 = LLAMA_LIKE | {
         "sliding_attention": {"rope_type": "default", "rope_theta": 100.0},
     },
 }
+SIGLIP = {
+    "hidden_size": 16,
+    "intermediate_size": 16,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "image_size": 32,
+    "patch_size": 2,
+    "vision_use_head": False,
+}
 DECODERS = {
     "gpt2": ("gpt2", {"n_embd": 48, "n_layer": 2, "n_head": 4, "n_positions": 128}),
     "llama": ("llama", LLAMA_LIKE | {"attention_bias": True, "mlp_bias": True}),
@@ -64,6 +73,7 @@ DECODERS = {
         LLAMA_LIKE | {"no_rope_layer_interval": 2, "use_sliding_window": True, "sliding_window": 7},
     ),
     "gemma3_text": ("gemma3_text", GEMMA3),
+    "gemma3": ("gemma3", {"text_config": COMMON | GEMMA3, "vision_config": SIGLIP}),
 }
 BERT_LIKE = {"hidden_size": 48, "intermediate_size": 80, "num_hidden_layers": 2}
 ARCHITECTURES = DECODERS | {

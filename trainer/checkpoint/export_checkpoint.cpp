@@ -32,6 +32,14 @@ std::unique_ptr<Model> make_model(const fs::path& folder, const Json& role, at::
   return std::make_unique<LanguageModel>(config, dtype);
 }
 
+/// Whether an export has tensors that no checkpoint holds.
+bool has_untrained_tensors(const Model& model) {
+  return !model.config().carried_prefixes.empty() ||
+         std::ranges::any_of(model.parameters(), [](const Parameter& parameter) {
+           return !parameter.traits.trainable && !parameter.traits.derived;
+         });
+}
+
 /// What the checkpoint records of the model that a role began with. A critic without a path copies
 /// the policy.
 Json base_record(const Manifest& manifest, const std::string& role) {
@@ -47,15 +55,19 @@ std::optional<std::string> base_commit(const Manifest& manifest, const std::stri
   return base.at("commit").get<std::string>();
 }
 
-/// The folder of a LoRA role's frozen weights, which must be those that the run had.
+/// The folder of the weights that a role never trained, which must be those that the run had.
 fs::path find_base(const ExportOptions& options, const Manifest& manifest) {
   const bool given = !options.base.empty();
   const std::string name =
       given ? options.base : manifest.state["roles"][options.role].at("base").get<std::string>();
+  const bool lora = manifest.state["roles"][options.role].contains("lora");
   const std::string context =
       given ? "--base"
-            : "the checkpoint holds only LoRA's adapters, so merging them needs the base. Name it "
-              "with --base, or export with --adapter";
+      : !lora
+          ? "the checkpoint holds only the tensors that were trained, so the export needs the base "
+            "for the rest. Name it with --base"
+          : "the checkpoint holds only LoRA's adapters, so merging them needs the base. Name it "
+            "with --base, or export with --adapter";
   return with_context(context, [&] {
     fs::path folder = locate_model(name, ModelFiles::kAll,
                                    given ? std::nullopt : base_commit(manifest, options.role));
@@ -64,7 +76,8 @@ fs::path find_base(const ExportOptions& options, const Manifest& manifest) {
     require_input(
         !recorded.contains(key) ||
             recorded[key] == detail::fingerprint_model(folder, /*with_weights=*/true).at(key),
-        "the weights of ", name, " are not those that the adapters were trained on");
+        "the weights of ", name, " are not those that the ",
+        lora ? "adapters were trained on" : "run began with");
     return folder;
   });
 }
@@ -112,19 +125,19 @@ void export_checkpoint(const ExportOptions& options) {
   const auto model =
       make_model(description, role, precision_dtype(manifest.state.at("precision"), at::kCPU));
   const TileReader reader(checkpoint, manifest);
+  std::optional<fs::path> base;
   std::function<void(const std::string&, const Tensor&)> read_base;
-  if (manifest.format > 1 && role.contains("lora") && !options.adapter) {
-    read_base =
-        role.contains("base_seed")
-            ? detail::initial_tensors(*model, std::nullopt, {role["base_seed"].get<uint64_t>()})
-            : detail::initial_tensors(*model, find_base(options, manifest), {});
+  if (manifest.format > 1 && has_untrained_tensors(*model) && !options.adapter) {
+    if (!role.contains("base_seed")) base = find_base(options, manifest);
+    read_base = detail::initial_tensors(*model, base, {role.value("base_seed", uint64_t{0})});
   }
   const auto read_tensor = [&](const std::string& name, const Tensor& whole) {
     const std::string kind = options.role + "/weights";
     read_base && !reader.holds(kind, name) ? read_base(name, whole)
                                            : reader.read_whole(kind, name, whole);
   };
-  const SaveOptions saving{options.shard_bytes, read_tensor, base_commit(manifest, options.role)};
+  const SaveOptions saving{options.shard_bytes, read_tensor, base_commit(manifest, options.role),
+                           base};
   options.adapter ? save_adapter(*model, role.at("base"), partial, saving)
                   : save_model(*model, description, partial, saving);
   Tokenizer::load(description).save(partial);

@@ -88,8 +88,8 @@ Json describe(Role& role, const Job& job) {
   if (const auto& lora = source.config.lora) {
     description["lora"] = {
         {"rank", lora->rank}, {"alpha", lora->alpha}, {"targets", lora->targets}};
-    if (source.random) description["base_seed"] = source.key.bits;
   }
+  if (source.random) description["base_seed"] = source.key.bits;
   return description;
 }
 
