@@ -115,6 +115,8 @@ struct ModelConfig {
   /// Tensors whose names start with one of these, such as a vision tower's, are no part of the
   /// model. An export copies them from the folder that the model was read from.
   std::vector<std::string> carried_prefixes;
+  /// With `query_key_norm`: one norm spans all the query heads, and another all the key heads.
+  bool norm_spans_heads = false;
 
   bool is_decoder() const { return family == Family::kGpt2 || family == Family::kLlama; }
   bool has_gated_mlp() const {

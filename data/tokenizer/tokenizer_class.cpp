@@ -36,9 +36,12 @@ TokenizerClass class_named(const Setting& setting) {
 
 /// For these types of model, transformers disregards the class that the files name.
 std::optional<TokenizerClass> class_forced_by(std::string_view model_type) {
-  return look_up<TokenizerClass>(
-      {{"qwen2", kQwen2}, {"mistral", kGeneric}, {"mixtral", kGeneric}, {"phi3", kGeneric}},
-      model_type);
+  return look_up<TokenizerClass>({{"qwen2", kQwen2},
+                                  {"mistral", kGeneric},
+                                  {"mixtral", kGeneric},
+                                  {"phi3", kGeneric},
+                                  {"olmo3", kGeneric}},
+                                 model_type);
 }
 
 /// For files that name no class.

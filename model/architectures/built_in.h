@@ -11,6 +11,7 @@ Architecture gemma3_text();
 Architecture gpt2();
 Architecture llama();
 Architecture mistral();
+Architecture olmo3();
 Architecture phi3();
 Architecture qwen2();
 Architecture qwen2_moe();

@@ -59,6 +59,7 @@ detail::Registry<Architecture>& architectures() {
     built_in.add("gpt2", gpt2());
     built_in.add("llama", llama());
     built_in.add("mistral", mistral());
+    built_in.add("olmo3", olmo3());
     built_in.add("phi3", phi3());
     built_in.add("qwen2", qwen2());
     built_in.add("qwen2_moe", qwen2_moe());

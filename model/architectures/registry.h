@@ -19,6 +19,7 @@ using BlockFactory = std::function<std::unique_ptr<DecoderBlock>(ModelPart& part
 enum class NormPlacement {
   kInput,           ///< x + f(norm(x)), as in Llama.
   kInputAndOutput,  ///< x + norm(f(norm(x))), as in Gemma.
+  kOutput,          ///< x + norm(f(x)), as in OLMo.
 };
 
 /// All that Ebb knows of one `model_type` of `transformers`: how to read its config, what its block

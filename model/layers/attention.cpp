@@ -1,17 +1,14 @@
 #include "model/layers/attention.h"
 
+#include "core/error.h"
 #include "kernels/head_norm.h"
+#include "kernels/projection_norm.h"
 #include "kernels/rotary.h"
 #include "model/architectures/registry.h"
 #include "model/autograd.h"
 
 namespace ebb {
 namespace {
-
-Parameter* head_norm(ModelPart& part, const std::string& name) {
-  if (!part.config.query_key_norm) return nullptr;
-  return &part.add(name, ".weight", {part.copied(name, part.config.head_size)});
-}
 
 /// With fewer KV heads than tensor ranks, several ranks hold each.
 std::vector<RowShard> qkv_shards(const ModelPart& part, const std::string& name) {
@@ -31,6 +28,22 @@ std::vector<RowShard> qkv_shards(const ModelPart& part, const std::string& name)
   return {{name + ".qkv", all, ranks.shard(queries)},
           {name + ".qkv", all, own.shifted(queries), copies},
           {name + ".qkv", all, own.shifted(queries + keys), copies}};
+}
+
+enum class Projection { kQuery, kKey };
+
+/// `attention` is the name of the attention layer.
+Parameter* add_norm_of(Projection projection, ModelPart& part, const std::string& attention) {
+  if (!part.config.query_key_norm) return nullptr;
+  const bool of_keys = projection == Projection::kKey;
+  const std::string name = attention + (of_keys ? ".key_norm" : ".query_norm");
+  if (!part.config.norm_spans_heads) {
+    return &part.add(name, ".weight", {part.copied(name, part.config.head_size)});
+  }
+  require(!architecture_of(part.config).fused_qkv, "norm_spans_heads does not work with fused_qkv");
+  RowShard shard = qkv_shards(part, attention)[of_keys ? 1 : 0];
+  shard.layer = name;
+  return &part.add(name, ".weight", {shard});
 }
 
 /// In place both ways: nothing else holds `qkv`, nor the gradient that attention returns.
@@ -91,8 +104,8 @@ SelfAttention::SelfAttention(ModelPart& part, const std::string& name, int64_t l
             .window = part.config.windows.at(layer)},
       qkv_(part, name + ".qkv", part.config.hidden_size, qkv_shards(part, name),
            part.config.qkv_bias),
-      query_norm_(head_norm(part, name + ".query_norm")),
-      key_norm_(head_norm(part, name + ".key_norm")),
+      query_norm_(add_norm_of(Projection::kQuery, part, name)),
+      key_norm_(add_norm_of(Projection::kKey, part, name)),
       out_(Linear::row_parallel(part, name + ".out", part.config.heads * head_size_,
                                 part.config.hidden_size, part.config.attention_out_bias)) {
   const int64_t queries = rule_.heads * head_size_;
@@ -101,10 +114,13 @@ SelfAttention::SelfAttention(ModelPart& part, const std::string& name, int64_t l
   // A norm of the queries and keys makes a second copy.
   const int64_t qkv_bytes = qkv * part.element_bytes() * (query_norm_ != nullptr ? 2 : 1);
   const int64_t log_sum_bytes = rule_.heads * dtype_bytes(at::kFloat);
+  // A norm across heads keeps two factors, and works on an fp32 copy of the queries.
+  const int64_t float_bytes = part.config.norm_spans_heads ? dtype_bytes(at::kFloat) : 0;
   // Flash attention's backward pass has the queries' gradient in fp32, and the gradient of each key
   // and value once for every query head.
-  part.add_cost(name, {.kept = part.hidden_bytes() + qkv_bytes + query_bytes + log_sum_bytes,
-                       .forward_temporaries = 2 * qkv_bytes + query_bytes,
+  part.add_cost(name, {.kept = part.hidden_bytes() + qkv_bytes + query_bytes + log_sum_bytes +
+                               2 * float_bytes,
+                       .forward_temporaries = 2 * qkv_bytes + query_bytes + queries * float_bytes,
                        .backward_temporaries = 5 * query_bytes + qkv_bytes,
                        .backward_per_key = 2 * query_bytes,
                        .attention_heads = rule_.heads,
@@ -126,11 +142,28 @@ Tensor SelfAttention::angles_in(const BlockPass& pass) const {
 Tensor SelfAttention::operator()(const Operand& input, const Tensor& cos_sin,
                                  Attention& attention) const {
   Tensor qkv = qkv_(input).unflatten(1, {-1, head_size_});
-  if (query_norm_ != nullptr) qkv = normalize_queries_and_keys(qkv);
+  if (query_norm_ != nullptr) {
+    qkv = part_->config.norm_spans_heads ? normalize_across_heads(qkv)
+                                         : normalize_queries_and_keys(qkv);
+  }
   if (const double scale = part_->config.query_scale; scale != 1) {
     qkv = with_scaled_queries(qkv, rule_, scale);
   }
   return out_(attention.attend(layer_, qkv, cos_sin, rule_).flatten(1));
+}
+
+Tensor SelfAttention::normalize_across_heads(const Tensor& qkv) const {
+  const detail::ProjectionNorm norm{rule_, norm_eps_, part_->grid.tensor};
+  const Tensor heads = qkv.detach();
+  const auto output = norm.forward(heads, {query_norm_->read(), key_norm_->read()});
+  return with_backward(output.qkv, qkv, {query_norm_, key_norm_},
+                       [this, norm, heads, inverse_rms = output.inverse_rms](const Tensor& grad) {
+                         const auto grads = norm.backward(grad, heads, inverse_rms,
+                                                          {query_norm_->read(), key_norm_->read()});
+                         if (trains(query_norm_)) query_norm_->grad().add_(grads.weights[0]);
+                         if (trains(key_norm_)) key_norm_->grad().add_(grads.weights[1]);
+                         return grads.qkv;
+                       });
 }
 
 Tensor SelfAttention::normalize_queries_and_keys(const Tensor& qkv) const {

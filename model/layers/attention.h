@@ -44,6 +44,7 @@ class SelfAttention {
 
  private:
   Tensor angles_in(const BlockPass& pass) const;
+  Tensor normalize_across_heads(const Tensor& qkv) const;
   Tensor normalize_queries_and_keys(const Tensor& qkv) const;
 
   const ModelPart* part_;

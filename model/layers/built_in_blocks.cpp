@@ -30,12 +30,38 @@ class SandwichNormBlock : public DecoderBlock {
   Norm mlp_output_norm_;
 };
 
+/// x + norm(attention(x)), and then x + norm(mlp(x)).
+class OutputNormBlock : public DecoderBlock {
+ public:
+  OutputNormBlock(ModelPart& part, int64_t layer, const std::string& name)
+      : attention_(part, name + ".attention", layer),
+        attention_output_norm_(part, name + ".attention_output_norm"),
+        mlp_(part, name + ".mlp", layer),
+        mlp_output_norm_(part, name + ".mlp_output_norm") {}
+
+  HiddenState forward(const HiddenState& input, const BlockPass& pass) const override {
+    const Residual x = input.as_residual();
+    const Tensor attended = attention_output_norm_(attention_.forward(x.rounded, pass)).normed;
+    const Residual y = HiddenState{attended, x}.as_residual();
+    return {mlp_output_norm_(mlp_.forward(y.rounded, pass)).normed, y};
+  }
+
+ private:
+  SelfAttention attention_;
+  Norm attention_output_norm_;
+  FeedForward mlp_;
+  Norm mlp_output_norm_;
+};
+
 }  // namespace
 
 std::unique_ptr<DecoderBlock> make_built_in_block(NormPlacement placement, ModelPart& part,
                                                   int64_t layer, const std::string& name) {
   if (placement == NormPlacement::kInputAndOutput) {
     return std::make_unique<SandwichNormBlock>(part, layer, name);
+  }
+  if (placement == NormPlacement::kOutput) {
+    return std::make_unique<OutputNormBlock>(part, layer, name);
   }
   return std::make_unique<PreNormBlock>(part, layer, name);
 }

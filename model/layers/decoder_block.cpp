@@ -1,5 +1,7 @@
 #include "model/layers/decoder_block.h"
 
+#include "model/autograd.h"
+
 namespace ebb {
 
 Tensor HiddenState::sum() const {
@@ -7,6 +9,17 @@ Tensor HiddenState::sum() const {
   if (!residual.remainder.defined()) return hidden + residual.rounded;
   return (hidden.to(at::kFloat) + residual.remainder.detach() + residual.rounded)
       .to(hidden.dtype());
+}
+
+Residual HiddenState::as_residual() const {
+  if (!residual.rounded.defined() || hidden.scalar_type() == at::kFloat) return {sum()};
+  // The terms are added in the order of `add_norm`, on which activation checkpointing relies.
+  const Tensor exact = hidden.detach().to(at::kFloat);
+  if (residual.remainder.defined()) exact.add_(residual.remainder.detach());
+  const Tensor rounded = exact.add_(residual.rounded.detach()).to(hidden.dtype());
+  const auto backward = [](const Tensors& grads) { return Tensors{grads[0], grads[0]}; };
+  return {with_backward(Tensors{rounded}, {hidden, residual.rounded}, {}, backward)[0],
+          exact.sub_(rounded).to(hidden.dtype())};
 }
 
 PreNorm::PreNorm(ModelPart& part, const std::string& name) : norm_(part, name) {

@@ -10,6 +10,9 @@ struct HiddenState {
   /// For a block that does not start with a PreNorm.
   Tensor sum() const;
 
+  /// The same sum with its rounding error, for a block that hands it on as the residual.
+  Residual as_residual() const;
+
   Tensor hidden;
   Residual residual;
 };

@@ -74,6 +74,7 @@ std::map<std::string, ModelConfig> configs() {
   };
   add_family("phi3", {{"partial_rotary_factor", 0.75}});
   add_family("gemma3_text", {{"head_dim", 64}, {"sliding_window_pattern", 2}});
+  add_family("olmo3", nlohmann::json::object());
   return all;
 }
 

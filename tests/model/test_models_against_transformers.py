@@ -94,7 +94,7 @@ def test_classifiers(tmp_path, architecture, device):
 
 
 @on_devices
-@pytest.mark.parametrize("architecture", ["gpt2", "qwen2", "qwen3", "gemma3_text"])
+@pytest.mark.parametrize("architecture", ["gpt2", "qwen2", "qwen3", "gemma3_text", "olmo3"])
 def test_bf16_is_about_as_exact_as_in_transformers(tmp_path, architecture, device):
     model = save_random_model(tmp_path, architecture)
     sequences = [random.Random(seed).choices(range(256), k=100) for seed in range(4)]

@@ -37,11 +37,25 @@ SPELLINGS = {
         },
         ["rope_parameters", "layer_types", "tie_word_embeddings", "query_pre_attn_scalar"],
     ),
+    "olmo-3": (
+        "olmo3",
+        {
+            "rope_theta": 500000,
+            "rope_scaling": {
+                "rope_type": "yarn",
+                "factor": 8.0,
+                "attention_factor": 1.2,
+                "original_max_position_embeddings": 32,
+            },
+        },
+        ["rope_parameters", "rms_norm_eps"],
+    ),
 }
 REFUSALS = [
     ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor is 0.5"),
     ("phi3", {"rope_parameters": {"partial_rotary_factor": 0.2}}, "rotate 3 columns"),
     ("smollm3", {"no_rope_layers": [1, 0]}, "one for each of 3 layers"),
+    ("olmo3", {"rope_parameters": None, "rope_theta": 100.0}, "each of the layer_types"),
     ("gemma3_text", {"final_logit_softcapping": 30.0}, "final_logit_softcapping is 30"),
     ("gemma3_text", {"use_bidirectional_attention": True}, "use_bidirectional_attention is true"),
     ("gemma3_text", {"rope_parameters": {"rope_theta": 5.0}}, "under full_attention"),

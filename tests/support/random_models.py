@@ -35,6 +35,19 @@ GEMMA3 = LLAMA_LIKE | {
         "sliding_attention": {"rope_type": "default", "rope_theta": 100.0},
     },
 }
+OLMO3 = LLAMA_LIKE | {
+    "sliding_window": 8,
+    "layer_types": ["sliding_attention", "full_attention", "sliding_attention"],
+    "rope_parameters": {
+        "full_attention": {
+            "rope_type": "yarn",
+            "rope_theta": 500.0,
+            "factor": 8.0,
+            "original_max_position_embeddings": 32,
+        },
+        "sliding_attention": {"rope_type": "default", "rope_theta": 100.0},
+    },
+}
 SIGLIP = {
     "hidden_size": 16,
     "intermediate_size": 16,
@@ -74,6 +87,8 @@ DECODERS = {
     ),
     "gemma3_text": ("gemma3_text", GEMMA3),
     "gemma3": ("gemma3", {"text_config": COMMON | GEMMA3, "vision_config": SIGLIP}),
+    # With one KV head, two tensor ranks both count it in the norm that spans the heads.
+    "olmo3": ("olmo3", OLMO3 | {"num_key_value_heads": 1}),
 }
 BERT_LIKE = {"hidden_size": 48, "intermediate_size": 80, "num_hidden_layers": 2}
 ARCHITECTURES = DECODERS | {

@@ -224,6 +224,7 @@ def test_llama_class(model_type: str, config: Json, tmp_path: Path) -> None:
         ("gemma3", None),
         ("phi3", "LlamaTokenizer"),
         ("smollm3", None),
+        ("olmo3", "GPT2Tokenizer"),
     ],
 )
 def test_the_class_of_a_family(model_type: str, name: str | None, tmp_path: Path) -> None:
