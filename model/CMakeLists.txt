@@ -5,7 +5,7 @@ target_sources(ebb PRIVATE
   autograd.cpp cost.cpp decoder.cpp encoder.cpp language_model.cpp model.cpp model_part.cpp
   scalar_model.cpp slice.cpp wave.cpp wrap_policy.cpp
   files/export.cpp files/file_store.cpp files/safetensors.cpp files/stored_head.cpp
-  files/named_tensors.cpp files/weight_names.cpp files/weights.cpp
+  files/block_scales.cpp files/named_tensors.cpp files/weight_names.cpp files/weights.cpp
   layers/attention.cpp layers/block.cpp layers/decoder_block.cpp layers/embedding.cpp
   layers/built_in_blocks.cpp
   layers/experts.cpp layers/linear.cpp layers/low_rank.cpp layers/mlp.cpp

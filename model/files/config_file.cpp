@@ -3,6 +3,7 @@
 #include "data/model_file.h"
 #include "model/architectures/registry.h"
 #include "model/files/description_files.h"
+#include "model/files/fp8_config.h"
 #include "model/files/openrlhf.h"
 
 namespace ebb {
@@ -55,9 +56,7 @@ ModelConfig read_model_config(const fs::path& folder) {
                 folder.string(),
                 " holds a LoRA adapter alone; name a model that it is merged into");
   const ConfigFields fields = fields_of(folder, "config.json");
-  if (fields.has("quantization_config")) {
-    fields.refuse("quantization_config", "quantized weights are not supported");
-  }
+  detail::read_fp8_block(fields);  // It refuses every other kind of quantization.
   ModelConfig config = read_architecture(fields);
   fields.only("add_cross_attention", false);
   read_head(fields, config);
@@ -77,6 +76,7 @@ void write_model_config(const fs::path& source, const fs::path& target, const st
                         bool new_scalar_head) {
   Json config = read_json_file(model_file(source, "config.json"));
   config["dtype"] = config["torch_dtype"] = dtype;  // As transformers 5 and 4 spell it.
+  config.erase("quantization_config");  // FP8 weights were dequantized when they were read.
   if (new_scalar_head) {
     const ModelConfig described = read_model_config(source);
     const Architecture& family = architecture_of(described);

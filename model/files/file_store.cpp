@@ -45,10 +45,15 @@ void FileStore::read(Range bytes, char* buffer) const {
   int64_t covered = 0;
   for (const Part& part : parts_) covered += part.slice->elements().intersect(elements).size();
   if (covered < elements.size()) target.zero_();  // The parameter has rows of padding.
-  for (const auto& [slice, whole] : parts_) {
+  for (const auto& [slice, whole, fp8] : parts_) {
     for (const Tile& tile : slice->tiles_in(elements)) {
       fault_in(tile.of(whole));
-      tile.in(target).copy_(tile.of(whole));
+      if (fp8) {
+        fault_in(fp8->scales);
+        fp8->dequantize(whole, tile, tile.in(target));
+      } else {
+        tile.in(target).copy_(tile.of(whole));
+      }
     }
   }
 }

@@ -4,6 +4,7 @@
 
 #include "core/backing_store.h"
 #include "core/files.h"
+#include "model/files/block_scales.h"
 #include "model/slice.h"
 
 namespace ebb::detail {
@@ -29,7 +30,8 @@ class FileStore : public BackingStore {
  public:
   struct Part {
     const Slice* slice;
-    Tensor whole;  ///< The slice's whole tensor, as a view of its mapped file.
+    Tensor whole;                    ///< The slice's whole tensor, as a view of its mapped file.
+    std::optional<BlockScales> fp8;  ///< It is set if that tensor is in FP8.
   };
 
   FileStore(std::shared_ptr<const WeightFiles> files, std::vector<Part> parts, at::ScalarType dtype)

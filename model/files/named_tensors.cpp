@@ -3,7 +3,9 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "model/architectures/registry.h"
+#include "model/files/block_scales.h"
 #include "model/files/safetensors_header.h"
+#include "model/files/stored_head.h"
 
 namespace ebb::detail {
 namespace {
@@ -41,10 +43,22 @@ std::vector<PromisedTensor> carried_tensors(const ModelConfig& config, const fs:
   }
   std::vector<PromisedTensor> carried;
   const TensorMap tensors = read_named_tensors(config, folder);
+  const auto block = read_fp8_block(read_config_fields(folder));
   for (const auto& [name, tensor] : tensors) {
-    if (!is_carried(config, name)) continue;
-    carried.push_back(
-        {name, tensor.sizes().vec(), tensor.scalar_type(), [values = tensor] { return values; }});
+    if (!is_carried(config, name) || name.ends_with(kScalesSuffix)) continue;
+    // An export's config states no quantization, so these tensors are dequantized too.
+    const auto fp8 = BlockScales::of(name, tensor, tensors, block, folder);
+    if (!fp8) {
+      carried.push_back(
+          {name, tensor.sizes().vec(), tensor.scalar_type(), [values = tensor] { return values; }});
+      continue;
+    }
+    const auto dequantize = [values = tensor, scales = *fp8] {
+      Tensor weights = at::empty(values.sizes(), at::kBFloat16);
+      scales.dequantize(values, {{0, values.size(0)}, {0, values.size(1)}}, weights);
+      return weights;
+    };
+    carried.push_back({name, tensor.sizes().vec(), at::kBFloat16, dequantize});
   }
   return carried;
 }

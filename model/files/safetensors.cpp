@@ -12,10 +12,17 @@ namespace {
 constexpr uint64_t kLengthBytes = 8;
 
 const std::map<std::string, at::ScalarType>& dtypes() {
-  static const std::map<std::string, at::ScalarType> kByName = {
-      {"F64", at::kDouble}, {"F32", at::kFloat}, {"F16", at::kHalf}, {"BF16", at::kBFloat16},
-      {"I64", at::kLong},   {"I32", at::kInt},   {"U8", at::kByte},  {"BOOL", at::kBool},
-      {"I16", at::kShort},  {"I8", at::kChar}};
+  static const std::map<std::string, at::ScalarType> kByName = {{"F64", at::kDouble},
+                                                                {"F32", at::kFloat},
+                                                                {"F16", at::kHalf},
+                                                                {"BF16", at::kBFloat16},
+                                                                {"I64", at::kLong},
+                                                                {"I32", at::kInt},
+                                                                {"U8", at::kByte},
+                                                                {"BOOL", at::kBool},
+                                                                {"I16", at::kShort},
+                                                                {"I8", at::kChar},
+                                                                {"F8_E4M3", at::kFloat8_e4m3fn}};
   return kByName;
 }
 

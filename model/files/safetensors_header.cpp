@@ -22,8 +22,8 @@ bool is_list_of_counts(const Json& entry, const char* key) {
 
 uint64_t element_bytes(const std::string& dtype, const std::string& origin) {
   static const std::map<std::string, uint64_t> kBytes = {
-      {"F64", 8}, {"F32", 4}, {"F16", 2},  {"BF16", 2}, {"I64", 8},
-      {"I32", 4}, {"U8", 1},  {"BOOL", 1}, {"I16", 2},  {"I8", 1}};
+      {"F64", 8}, {"F32", 4},  {"F16", 2}, {"BF16", 2}, {"I64", 8},    {"I32", 4},
+      {"U8", 1},  {"BOOL", 1}, {"I16", 2}, {"I8", 1},   {"F8_E4M3", 1}};
   require_input(kBytes.contains(dtype), origin, " has dtype \"", dtype,
                 "\", which is not supported");
   return kBytes.at(dtype);

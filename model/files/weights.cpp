@@ -22,8 +22,13 @@ struct Source {
   /// The values with outputs as rows.
   Tensor matrix() const { return stored.transposed ? values.t() : values; }
 
+  void copy_tile(const Tile& tile, const Tensor& target) const {
+    fp8 ? fp8->dequantize(values, tile, target) : void(target.copy_(tile.of(matrix())));
+  }
+
   StoredTensor stored;
   Tensor values;
+  std::optional<detail::BlockScales> fp8;
 };
 
 bool is_new_head(const Model& model, const StoredTensor& stored) {
@@ -76,12 +81,13 @@ TensorMap in_usual_form(const TensorMap& stored) {
 std::vector<Source> match(const Model& model, const fs::path& folder) {
   TensorMap tensors = in_usual_form(detail::read_named_tensors(model.config(), folder));
   const std::string& prefix = architecture_of(model.config()).naming.prefix;
+  const auto block = detail::read_fp8_block(detail::read_config_fields(folder));
   std::vector<Source> sources;
   for (const StoredTensor& stored : stored_tensors(model)) {
-    Tensor values = take(tensors, stored.name);
-    if (!values.defined() && stored.name.starts_with(prefix)) {
-      values = take(tensors, stored.name.substr(prefix.size()));
-    }
+    const bool lacks_prefix = !tensors.contains(stored.name) && stored.name.starts_with(prefix);
+    const std::string name = stored.name.substr(lacks_prefix ? prefix.size() : 0);
+    Tensor values = take(tensors, name);
+    std::optional<detail::BlockScales> fp8;
     if (!values.defined() && stored.name == "score.weight" && model.config().is_classifier) {
       values = take_value_head(tensors, folder);
     }
@@ -95,6 +101,10 @@ std::vector<Source> match(const Model& model, const fs::path& folder) {
                     stored.any().layer == "score" ? ". Check id2label and num_labels there" : "");
       require_input(values.is_floating_point(), folder.string(), ": tensor '", stored.name,
                     "' has dtype ", values.scalar_type(), "; expected floating point");
+      fp8 = detail::BlockScales::of(name, values, tensors, block, folder);
+      require_input(!fp8 || !stored.transposed, folder.string(), ": tensor '", name,
+                    "' is in FP8, which is not supported for a family that stores it transposed");
+      tensors.erase(concat(name, detail::kScalesSuffix));
     } else {
       require_input(stored.any().is_adapter() || is_new_head(model, stored), folder.string(),
                     ": tensor '", stored.name, "' is missing",
@@ -102,7 +112,7 @@ std::vector<Source> match(const Model& model, const fs::path& folder) {
                         ? ". If the model is tied, set tie_word_embeddings: true in config.json"
                         : "");
     }
-    sources.push_back({stored, values});
+    sources.push_back({stored, values, fp8});
   }
   for (const auto& [name, tensor] : tensors) {
     require_input(model.grid().splits_model() || is_unused_tensor(name) || name == kLanguageHead ||
@@ -194,9 +204,8 @@ void detail::load_weights(Model& model, const fs::path& folder, RandomKey key,
       randomize(model, source.stored, key);
       continue;
     }
-    const Tensor whole = source.matrix();
     source.stored.for_each_tile([&](const Slice&, const Tile& tile, const Tensor& target) {
-      target.copy_(tile.of(whole));
+      source.copy_tile(tile, target);
     });
   }
   for (const Parameter& parameter : model.parameters()) {
@@ -215,8 +224,9 @@ std::map<const Parameter*, Tensor> detail::stores_in_files(const Model& model,
   std::set<const Parameter*> incomplete;
   for (const Source& source : match(model, folder)) {
     for (const Slice* slice : source.stored.slices) {
-      source.values.defined() ? parts[slice->parameter].push_back({slice, source.matrix()})
-                              : void(incomplete.insert(slice->parameter));
+      source.values.defined()
+          ? parts[slice->parameter].push_back({slice, source.matrix(), source.fp8})
+          : void(incomplete.insert(slice->parameter));
     }
   }
   std::map<const Parameter*, Tensor> stores;
@@ -239,6 +249,7 @@ std::function<void(const std::string&, const Tensor&)> detail::initial_tensors(
   }
   return [&model, sources = std::move(sources), key](const std::string& name, const Tensor& whole) {
     const Source& source = sources.at(name);
+    if (source.fp8) return source.copy_tile({{0, whole.size(0)}, {0, whole.size(1)}}, whole);
     if (source.values.defined()) return void(whole.copy_(source.matrix()));
     randomize_tile(model, source.stored, key, {{0, whole.size(0)}, {0, whole.size(-1)}}, whole);
   };

@@ -41,6 +41,11 @@ TEST(ModelConfig, RefusesByNameWhatItDoesNotImplement) {
            {R"({"rope_scaling": {"rope_type": "longrope", "factor": 4}})", "short_factor"},
            {R"({"rope_scaling": {"type": "longrope", "short_factor": [1], "long_factor": [2]}})",
             "that many entries"},
+           {R"({"quantization_config": {"quant_method": "awq"}})", "awq"},
+           {R"({"quantization_config": {"quant_method": "fp8", "activation_scheme": "static"}})",
+            "static"},
+           {R"({"quantization_config": {"quant_method": "fp8", "weight_block_size": [0, 8]}})",
+            "weight_block_size"},
            {R"({"hidden_act": "relu2"})", "relu2"},
            {R"({"model_type": "gemma"})", "gemma"},
            {R"({"num_key_value_heads": 3})", "3 KV heads"},
@@ -85,7 +90,7 @@ TEST(ModelConfig, ReadsOrRefusesThePublishedConfigs) {
   const ExpertsConfig experts = *read("Qwen3-30B-A3B").experts;
   EXPECT_EQ(std::tuple(experts.count, experts.per_token, experts.mlp_size),
             std::tuple(128, 8, 768));
-  EXPECT_REFUSED(read("Qwen3-32B-FP8"), InputError, "fp8");
+  EXPECT_EQ(read("Qwen3-32B-FP8").layers, 64);
   EXPECT_REFUSED(read("Qwen3.5-27B"), InputError, "qwen3_5");
 }
 

@@ -44,7 +44,7 @@ TEST(SafetensorsHeader, RefusesTensorsThatDoNotFillTheFileExactly) {
            {R"("shape": [2])", "has 4 bytes, but its shape needs 8"},
            {R"("shape": [4611686018427387905])", "impossible shape"},
            {R"("shape": [0, 4294967296, 4294967296], "data_offsets": [8, 8])", "impossible shape"},
-           {R"("dtype": "F8_E4M3")", "\"F8_E4M3\", which is not supported"}}) {
+           {R"("dtype": "F8_E5M2")", "\"F8_E5M2\", which is not supported"}}) {
     const std::string fields = changes;
     EXPECT_REFUSED(read_header(fields), InputError, message);
   }
