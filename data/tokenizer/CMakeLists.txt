@@ -10,12 +10,14 @@ target_sources(ebb_base PRIVATE
   pattern.cpp
   post_processor.cpp
   pre_tokenizer.cpp
+  precompiled.cpp
   setting.cpp
   stages.cpp
   tokenizer.cpp
   tokenizer_class.cpp
   tokenizer_files.cpp
   unicode.cpp
+  unigram.cpp
   vocabulary.cpp
   word_piece.cpp
 )

@@ -7,6 +7,7 @@
 
 #include "core/text.h"
 #include "data/tokenizer/pattern.h"
+#include "data/tokenizer/precompiled.h"
 #include "data/tokenizer/steps.h"
 
 namespace ebb::tokenization {
@@ -107,6 +108,16 @@ Normalizer read_normalizer(const Setting& setting) {
     const std::string content = setting["content"].string();
     return [=](std::string_view text) { return replace_all(text, pattern, content); };
   }
+  if (type == "Strip") {
+    return [left = setting["strip_left"].flag_or(true),
+            right = setting["strip_right"].flag_or(true)](std::string_view text) {
+      if (left) text = trim_start(text);
+      return std::string(right ? trim_end(text) : text);
+    };
+  }
+  if (type == "Precompiled") {
+    return detail::read_precompiled_normalizer(setting["precompiled_charsmap"]);
+  }
   if (type == "BertNormalizer") {
     const bool lowercase = setting["lowercase"].flag_or(true);
     return bert_normalizer({.clean_text = setting["clean_text"].flag_or(true),
@@ -116,7 +127,8 @@ Normalizer read_normalizer(const Setting& setting) {
   }
   if (type == "Sequence") return in_sequence(read_steps(setting, "normalizers", read_normalizer));
   setting["type"].refuse_as_unsupported(
-      "NFC, NFD, NFKC, NFKD, Lowercase, Prepend, Replace, BertNormalizer and Sequence");
+      "NFC, NFD, NFKC, NFKD, Lowercase, Prepend, Replace, Strip, Precompiled, BertNormalizer and "
+      "Sequence");
 }
 
 }  // namespace ebb::tokenization

@@ -157,12 +157,13 @@ PreTokenizer read_pre_tokenizer(const Setting& setting) {
     return split(regex_pattern(individual ? R"(\p{N})" : R"(\p{N}+)"), Delimiters::kIsolated);
   }
   if (type == "Metaspace") return metaspace_pre_tokenizer(Metaspace::read(setting));
+  if (type == "WhitespaceSplit") return split(regex_pattern(R"(\s+)"), Delimiters::kRemoved);
   if (type == "BertPreTokenizer") return bert_pre_tokenizer();
   if (type == "Sequence") {
     return in_sequence(read_steps(setting, "pretokenizers", read_pre_tokenizer));
   }
   setting["type"].refuse_as_unsupported(
-      "ByteLevel, Split, Digits, Metaspace, BertPreTokenizer and Sequence");
+      "ByteLevel, Split, Digits, Metaspace, WhitespaceSplit, BertPreTokenizer and Sequence");
 }
 
 }  // namespace ebb::tokenization

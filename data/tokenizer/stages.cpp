@@ -6,6 +6,7 @@
 #include "data/tokenizer/declared_pipeline.h"
 #include "data/tokenizer/pattern.h"
 #include "data/tokenizer/source.h"
+#include "data/tokenizer/unigram.h"
 #include "data/tokenizer/word_piece.h"
 
 namespace ebb::tokenization {
@@ -13,28 +14,38 @@ namespace {
 
 using enum TokenizerClass;
 
-/// Whether the model is WordPiece; else it is BPE.
-bool is_word_piece(const Source& source) {
-  const bool is_bert = source.tokenizer_class == kBert;
-  if (!source.has_definition()) return is_bert;
+enum class ModelType { kBpe, kWordPiece, kUnigram };
+
+ModelType read_model_type(const Source& source) {
+  const ModelType of_class =
+      source.tokenizer_class == kBert ? ModelType::kWordPiece : ModelType::kBpe;
+  if (!source.has_definition()) return of_class;
   const Setting model = source.definition["model"];
   // Early files name no type.
-  const std::string type =
+  const std::string name =
       model["type"].string_or(model.has("max_input_chars_per_word") ? "WordPiece"
                               : model.has("merges")                 ? "BPE"
+                              : model.has("unk_id")                 ? "Unigram"
                                                                     : "");
-  if (type != "BPE" && type != "WordPiece") {
-    model["type"].refuse_as_unsupported("BPE and WordPiece");
+  if (name != "BPE" && name != "WordPiece" && name != "Unigram") {
+    model["type"].refuse_as_unsupported("BPE, WordPiece and Unigram");
   }
-  if (source.tokenizer_class != kGeneric && is_bert != (type == "WordPiece")) {
-    model.refuse("a ", type, " model does not fit the tokenizer's class");
+  const ModelType type = name == "BPE"         ? ModelType::kBpe
+                         : name == "WordPiece" ? ModelType::kWordPiece
+                                               : ModelType::kUnigram;
+  if (source.tokenizer_class != kGeneric && type != of_class) {
+    model.refuse("a ", name, " model does not fit the tokenizer's class");
   }
-  return type == "WordPiece";
+  return type;
 }
 
 Vocabulary read_vocabulary(const Source& source) {
   const TokenizerFiles& files = source.files;
-  if (source.has_definition()) return Vocabulary::read(source.definition["model"]["vocab"]);
+  if (source.has_definition()) {
+    const Setting tokens = source.definition["model"]["vocab"];
+    return read_model_type(source) == ModelType::kUnigram ? Vocabulary::from_scored_list(tokens)
+                                                          : Vocabulary::read(tokens);
+  }
   if (source.tokenizer_class == kBert) {
     if (files.has("vocab.txt")) return Vocabulary::from_lines(files.lines("vocab.txt"));
   } else if (source.tokenizer_class != kGeneric && source.tokenizer_class != kLlama &&
@@ -100,7 +111,10 @@ void use_generic_stages(const Source& source, Stages& stages) {
   stages.normalizer = read_normalizer(source.definition["normalizer"]);
   stages.pre_tokenizer = read_pre_tokenizer(source.definition["pre_tokenizer"]);
   stages.decoder = read_decoder(source.definition["decoder"]);
-  if (is_word_piece(source)) {
+  const ModelType type = read_model_type(source);
+  if (type == ModelType::kUnigram) {
+    stages.word_encoder = detail::Unigram(stages.vocabulary, model);
+  } else if (type == ModelType::kWordPiece) {
     stages.word_encoder =
         WordPiece(stages.vocabulary, read_word_piece_options(model, *stages.vocabulary));
   } else {
@@ -196,8 +210,8 @@ Stages read_stages(const TokenizerFiles& files) {
     if (source.config[key].flag_or(false)) source.config[key].refuse("not supported");
   }
   Stages stages;
-  stages.clean_up_spaces =
-      is_word_piece(source) && source.config["clean_up_tokenization_spaces"].flag_or(false);
+  stages.clean_up_spaces = read_model_type(source) != ModelType::kBpe &&
+                           source.config["clean_up_tokenization_spaces"].flag_or(false);
   stages.vocabulary = std::make_shared<const Vocabulary>(read_vocabulary(source));
   stages.added = read_added_vocabulary(source, *stages.vocabulary);
   stages.frame = read_frame(source, stages);

@@ -77,6 +77,18 @@ char32_t pop_last(std::string_view& text) {
   return pop_first(last);
 }
 
+std::string_view pop_grapheme(std::string_view& text) {
+  const std::string_view whole = text;
+  utf8proc_int32_t state = 0;
+  auto last = static_cast<utf8proc_int32_t>(pop_first(text));
+  for (std::string_view ahead = text; !ahead.empty(); text = ahead) {
+    const auto next = static_cast<utf8proc_int32_t>(pop_first(ahead));
+    if (utf8proc_grapheme_break_stateful(last, next, &state)) break;
+    last = next;
+  }
+  return whole.substr(0, whole.size() - text.size());
+}
+
 size_t count_characters(std::string_view text) {
   return text.size() - std::ranges::count_if(text, is_continuation);
 }

@@ -12,6 +12,9 @@ char32_t pop_first(std::string_view& text);
 /// Removes the last character from `text`, which is not empty, and returns it.
 char32_t pop_last(std::string_view& text);
 
+/// Removes the first extended grapheme cluster from `text`, which is not empty, and returns it.
+std::string_view pop_grapheme(std::string_view& text);
+
 size_t count_characters(std::string_view text);
 
 bool is_whitespace(char32_t character);

@@ -29,6 +29,17 @@ Vocabulary Vocabulary::from_lines(const std::vector<std::string_view>& lines) {
   return vocabulary;
 }
 
+Vocabulary Vocabulary::from_scored_list(const Setting& entries) {
+  Vocabulary vocabulary;
+  entries.for_each_item([&](const Setting& entry) {
+    if (!entry.is_array() || entry.size() != 2) entry.refuse("expected a token and its score");
+    if (vocabulary.size() > kHighestId) entries.refuse("the highest id is ", kHighestId);
+    vocabulary.assign(entry[0].string(), vocabulary.size());
+  });
+  if (vocabulary.size() == 0) entries.refuse("the vocabulary is empty");
+  return vocabulary;
+}
+
 std::optional<TokenId> Vocabulary::find(std::string_view token) const {
   const auto found = ids_.find(token);
   return found == ids_.end() ? std::nullopt : std::optional(found->second);

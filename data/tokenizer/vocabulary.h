@@ -24,6 +24,9 @@ class Vocabulary {
   /// Each token's id is its line. Of equal lines, the last one counts.
   static Vocabulary from_lines(const std::vector<std::string_view>& lines);
 
+  /// Reads a Unigram model's list of tokens with their scores. Each token's id is its place.
+  static Vocabulary from_scored_list(const Setting& entries);
+
   std::optional<TokenId> find(std::string_view token) const;
 
   /// Null if no token has this id.

@@ -9,6 +9,7 @@ from typing import Any
 
 import pytest
 from ebb_binary import BINARY, SHARED, answers
+from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from transformers import AutoTokenizer
 from transformers.convert_slow_tokenizer import TikTokenConverter
@@ -265,6 +266,25 @@ def test_added_tokens(name: str, tmp_path: Path) -> None:
         "additional_special_tokens": ["<new>"],
     }
     assert_agrees(write_files(tmp_path, tokenizer=definition, tokenizer_config=config))
+
+
+@pytest.mark.parametrize("byte_fallback", [False, True])
+def test_unigram(byte_fallback: bool, tmp_path: Path) -> None:
+    """The scores are whole numbers, so that many ways to cut a word are equally good."""
+    definition = byte_fallback_bpe()
+    generator = random.Random(0)
+    vocab = [[token, -float(generator.randint(1, 4))] for token in definition["model"]["vocab"]]
+    definition |= {
+        "model": {"type": "Unigram", "unk_id": 0, "vocab": vocab, "byte_fallback": byte_fallback},
+        "normalizer": {"type": "Strip", "strip_left": byte_fallback, "strip_right": True},
+    }
+    assert_agrees(write_files(tmp_path, tokenizer=definition, tokenizer_config=GENERIC))
+
+
+def test_a_published_unigram_with_its_charsmap(tmp_path: Path) -> None:
+    file = hf_hub_download("google-t5/t5-small", "tokenizer.json")
+    shutil.copyfile(file, tmp_path / "tokenizer.json")
+    assert_agrees(write_files(tmp_path, tokenizer_config=GENERIC))
 
 
 def test_vocab_and_merges(tmp_path: Path) -> None:
