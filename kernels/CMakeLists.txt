@@ -1,7 +1,7 @@
 target_sources(ebb_base PRIVATE attention_schedule.cpp decode_tiling.cpp)
 target_sources(ebb PRIVATE
   adamw.cpp advance_rows.cpp attention.cpp boundaries.cpp compact_state.cpp exact_sum.cpp
-  geglu.cpp projection_norm.cpp
+  geglu.cpp projection_norm.cpp sigmoid_routing.cpp
   fused_products.cpp grouped_products.cpp head_norm.cpp head_sampler.cpp head_scores.cpp
   hopper_attention.cpp hopper_products.cpp launch.cpp log_softmax.cpp norm.cpp paged_attention.cpp
   products.cpp random_fill.cpp rotary.cpp routing.cpp sampler.cpp split_softmax.cpp swiglu.cpp)

@@ -60,6 +60,16 @@ struct ExpertsConfig {
   int64_t shared_mlp_size = 0;  ///< The size of an expert that every token passes. 0 is none.
   bool normalized = false;      ///< The chosen experts' weights are scaled to sum to 1.
   std::vector<bool> in_layer;
+
+  /// DeepSeek-V3's router. An expert's score is a sigmoid, and a stored bias, which is never
+  /// trained, is added to it for the choice of experts alone.
+  struct SigmoidRouter {
+    int64_t groups = 1;            ///< The experts form this many groups of equal size.
+    int64_t groups_per_token = 1;  ///< A token chooses its experts within its best groups.
+    double scale = 1;              ///< Multiplies the chosen experts' weights.
+  };
+  std::optional<SigmoidRouter> sigmoid_router;  ///< Without it, the scores are a softmax.
+  bool gates_shared_expert = true;              ///< A sigmoid gate scales the shared expert.
 };
 
 /// Low-rank adapters. With them, all else is frozen but a scalar head.

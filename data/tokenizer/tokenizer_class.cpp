@@ -40,7 +40,8 @@ std::optional<TokenizerClass> class_forced_by(std::string_view model_type) {
                                   {"mistral", kGeneric},
                                   {"mixtral", kGeneric},
                                   {"phi3", kGeneric},
-                                  {"olmo3", kGeneric}},
+                                  {"olmo3", kGeneric},
+                                  {"glm4_moe", kGeneric}},
                                  model_type);
 }
 

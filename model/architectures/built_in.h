@@ -8,6 +8,7 @@ Architecture bert();
 Architecture distilbert();
 Architecture gemma3();
 Architecture gemma3_text();
+Architecture glm4_moe();
 Architecture gpt2();
 Architecture llama();
 Architecture mistral();

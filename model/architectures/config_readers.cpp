@@ -7,6 +7,7 @@ namespace ebb {
 namespace {
 
 constexpr int64_t kMaxLayers = 10000;
+constexpr int64_t kMaxExperts = 200'000;  // In all layers together.
 
 double read_rotated_share(const ConfigFields& fields, const ConfigFields& rope,
                           std::optional<double> fallback) {
@@ -172,6 +173,21 @@ std::vector<int64_t> read_layer_windows(const ConfigFields& fields, int64_t laye
     windows[layer] = has_window ? window : 0;
   }
   return windows;
+}
+
+ExpertsConfig read_expert_sizes(const ConfigFields& fields, const std::string& count_key,
+                                int64_t layers, const ExpertsConfig& defaults) {
+  ExpertsConfig experts{.count = fields.positive(count_key, defaults.count),
+                        .per_token = fields.positive("num_experts_per_tok", defaults.per_token),
+                        .mlp_size = fields.positive("moe_intermediate_size", defaults.mlp_size),
+                        .normalized = fields.get("norm_topk_prob", defaults.normalized)};
+  if (experts.count * layers > kMaxExperts) {
+    fields.refuse(count_key, concat("the limit is ", kMaxExperts, " in all layers together"));
+  }
+  if (experts.per_token > experts.count) {
+    fields.refuse("num_experts_per_tok", concat("there are only ", experts.count, " experts"));
+  }
+  return experts;
 }
 
 ModelConfig with_classic_layers(ModelConfig config, const ConfigFields& fields,

@@ -33,6 +33,11 @@ ConfigFields fields_for_layer_type(const ConfigFields& fields, const std::string
 std::vector<int64_t> read_layer_windows(const ConfigFields& fields, int64_t layers, int64_t window,
                                         const std::function<bool(int64_t layer)>& slides);
 
+/// The number of routed experts, which is under `count_key`, their size, and how many a token
+/// takes.
+ExpertsConfig read_expert_sizes(const ConfigFields& fields, const std::string& count_key,
+                                int64_t layers, const ExpertsConfig& defaults);
+
 /// What an architecture's config class in `transformers` assumes for keys that are absent.
 struct LlamaDefaults {
   int64_t max_positions = 2048;

@@ -7,8 +7,6 @@
 namespace ebb {
 namespace {
 
-constexpr int64_t kMaxExperts = 200'000;  // In all layers together.
-
 void read_qwen_windows(const ConfigFields& fields, ModelConfig& config) {
   const int64_t window = fields.get("use_sliding_window", false) ? read_window(fields) : 0;
   config.windows = read_layer_windows(fields, config.layers, window, [&](int64_t layer) {
@@ -37,16 +35,7 @@ ExpertsConfig read_experts(const ConfigFields& fields, int64_t layers,
                            const ExpertsConfig& defaults) {
   fields.only("use_sliding_window", false);
   const std::string count_key = fields.has("num_experts") ? "num_experts" : "num_local_experts";
-  ExpertsConfig experts{.count = fields.positive(count_key, defaults.count),
-                        .per_token = fields.positive("num_experts_per_tok", defaults.per_token),
-                        .mlp_size = fields.positive("moe_intermediate_size", defaults.mlp_size),
-                        .normalized = fields.get("norm_topk_prob", false)};
-  if (experts.count * layers > kMaxExperts) {
-    fields.refuse(count_key, concat("the limit is ", kMaxExperts, " in all layers together"));
-  }
-  if (experts.per_token > experts.count) {
-    fields.refuse("num_experts_per_tok", concat("there are only ", experts.count, " experts"));
-  }
+  ExpertsConfig experts = read_expert_sizes(fields, count_key, layers, defaults);
   const auto dense = fields.get<std::set<int64_t>>("mlp_only_layers", {});
   for (int64_t layer = 0; layer < layers; ++layer) {
     experts.in_layer.push_back(!dense.contains(layer) &&

@@ -17,6 +17,11 @@ namespace {
 
 constexpr int64_t kDefaultShardBytes = 5'000'000'000;
 
+/// It is the model's dtype for all but a sigmoid router's bias.
+at::ScalarType dtype_of(const StoredTensor& stored) {
+  return stored.any().parameter->weight.scalar_type();
+}
+
 /// Puts the whole model's tensors together, one at a time, from the ranks that hold their parts.
 class Collector {
  public:
@@ -41,7 +46,7 @@ class Collector {
   Tensor collect(const StoredTensor& wanted) const {
     Tensor whole =
         at::zeros(wanted.any().whole_shape,
-                  at::device(spread_ ? model_.device() : at::kCPU).dtype(model_.dtype()));
+                  at::device(spread_ ? model_.device() : at::kCPU).dtype(dtype_of(wanted)));
     if (options_.read_tensor) {
       options_.read_tensor(wanted.name, whole);
       return whole;
@@ -182,7 +187,7 @@ void save_model(const Model& model, const fs::path& source, const fs::path& targ
   for (const StoredTensor& stored : collector.all()) {
     if (stored.any().is_adapter()) continue;
     tensors.push_back(
-        {stored.name, stored.shape(), model.dtype(), [&] { return collector.merged(stored); }});
+        {stored.name, stored.shape(), dtype_of(stored), [&] { return collector.merged(stored); }});
   }
   for (PromisedTensor& carried :
        detail::carried_tensors(model.config(), options.carried_from.value_or(source))) {

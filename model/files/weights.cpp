@@ -161,7 +161,7 @@ void randomize_tile(const Model& model, const StoredTensor& stored, RandomKey ke
                     const Tensor& target) {
   const Slice& slice = stored.any();
   if (slice.whole_shape.size() == 1) {
-    target.fill_(slice.suffix == ".bias" || model.config().unit_offset_norm ? 0 : 1);
+    target.fill_(slice.suffix.ends_with("bias") || model.config().unit_offset_norm ? 0 : 1);
     return;
   }
   const int64_t width = slice.whole_shape[1];

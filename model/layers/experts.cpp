@@ -2,6 +2,7 @@
 
 #include "core/error.h"
 #include "kernels/routing.h"
+#include "kernels/sigmoid_routing.h"
 #include "kernels/swiglu.h"
 #include "model/autograd.h"
 
@@ -57,13 +58,65 @@ Parameter* add_experts(ModelPart& part, const std::string& name, bool down) {
                    /*expert=*/true);
 }
 
+/// The bias stays in fp32 in any model, because 16 bits would change which experts are chosen.
+Parameter* add_choice_bias(ModelPart& part, const std::string& router) {
+  if (!part.config.experts->sigmoid_router) return nullptr;
+  const int64_t count = part.config.experts->count;
+  const std::string suffix = ".e_score_correction_bias";
+  Parameter* bias = &part.parameters.add(router + suffix, {count},
+                                         {.decays = false, .trainable = false}, at::kFloat);
+  part.slices.push_back({.layer = router,
+                         .suffix = suffix,
+                         .whole_shape = {count},
+                         .rows = {0, count},
+                         .columns = {0, 1},
+                         .copies = part.grid.tensor,
+                         .parameter = bias});
+  return bias;
+}
+
+detail::ExpertChoice route_by_softmax(const Tensor& logits, const ExpertsConfig& config,
+                                      int64_t layer, const RouterWatch& watch) {
+  auto [chosen, weights] =
+      detail::choose_experts(logits.detach(), config.per_token, config.normalized);
+  if (watch || logits.requires_grad()) {
+    // The gradient goes through autograd. The values stay the kernel's, as in a pass without it.
+    const Tensor probabilities = logits.softmax(1);
+    Tensor same = (watch ? watch(layer, probabilities, chosen) : probabilities).gather(1, chosen);
+    if (config.normalized) same = same / same.sum(1, /*keepdim=*/true);
+    weights = with_backward(weights, same, {}, [](const Tensor& grad) { return grad; });
+  }
+  return {chosen, weights};
+}
+
+detail::ExpertChoice route_by_sigmoid(const Tensor& logits, const Tensor& bias,
+                                      const ExpertsConfig& config, int64_t layer,
+                                      const RouterWatch& watch) {
+  constexpr double kTiny = 1e-20;  // Every score of a token may underflow to 0.
+  const ExpertsConfig::SigmoidRouter& router = *config.sigmoid_router;
+  Tensor scores = logits.sigmoid();
+  const Tensor chosen = detail::choose_experts_in_groups(scores.detach() + bias, config.per_token,
+                                                         router.groups, router.groups_per_token);
+  if (watch) {
+    // As in DeepSeek-V3, the balance loss sees the scores' shares. The values stay as they are.
+    const Tensor total = scores.sum(1, /*keepdim=*/true) + kTiny;
+    scores = with_backward(scores.detach(), watch(layer, scores / total, chosen) * total, {},
+                           [](const Tensor& grad) { return grad; });
+  }
+  Tensor weights = scores.gather(1, chosen);
+  if (config.normalized) weights = weights / (weights.sum(1, /*keepdim=*/true) + kTiny);
+  return {chosen, weights * router.scale};
+}
+
 /// The cost of the routed experts. A shared expert states its own.
 LayerCost routed_cost(const ModelPart& part) {
   constexpr int64_t kImbalance = 2;  // Ranks that hold busy experts get more than their share.
   const ExpertsConfig own = *part.own_shape().experts;
   const int64_t rows = own.per_token * (part.grid.expert.size() > 1 ? kImbalance : 1);
   const int64_t row_bytes = part.config.hidden_size * part.element_bytes();
-  const int64_t choices = (2 * part.config.experts->count + 8 * rows) * dtype_bytes(at::kFloat);
+  const int64_t score_copies = own.sigmoid_router ? 4 : 2;
+  const int64_t choices =
+      (score_copies * part.config.experts->count + 8 * rows) * dtype_bytes(at::kFloat);
   LayerCost cost = Mlp::cost(part, rows * own.mlp_size);
   cost.recomputable = 0;  // The backward pass always computes the activations again.
   // The experts' outputs are kept for the router's gradient. Their inputs are kept only if they
@@ -90,11 +143,13 @@ MixtureOfExperts::MixtureOfExperts(ModelPart& part, const std::string& name, int
       group_(part.grid.expert),
       router_(Linear::copied(part, name + ".router", part.config.hidden_size, config_.count,
                              /*bias=*/false)),
+      choice_bias_(add_choice_bias(part, name + ".router")),
       up_(add_experts(part, name, /*down=*/false)),
       down_(add_experts(part, name, /*down=*/true)) {
   part.add_cost(name, routed_cost(part));
   if (config_.shared_mlp_size == 0) return;
   shared_.emplace(part, name + ".shared", config_.shared_mlp_size);
+  if (!config_.gates_shared_expert) return;
   shared_gate_ =
       Linear::copied(part, name + ".shared_gate", part.config.hidden_size, 1, /*bias=*/false);
 }
@@ -109,19 +164,15 @@ bool MixtureOfExperts::stays_on_device(const ModelPart& part) {
 Tensor MixtureOfExperts::operator()(const Operand& input, bool selective,
                                     const RouterWatch& watch) const {
   const Tensor logits = router_.with_fp32_output(input);
-  auto [chosen, weights] =
-      detail::choose_experts(logits.detach(), config_.per_token, config_.normalized);
-  if (watch || logits.requires_grad()) {
-    // The gradient goes through autograd. The values stay the kernel's, as in a pass without it.
-    const Tensor probabilities = logits.softmax(1);
-    Tensor same = (watch ? watch(layer_, probabilities, chosen) : probabilities).gather(1, chosen);
-    if (config_.normalized) same = same / same.sum(1, /*keepdim=*/true);
-    weights = with_backward(weights, same, {}, [](const Tensor& grad) { return grad; });
-  }
+  const auto [chosen, weights] =
+      config_.sigmoid_router
+          ? route_by_sigmoid(logits, choice_bias_->read(), config_, layer_, watch)
+          : route_by_softmax(logits, config_, layer_, watch);
   const Routing routing = Routing::of(chosen, config_.count);
   const Tensor outputs = through_all_experts(dispatched(routing, input), routing.runs);
   Tensor mixed = combined(routing, outputs, weights);
   if (!shared_) return mixed;
+  if (!shared_gate_) return mixed + (*shared_)(input, selective);
   return mixed + (*shared_)(input, selective) * (*shared_gate_)(input).sigmoid();
 }
 

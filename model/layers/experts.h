@@ -6,8 +6,8 @@
 
 namespace ebb {
 
-/// Qwen's mixture of experts. Each token goes to the ranks that hold its experts, and none is
-/// dropped. The tensor ranks divide each expert as they do an MLP.
+/// A mixture of experts. Each token goes to the ranks that hold its experts, and none is dropped.
+/// The tensor ranks divide each expert as they do an MLP.
 class MixtureOfExperts {
  public:
   MixtureOfExperts(ModelPart& part, const std::string& name, int64_t layer);
@@ -27,6 +27,7 @@ class MixtureOfExperts {
   int64_t layer_;
   Group group_;
   Linear router_;
+  Parameter* choice_bias_;  // Only a sigmoid router has one.
   Parameter* up_;
   Parameter* down_;
   std::optional<Mlp> shared_;

@@ -75,6 +75,10 @@ std::map<std::string, ModelConfig> configs() {
   add_family("phi3", {{"partial_rotary_factor", 0.75}});
   add_family("gemma3_text", {{"head_dim", 64}, {"sliding_window_pattern", 2}});
   add_family("olmo3", nlohmann::json::object());
+  add_family("glm4_moe", {{"n_routed_experts", 8},
+                          {"num_experts_per_tok", 2},
+                          {"moe_intermediate_size", 96},
+                          {"n_group", 2}});
   return all;
 }
 

@@ -87,7 +87,8 @@ def test_language_models(tmp_path, architecture, device):
 
 
 @on_devices
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+# transformers has no classifier of GLM-4's mixture of experts.
+@pytest.mark.parametrize("architecture", [name for name in ARCHITECTURES if name != "glm4_moe"])
 def test_classifiers(tmp_path, architecture, device):
     model = save_random_model(tmp_path, architecture, labels=3)
     assert_same_scores(tmp_path, model, [*SEQUENCES, [5, 256, 6, 256]], "--device", device)
@@ -151,7 +152,7 @@ def test_published_classifiers(name):
 
 @pytest.mark.parametrize("architecture", DECODERS)
 def test_a_step_at_rate_zero_exports_the_loaded_weights(tmp_path, architecture):
-    model = save_random_model(tmp_path / "model", architecture)
+    save_random_model(tmp_path / "model", architecture)
     policy = f"models.policy={{path: {tmp_path}/model, init: pretrained, optimizer: {{lr: 0}}}}"
     run(
         *tiny_job(
@@ -162,7 +163,8 @@ def test_a_step_at_rate_zero_exports_the_loaded_weights(tmp_path, architecture):
         tmp_path / "run/policy", output_loading_info=True
     )
     assert not any(report.values())
-    torch.testing.assert_close(exported.state_dict(), model.bfloat16().state_dict(), rtol=0, atol=0)
+    rounded = AutoModelForCausalLM.from_pretrained(tmp_path / "model", dtype=torch.bfloat16)
+    torch.testing.assert_close(exported.state_dict(), rounded.state_dict(), rtol=0, atol=0)
 
 
 def rewrite(folder, change):

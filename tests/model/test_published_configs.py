@@ -50,12 +50,19 @@ SPELLINGS = {
         },
         ["rope_parameters", "rms_norm_eps"],
     ),
+    "glm-4.5": (
+        "glm4_moe",
+        {"rope_theta": 1000.0, "n_group": 1, "topk_group": 1, "norm_topk_prob": False},
+        ["rope_parameters", "partial_rotary_factor", "rms_norm_eps"],
+    ),
 }
 REFUSALS = [
     ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor is 0.5"),
     ("phi3", {"rope_parameters": {"partial_rotary_factor": 0.2}}, "rotate 3 columns"),
     ("smollm3", {"no_rope_layers": [1, 0]}, "one for each of 3 layers"),
     ("olmo3", {"rope_parameters": None, "rope_theta": 100.0}, "each of the layer_types"),
+    ("glm4_moe", {"n_group": 5}, "equal groups"),
+    ("glm4_moe", {"topk_group": 5}, "at most n_group"),
     ("gemma3_text", {"final_logit_softcapping": 30.0}, "final_logit_softcapping is 30"),
     ("gemma3_text", {"use_bidirectional_attention": True}, "use_bidirectional_attention is true"),
     ("gemma3_text", {"rope_parameters": {"rope_theta": 5.0}}, "under full_attention"),

@@ -48,6 +48,18 @@ OLMO3 = LLAMA_LIKE | {
         "sliding_attention": {"rope_type": "default", "rope_theta": 100.0},
     },
 }
+GLM4_MOE = LLAMA_LIKE | {
+    "head_dim": 24,
+    "attention_bias": True,
+    "use_qk_norm": True,
+    "n_routed_experts": 12,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 12,
+    "n_shared_experts": 2,
+    "n_group": 4,
+    "topk_group": 2,
+    "routed_scaling_factor": 2.5,
+}
 SIGLIP = {
     "hidden_size": 16,
     "intermediate_size": 16,
@@ -89,6 +101,7 @@ DECODERS = {
     "gemma3": ("gemma3", {"text_config": COMMON | GEMMA3, "vision_config": SIGLIP}),
     # With one KV head, two tensor ranks both count it in the norm that spans the heads.
     "olmo3": ("olmo3", OLMO3 | {"num_key_value_heads": 1}),
+    "glm4_moe": ("glm4_moe", GLM4_MOE),
 }
 BERT_LIKE = {"hidden_size": 48, "intermediate_size": 80, "num_hidden_layers": 2}
 ARCHITECTURES = DECODERS | {
@@ -106,7 +119,8 @@ def save_random_model(folder, architecture, labels=0, seed=0, **saving):
     kind = AutoModelForSequenceClassification if labels else AutoModelForCausalLM
     model = kind.from_config(config, attn_implementation="eager").eval()
     with torch.no_grad():
-        for parameter in model.parameters():
+        biases = [each for name, each in model.named_buffers() if name.endswith("correction_bias")]
+        for parameter in [*model.parameters(), *biases]:
             parameter.add_(0.1 * torch.randn_like(parameter))
     model.save_pretrained(folder, **saving)
     for name in ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"):

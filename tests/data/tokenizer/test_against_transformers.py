@@ -225,6 +225,7 @@ def test_llama_class(model_type: str, config: Json, tmp_path: Path) -> None:
         ("gemma3", None),
         ("phi3", "LlamaTokenizer"),
         ("smollm3", None),
+        ("glm4_moe", "GPT2Tokenizer"),
         ("olmo3", "GPT2Tokenizer"),
     ],
 )
