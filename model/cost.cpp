@@ -41,6 +41,7 @@ struct BlockCosts {
     backward_temporaries = std::max(backward_temporaries, layer.backward_temporaries + of_keys);
     communication = std::max(communication, layer.communication);
     weight_grad_bytes = std::max(weight_grad_bytes, layer.weight_grad_bytes);
+    matmul_weights = std::max(matmul_weights, layer.matmul_weights);
     attention_heads = std::max(attention_heads, layer.attention_heads);
     if (layer.attention_heads > 0) {
       head_size = std::max(head_size, layer.attention_width / layer.attention_heads);
@@ -57,6 +58,7 @@ struct BlockCosts {
   int64_t backward_temporaries = 0;
   int64_t communication = 0;
   int64_t weight_grad_bytes = 0;
+  int64_t matmul_weights = 0;
   int64_t attention_heads = 0;
   int64_t head_size = 0;
 };
@@ -76,6 +78,14 @@ int64_t head_bytes(const Model& model, const MicrobatchShape& shape) {
   if (language_model == nullptr) return rows * config.hidden_size * 3 * kFloatBytes;
   return language_model->chunk_bytes(shape.device, rows) +
          4 * rows * config.hidden_size * dtype_bytes(model.dtype());
+}
+
+/// On some processors a 16-bit matmul takes scratch memory. This allows it a copy of its weight,
+/// which is at most three quarters of a layer's, as the projection to queries, keys and values is.
+int64_t matmul_scratch_bytes(const Model& model, const BlockCosts& blocks,
+                             const MicrobatchShape& shape) {
+  if (!shape.device.is_cpu() || model.dtype() == at::kFloat) return 0;
+  return blocks.matmul_weights * 3 / 4 * dtype_bytes(model.dtype());
 }
 
 /// Where flash attention cannot run, the attention scores of a sequence exist whole.
@@ -114,8 +124,9 @@ int64_t Model::inference_bytes(const MicrobatchShape& shape) const {
       blocks.forward_temporaries * (shape.device.is_cpu() && dtype() != at::kFloat ? 2 : 1);
   const int64_t in_block = shape.tokens * (9 * hidden + two_angle_tables_bytes(config()) +
                                            blocks.communication + temporaries);
-  return std::max(in_block + score_bytes(*this, blocks, shape),
-                  shape.tokens * hidden + head_bytes(*this, shape));
+  return std::max(
+      in_block + score_bytes(*this, blocks, shape) + matmul_scratch_bytes(*this, blocks, shape),
+      shape.tokens * hidden + head_bytes(*this, shape));
 }
 
 int64_t Model::training_bytes(const MicrobatchShape& shape, Recompute recompute) const {
@@ -137,7 +148,7 @@ int64_t Model::training_bytes(const MicrobatchShape& shape, Recompute recompute)
       (of_blocks + two_angle_tables_bytes(config()) + (stages.size() > 1 ? 7 : 3) * hidden);
   const int64_t backward =
       blocks.weight_grad_bytes + score_bytes(*this, blocks, shape) +
-      attention_workspace_bytes(*this, blocks, shape) +
+      matmul_scratch_bytes(*this, blocks, shape) + attention_workspace_bytes(*this, blocks, shape) +
       shape.tokens * (recomputed + 3 * hidden + blocks.communication + blocks.backward_temporaries);
   return kept + std::max(backward, head_bytes(*this, shape));
 }
