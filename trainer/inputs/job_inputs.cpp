@@ -174,7 +174,7 @@ void check_stop_token_ids(const Job& job, const Tokenizer& tokenizer) {
 /// Every model of a job chooses by the same lengths, so that a policy and its reference agree.
 void fit_rotary_to_lengths(const Job& job, JobInputs& inputs) {
   const int64_t longest =
-      inputs.data.longest + (job.algorithm.is_rl() ? job.rollout.max_new_tokens : 0);
+      job.algorithm.is_rl() ? inputs.data.longest_sequence(job.rollout) : inputs.data.longest;
   const auto fit = [&](ModelSource& source, const std::string& name) {
     detail::choose_long_rope_factors(source.config, inputs.data.shortest, longest, name);
   };
