@@ -25,10 +25,10 @@ ScoringQueue::~ScoringQueue() {
 
 void ScoringQueue::insert(EndedSample sample) {
   const int64_t index = sample.index;
-  const auto [place, is_new] = samples_.try_emplace(index, std::move(sample));
-  if (!is_new) return;
-  ++ended_in_group_[place->second.group];
-  for (auto& [scorer, progress] : progress_) progress.waiting.push_back(&place->second);
+  if (samples_.contains(index)) return;
+  const EndedSample& kept = samples_[index] = std::move(sample);
+  ++ended_in_group_[kept.group];
+  for (auto& [scorer, progress] : progress_) progress.waiting.push_back(&kept);
 }
 
 void ScoringQueue::add(std::vector<EndedSample> samples) {
