@@ -21,7 +21,7 @@ class ChatSession {
  public:
   virtual ~ChatSession() = default;
 
-  /// Throws if the request names a model that this session does not offer.
+  /// Throws if the request names a model that the holder of this key cannot use.
   virtual void check_model(const std::optional<std::string>& name) const = 0;
 
   /// It may change the request.

@@ -20,7 +20,7 @@ class EpisodeRollouts {
     Json template_variables;
   };
 
-  /// Nothing is started yet.
+  /// The constructor starts no program, so the planner can make this object too.
   EpisodeRollouts(Settings settings, Roles& roles, RewardScorer& rewards);
   ~EpisodeRollouts();
 
@@ -38,7 +38,8 @@ class EpisodeRollouts {
     int64_t taken;
   };
 
-  /// Both run in the generator's phase, and give the rewards each episode as it ends.
+  /// These two need the rollout phase's state on the device. They hand each episode to the rewards
+  /// as soon as it ends.
   TrajectoryBatch generate(const std::vector<const Prompt*>& prompts, const Position& position,
                            Metrics& metrics);
   TrajectoryBatch generate_for_validation(const std::vector<const Prompt*>& prompts,

@@ -40,7 +40,7 @@ class GroupSlots {
   /// Returns this rank's episodes that have ended and have a place in the batch, each of them once.
   std::vector<Placed> take_placed();
 
-  /// Whether this rank's share of the batch is whole.
+  /// Whether all the episodes in this rank's share of the batch have ended.
   bool has_enough() const { return unreported_ == 0; }
 
   /// Exchanges the groups among all ranks, and takes out those of the batch. `offers` says whether
