@@ -20,6 +20,10 @@ Standardized standardize(const Tensor& rows, NormRule rule) {
   return {x * inverse_deviation, inverse_deviation};
 }
 
+Tensor gain_of(const Tensor& weight, NormRule rule) {
+  return rule.unit_offset ? weight.to(at::kFloat) + 1 : weight;
+}
+
 Residual add_reference(const Tensor& x, const Residual& residual) {
   if (!residual.rounded.defined()) return {x};
   const Tensor update =
@@ -34,7 +38,7 @@ NormGrads backward_reference(const Tensor& grad_normed, const Tensor& grad_sum, 
                              const Tensor& weight, NormRule rule) {
   const auto [x, inverse_deviation] = standardize(sum, rule);
   const Tensor grad = grad_normed.to(at::kFloat);
-  const Tensor scaled = grad * weight;
+  const Tensor scaled = grad * gain_of(weight, rule);
   Tensor input = scaled - x * (scaled * x).mean(1, true);
   if (rule.centered) input -= scaled.mean(1, true);
   input *= inverse_deviation;
@@ -43,8 +47,8 @@ NormGrads backward_reference(const Tensor& grad_normed, const Tensor& grad_sum, 
 }
 
 cuda::NormShape shape_of(const Tensor& rows, NormRule rule) {
-  return {rows.size(0), static_cast<int>(rows.size(1)), rule.centered,
-          static_cast<float>(rule.eps)};
+  return {rows.size(0), static_cast<int>(rows.size(1)), rule.centered, static_cast<float>(rule.eps),
+          rule.unit_offset ? 1.0F : 0.0F};
 }
 
 }  // namespace
@@ -53,7 +57,7 @@ Normed add_norm(const Tensor& x, const Residual& residual, const Tensor& weight,
                 NormRule rule) {
   if (!runs_on_gpu(x)) {
     const Residual sum = add_reference(x, residual);
-    Tensor normed = standardize(sum.rounded, rule).values.mul_(weight);
+    Tensor normed = standardize(sum.rounded, rule).values.mul_(gain_of(weight, rule));
     if (bias.defined()) normed += bias;
     return {normed.to(x.scalar_type()), sum};
   }

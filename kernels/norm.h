@@ -7,6 +7,7 @@ namespace ebb {
 struct NormRule {
   bool centered = false;  ///< LayerNorm, which also has a bias. Otherwise RMSNorm.
   double eps = 1e-6;
+  bool unit_offset = false;  ///< The gain is 1 + weight, a sum that is never rounded to 16 bits.
 };
 
 /// The sum of a transformer's updates so far. Rounding it after every layer would be the largest

@@ -53,8 +53,10 @@ __device__ int heads_per_token(const HeadNormArgs& args) { return args.heads + 2
 
 template <typename T>
 __device__ Columns weight_of(const HeadNormArgs& args, int head) {
-  return Columns::load<T>(head < args.heads ? args.query_weight : args.key_weight, 0,
-                          args.head_size);
+  Columns weight =
+      Columns::load<T>(head < args.heads ? args.query_weight : args.key_weight, 0, args.head_size);
+  for (float& each : weight.at) each += args.weight_offset;
+  return weight;
 }
 
 template <typename T>

@@ -32,6 +32,7 @@ struct NormShape {
   int width;
   bool centered;
   float eps;
+  float weight_offset = 0;  ///< It is added to every weight.
 };
 struct AddNormArgs {
   const void *x, *residual, *remainder, *weight, *bias;
@@ -48,6 +49,7 @@ struct HeadNormArgs {
   int heads, kv_heads, head_size;
   float eps;
   const void *qkv, *query_weight, *key_weight;
+  float weight_offset = 0;  ///< It is added to every weight.
 };
 void normalize_heads(Launch launch, const HeadNormArgs& args, void* out);
 /// `partials` is [blocks, 2, head_size].

@@ -75,7 +75,7 @@ __global__ void add_norm_kernel(NormShape shape, AddNormArgs args) {
     const P shift = args.bias != nullptr ? static_cast<const P*>(args.bias)[index] : P{};
 #pragma unroll
     for (int i = 0; i < P::kSize; ++i) {
-      pack.set(i, moments.standardize(pack[i]) * scale[i] + shift[i]);
+      pack.set(i, moments.standardize(pack[i]) * (scale[i] + shape.weight_offset) + shift[i]);
     }
     static_cast<P*>(args.normed)[start + index] = pack;
   }
@@ -110,8 +110,8 @@ __global__ void add_norm_backward_kernel(NormShape shape, const P* __restrict__ 
 #pragma unroll
       for (int i = 0; i < P::kSize; ++i) {
         const float product = grad[i] * moments.standardize(x[i]);
-        mean_grad += grad[i] * scale[i];
-        mean_product += product * scale[i];
+        mean_grad += grad[i] * (scale[i] + shape.weight_offset);
+        mean_product += product * (scale[i] + shape.weight_offset);
         gathered[i * packs + index] += product;
         if (shape.centered) gathered[shape.width + i * packs + index] += grad[i];
       }
@@ -123,8 +123,8 @@ __global__ void add_norm_backward_kernel(NormShape shape, const P* __restrict__ 
       P result = grad_sums(index);
 #pragma unroll
       for (int i = 0; i < P::kSize; ++i) {
-        const float through_norm =
-            grad[i] * scale[i] - mean_grad - moments.standardize(x[i]) * mean_product;
+        const float through_norm = grad[i] * (scale[i] + shape.weight_offset) - mean_grad -
+                                   moments.standardize(x[i]) * mean_product;
         result.set(i, result[i] + through_norm * moments.inverse_deviation);
       }
       grad_input[start + index] = result;

@@ -66,19 +66,6 @@ Tensor with_scaled_queries(const Tensor& qkv, const AttentionRule& rule, double 
   return with_backward(scaled(qkv.detach()), qkv, {}, scaled);
 }
 
-/// `normalize_heads` with gains of 1 + weight, whose sum is never rounded to 16 bits.
-Tensor normalize_heads_with_unit_offset(const Tensor& qkv, const Tensor& query_weight,
-                                        const Tensor& key_weight, const AttentionRule& rule,
-                                        double eps) {
-  const Tensor ones = at::ones_like(query_weight);
-  Tensor normed = normalize_heads(qkv, ones, ones, rule, eps);
-  const Tensor queries = rule.queries(normed);
-  const Tensor keys = rule.keys(normed);
-  queries.addcmul_(queries, query_weight);
-  keys.addcmul_(keys, key_weight);
-  return normed;
-}
-
 }  // namespace
 
 Tensor PackedAttention::attend(int64_t /*layer*/, const Tensor& input, const Tensor& cos_sin,
@@ -169,18 +156,15 @@ Tensor SelfAttention::normalize_across_heads(const Tensor& qkv) const {
 Tensor SelfAttention::normalize_queries_and_keys(const Tensor& qkv) const {
   const Tensor heads = qkv.detach();
   const bool unit_offset = part_->config.unit_offset_norm;
-  const auto normalize = unit_offset ? normalize_heads_with_unit_offset : normalize_heads;
-  const auto gain = [unit_offset](const Parameter* norm) {
-    return unit_offset ? norm->read() + 1 : norm->read();
-  };
-  return with_backward(normalize(heads, query_norm_->read(), key_norm_->read(), rule_, norm_eps_),
-                       qkv, {query_norm_, key_norm_}, [this, heads, gain](const Tensor& grad) {
-                         const HeadNormGrads grads = normalize_heads_backward(
-                             grad, heads, gain(query_norm_), gain(key_norm_), rule_, norm_eps_);
-                         if (trains(query_norm_)) query_norm_->grad().add_(grads.weights[0]);
-                         if (trains(key_norm_)) key_norm_->grad().add_(grads.weights[1]);
-                         return grads.qkv;
-                       });
+  return with_backward(
+      normalize_heads(heads, query_norm_->read(), key_norm_->read(), rule_, norm_eps_, unit_offset),
+      qkv, {query_norm_, key_norm_}, [this, heads, unit_offset](const Tensor& grad) {
+        const HeadNormGrads grads = normalize_heads_backward(
+            grad, heads, query_norm_->read(), key_norm_->read(), rule_, norm_eps_, unit_offset);
+        if (trains(query_norm_)) query_norm_->grad().add_(grads.weights[0]);
+        if (trains(key_norm_)) key_norm_->grad().add_(grads.weights[1]);
+        return grads.qkv;
+      });
 }
 
 }  // namespace ebb

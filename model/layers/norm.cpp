@@ -5,22 +5,17 @@
 namespace ebb {
 
 Norm::Norm(ModelPart& part, const std::string& name)
-    : rule_{.centered = part.config.centered_norm, .eps = part.config.norm_eps},
+    : rule_{.centered = part.config.centered_norm,
+            .eps = part.config.norm_eps,
+            .unit_offset = part.config.unit_offset_norm},
       weight_(&part.add(name, ".weight", {part.copied(name, part.config.hidden_size)})),
       bias_(rule_.centered ? &part.add(name, ".bias", {part.copied(name, part.config.hidden_size)})
-                           : nullptr),
-      unit_offset_(part.config.unit_offset_norm) {
+                           : nullptr) {
   part.add_cost(name, {.kept = part.hidden_bytes()});
 }
 
 Normed Norm::normalize(const Tensor& input, const Residual& residual) const {
-  const Tensor& weight = weight_->read();
-  if (!unit_offset_) return add_norm(input, residual, weight, bias(), rule_);
-  // The kernel takes its weight in the input's dtype, and 1 + weight in 16 bits would lose the low
-  // bits of a small weight. So the kernel only standardises, and x + x * weight follows.
-  Normed result = add_norm(input, residual, at::ones_like(weight), bias(), rule_);
-  result.normed.addcmul_(result.normed, weight);
-  return result;
+  return add_norm(input, residual, weight_->read(), bias(), rule_);
 }
 
 Normed Norm::operator()(const Tensor& input, const Residual& residual) const {
@@ -29,8 +24,7 @@ Normed Norm::operator()(const Tensor& input, const Residual& residual) const {
   const Tensors outputs = with_backward(
       Tensors{result.normed, result.sum.rounded}, Tensors{input, residual.rounded},
       {weight_, bias_}, [*this, sum = result.sum.rounded](const Tensors& grads) {
-        const Tensor gain = unit_offset_ ? weight_->read() + 1 : weight_->read();
-        const NormGrads grad = add_norm_backward(grads[0], grads[1], sum, gain, rule_);
+        const NormGrads grad = add_norm_backward(grads[0], grads[1], sum, weight_->read(), rule_);
         if (trains(weight_)) weight_->grad().add_(grad.weight);
         if (trains(bias_)) bias_->grad().add_(grad.bias);
         return Tensors{grad.input, grad.input};

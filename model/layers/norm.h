@@ -24,7 +24,6 @@ class Norm {
   NormRule rule_;
   Parameter* weight_;
   Parameter* bias_;
-  bool unit_offset_;
 };
 
 }  // namespace ebb
