@@ -10,24 +10,17 @@ Tensor rotary_angles(const Tensor& positions, const Tensor& frequencies) {
 }
 
 void rotate(const Tensor& heads, int64_t rotated_heads, const Tensor& cos_sin, int direction) {
-  if (cos_sin.size(1) < heads.size(2)) {
-    // The kernel rotates whole heads, so the leading columns go through a contiguous copy.
-    const Tensor leading = heads.slice(1, 0, rotated_heads).slice(2, 0, cos_sin.size(1));
-    const Tensor copy = leading.clone(at::MemoryFormat::Contiguous);
-    rotate(copy, rotated_heads, cos_sin, direction);
-    leading.copy_(copy);
-    return;
-  }
   if (runs_on_gpu(heads)) {
     return cuda::rotate(launch_for("rotate", {heads}),
                         {.tokens = heads.size(0),
                          .heads = static_cast<int>(heads.size(1)),
                          .rotated_heads = static_cast<int>(rotated_heads),
-                         .head_size = static_cast<int>(heads.size(2))},
+                         .head_size = static_cast<int>(heads.size(2)),
+                         .unrotated_columns = static_cast<int>(heads.size(2) - cos_sin.size(1))},
                         heads.data_ptr(), cos_sin.const_data_ptr<float>(),
                         static_cast<float>(direction));
   }
-  const Tensor rotated = heads.slice(1, 0, rotated_heads);
+  const Tensor rotated = heads.slice(1, 0, rotated_heads).slice(2, 0, cos_sin.size(1));
   const auto halves = rotated.to(at::kFloat).chunk(2, 2);
   const auto angles = cos_sin.unsqueeze(1).chunk(2, 2);
   const Tensor& cos = angles[0];

@@ -68,6 +68,7 @@ void join_grads(Launch launch, const JoinGradsArgs& args);
 struct RotaryShape {
   int64_t tokens;
   int heads, rotated_heads, head_size;
+  int unrotated_columns = 0;  ///< They are the last ones of each head.
 };
 void rotate(Launch launch, RotaryShape shape, void* heads, const float* cos_sin, float direction);
 

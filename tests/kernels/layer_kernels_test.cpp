@@ -125,6 +125,18 @@ TEST_P(LayerKernels, RotaryIsAComplexProductAndItsBackwardUndoesIt) {
   }
 }
 
+TEST_P(LayerKernels, APartialRotationLeavesTheLastColumnsOfEachHead) {
+  for (const auto& [pairs, head_size] : {std::pair{3, 10}, {8, 20}, {32, 256}}) {
+    const Tensor heads = random({7, 5, head_size});
+    const Tensor cos_sin = rotary_angles(at::arange(7, device), at::rand({pairs}, device));
+    const Tensor leading = heads.slice(2, 0, 2 * pairs).contiguous();
+    rotate(leading, 3, cos_sin);
+    const Tensor expected = at::cat({leading, heads.slice(2, 2 * pairs)}, 2);
+    rotate(heads, 3, cos_sin);
+    EXPECT_TRUE(close(heads, expected, tolerance)) << head_size;
+  }
+}
+
 TEST_P(LayerKernels, LinearTakesSmallAndLargeWeightsEitherWayRound) {
   for (const int64_t width : {5, 700}) {
     const Tensor x = random({3, 401});
