@@ -19,7 +19,7 @@ if(EBB_CUDA)
 
   # The kernels take raw pointers and see no LibTorch, which keeps nvcc quick.
   add_library(ebb_kernels STATIC $<TARGET_OBJECTS:ebb_hopper_kernels>
-    cuda/adamw.cu cuda/advance_rows.cu cuda/exact_sum.cu cuda/head_norm.cu cuda/join_grads.cu
+    cuda/adamw.cu cuda/advance_rows.cu cuda/exact_sum.cu cuda/geglu.cu cuda/head_norm.cu cuda/join_grads.cu
     cuda/log_softmax.cu cuda/norm.cu cuda/paged_attention.cu cuda/random_fill.cu cuda/rotary.cu
     cuda/routing.cu cuda/row_norms.cu cuda/sampler.cu cuda/swiglu.cu)
   target_include_directories(ebb_kernels PRIVATE ${PROJECT_SOURCE_DIR})

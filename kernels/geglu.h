@@ -1,5 +1,4 @@
-// Gemma's gated activation, gelu(gate) * up with the tanh form of GELU. It has no fused kernel, so
-// every device runs these ATen operations.
+// Gemma's gated activation, gelu(gate) * up with the tanh form of GELU.
 #pragma once
 
 #include "core/device.h"

@@ -3,6 +3,7 @@
 #include "core/error.h"
 #include "kernels/cuda/advance_rows.h"
 #include "kernels/cuda/exact_sum.h"
+#include "kernels/cuda/geglu.h"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/matmul.h"
 #include "kernels/cuda/optimizer.h"
@@ -44,6 +45,8 @@ void fill_normal(Launch, void*, int64_t, RandomKey, float) { absent(); }
 namespace detail {
 
 void compact_adamw(Launch, const CompactAdamWArgs&) { absent(); }
+void geglu(Launch, int64_t, int, const void*, void*) { absent(); }
+void geglu_backward(Launch, int64_t, int, const void*, const void*, void*) { absent(); }
 void row_norms(Launch, const void*, int64_t, int, float*) { absent(); }
 void packed_attention(void*, const PackedAttentionArgs&) { absent(); }
 void packed_attention_query_grads(void*, const PackedAttentionGradArgs&) { absent(); }

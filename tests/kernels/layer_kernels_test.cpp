@@ -1,5 +1,6 @@
 #include "kernels/adamw.h"
 #include "kernels/exact_sum.h"
+#include "kernels/geglu.h"
 #include "kernels/head_norm.h"
 #include "kernels/norm.h"
 #include "kernels/products.h"
@@ -91,6 +92,43 @@ TEST_P(LayerKernels, HeadNorm) {
         normalize_heads_backward(grad, qkv, weights[0], weights[1], rule, 0.1);
     EXPECT_TRUE(close(grads.qkv, input.grad(), tolerance));
     EXPECT_TRUE(close(grads.weights, scales.grad(), tolerance));
+  }
+}
+
+TEST_P(LayerKernels, NormsWithAUnitOffsetMultiplyByOnePlusTheirWeight) {
+  const AttentionRule heads{1, 1};
+  const NormRule rule{.eps = 0.1, .unit_offset = true};
+  const Tensor qkv = random({5, 3, 24});
+  const Tensor weight = random({24}, 0.3);
+  const Tensor grad = random(qkv.sizes());
+  const Tensor input = exact(heads.keys(qkv));
+  const Tensor offset = exact(weight);
+  const Tensor truth = at::rms_norm(input, {24}, offset + 1, rule.eps);
+  truth.backward(exact(heads.keys(grad)));
+
+  EXPECT_TRUE(close(heads.keys(normalize_heads(qkv, weight, weight, heads, rule.eps, true)), truth,
+                    tolerance));
+  const HeadNormGrads of_heads =
+      normalize_heads_backward(grad, qkv, weight, weight, heads, rule.eps, true);
+  EXPECT_TRUE(close(heads.keys(of_heads.qkv), input.grad(), tolerance));
+  EXPECT_TRUE(close(of_heads.weights[1], offset.grad(), tolerance));
+
+  const auto rows = [&](const Tensor& all) { return heads.keys(all).squeeze(1).contiguous(); };
+  EXPECT_TRUE(close(add_norm(rows(qkv), {}, weight, {}, rule).normed, truth.squeeze(1), tolerance));
+  const NormGrads of_rows = add_norm_backward(rows(grad), {}, rows(qkv), weight, rule);
+  EXPECT_TRUE(close(of_rows.input, input.grad().squeeze(1), tolerance));
+  EXPECT_TRUE(close(of_rows.weight, offset.grad(), tolerance));
+}
+
+TEST_P(LayerKernels, GeGlu) {
+  for (const auto& [rows, width] : kShapes) {
+    const Tensor gate_up = random({rows, 2 * width}, 3);
+    const Tensor input = exact(gate_up);
+    const Tensor truth = at::gelu(input.slice(1, 0, width), "tanh") * input.slice(1, width);
+    const Tensor grad = random({rows, width});
+    truth.backward(exact(grad));
+    EXPECT_TRUE(close(detail::geglu(gate_up), truth, tolerance)) << width;
+    EXPECT_TRUE(close(detail::geglu_backward(grad, gate_up), input.grad(), tolerance)) << width;
   }
 }
 
