@@ -65,13 +65,14 @@ struct CachedHead {
 template <typename T, int kHeadSize>
 struct SharedPage {
   static constexpr int kChunks = kHeadSize / 8;
-  static constexpr int kValuesOffset = kPageTokens * kHeadSize * sizeof(T);
+  static constexpr int kChunkPlaces = (kChunks + 7) / 8 * 8;  ///< The permutation is within eights.
+  static constexpr int kValuesOffset = kPageTokens * kChunkPlaces * 16;
   static constexpr int kBytes = 2 * kValuesOffset;
 
   uint32_t address;
 
   __device__ uint32_t key(unsigned slot, unsigned chunk) const {
-    return address + (slot * kChunks + (chunk ^ slot % 8)) * 16;
+    return address + (slot * kChunkPlaces + (chunk ^ slot % 8)) * 16;
   }
   __device__ uint32_t value(unsigned slot, unsigned chunk) const {
     return key(slot, chunk) + kValuesOffset;
@@ -89,6 +90,7 @@ struct SharedPage {
       const T* keys = cache.key_in(cache_page, slot) + lane % 8 * 8;
 #pragma unroll
       for (int chunk = 0; chunk < kChunks; chunk += 8) {
+        if (kChunks % 8 != 0 && chunk + lane % 8 >= kChunks) break;
         copy_async(key(slot, lane % 8) + chunk * 16, keys + chunk * 8, wanted);
         copy_async(value(slot, lane % 8) + chunk * 16, keys + cache.value_offset + chunk * 8,
                    wanted);

@@ -124,7 +124,7 @@ struct PagedAttentionArgs {
 };
 /// Whether `paged_attention` also rotates, and appends to the cache. Otherwise its caller has to.
 constexpr bool paged_attention_is_fused(Dtype dtype, int64_t head_size) {
-  return dtype != Dtype::kFloat32 && (head_size == 64 || head_size == 128);
+  return dtype != Dtype::kFloat32 && head_size % 32 == 0 && head_size >= 64 && head_size <= 256;
 }
 void paged_attention(Launch launch, const PagedAttentionArgs& args);
 

@@ -19,10 +19,13 @@ using namespace detail;
 
 constexpr int kBlockRows = 4;
 constexpr int kHeadTile = 8;
-constexpr int kStages = 2;  ///< The pages that a warp has room for in shared memory.
 constexpr int kEnoughBlocks = 2048;
 constexpr int kMergeThreads = 128;
 constexpr int kMergeBatch = 8;
+
+/// The pages that a warp has room for in shared memory.
+template <int kHeadSize>
+constexpr int kStagesOf = kHeadSize <= 128 ? 2 : 1;
 
 /// One of the heads of the row's new token.
 template <typename T>
@@ -109,6 +112,7 @@ class RowAttention {
  public:
   using Page = SharedPage<T, kHeadSize>;
   using Softmax = OnlineSoftmax<T, kHeadSize>;
+  static constexpr int kStages = kStagesOf<kHeadSize>;
 
   __device__ RowAttention(const PagedAttentionArgs& args, int row, int kv_head, int tile, int group)
       : args_(args),
@@ -130,14 +134,17 @@ class RowAttention {
   }
 
   __device__ void append_new_token(int position) const {
-    if (lane_ < kHeadSize / 4) {
+#pragma unroll
+    for (int first = 0; first < kHeadSize / 4; first += kWarp) {
+      const int pair = first + lane_;
+      if (pair >= kHeadSize / 4) break;
       const T* key = new_head<T>(args_, row_, args_.heads + kv_head_);
-      const uint2 rotated = load_rotated<T, kHeadSize>(key, cos_sin_, 2 * lane_);
-      const uint2 value = reinterpret_cast<const uint2*>(key + cache_.value_offset)[lane_];
+      const uint2 rotated = load_rotated<T, kHeadSize>(key, cos_sin_, 2 * pair);
+      const uint2 value = reinterpret_cast<const uint2*>(key + cache_.value_offset)[pair];
       T* slot = cache_.key(position);
-      reinterpret_cast<uint32_t*>(slot)[lane_] = rotated.x;
-      reinterpret_cast<uint32_t*>(slot + kHeadSize / 2)[lane_] = rotated.y;
-      reinterpret_cast<uint2*>(slot + cache_.value_offset)[lane_] = value;
+      reinterpret_cast<uint32_t*>(slot)[pair] = rotated.x;
+      reinterpret_cast<uint32_t*>(slot + kHeadSize / 2)[pair] = rotated.y;
+      reinterpret_cast<uint2*>(slot + cache_.value_offset)[pair] = value;
     }
     __syncwarp();
   }
@@ -239,7 +246,9 @@ class RowAttention {
 
 /// The grid is [tiles of query heads, blocks of rows, splits]. `group` query heads share a KV head.
 template <typename T, int kHeadSize>
-__global__ void __launch_bounds__(kBlockRows* kWarp, kHeadSize == 64 ? 4 : 3)
+__global__ void __launch_bounds__(kBlockRows* kWarp, kHeadSize == 64    ? 4
+                                                     : kHeadSize <= 128 ? 3
+                                                                        : 2)
     split_kernel(PagedAttentionArgs args, int group, bool cache_is_ready) {
   const int warp = threadIdx.x / kWarp;
   const int row = blockIdx.y * kBlockRows + warp;
@@ -267,7 +276,7 @@ template <typename T, int kHeadSize>
 __global__ void __launch_bounds__(kMergeThreads) merge_kernel(PagedAttentionArgs args) {
   using Results = HeadResults<T, kHeadSize>;
   const int head = static_cast<int>(global_thread() / Results::kFours);
-  const int four = threadIdx.x % Results::kFours;
+  const int four = static_cast<int>(global_thread() % Results::kFours);
   const Results results(args, head);
   const RowSplits row(args, head / args.heads);
   const int splits = row.several() ? (row.pages() + row.pages_each - 1) / row.pages_each : 0;
@@ -332,9 +341,13 @@ __global__ void general_kernel(PagedAttentionArgs args) {
   if (has_column) out[threadIdx.x] = static_cast<T>(output / mass);
 }
 
-template <typename T, int kHeadSize>
+template <typename T, int kHeadSize = 64>
 void start_tensor_core_kernels(Launch launch, const PagedAttentionArgs& args) {
-  constexpr int kSharedBytes = kBlockRows * kStages * SharedPage<T, kHeadSize>::kBytes;
+  if constexpr (paged_attention_is_fused(Dtype::kBFloat16, kHeadSize + 32)) {
+    if (args.head_size > kHeadSize)
+      return start_tensor_core_kernels<T, kHeadSize + 32>(launch, args);
+  }
+  constexpr int kSharedBytes = kBlockRows * kStagesOf<kHeadSize> * SharedPage<T, kHeadSize>::kBytes;
   cudaFuncSetAttribute(split_kernel<T, kHeadSize>, cudaFuncAttributeMaxDynamicSharedMemorySize,
                        kSharedBytes);
   const int group = args.heads / args.kv_heads;
@@ -357,8 +370,7 @@ void paged_attention(Launch launch, const PagedAttentionArgs& args) {
     using T = decltype(element);
     if constexpr (sizeof(T) == 2) {
       if (paged_attention_is_fused(launch.dtype, args.head_size)) {
-        return args.head_size == 64 ? start_tensor_core_kernels<T, 64>(launch, args)
-                                    : start_tensor_core_kernels<T, 128>(launch, args);
+        return start_tensor_core_kernels<T>(launch, args);
       }
     }
     general_kernel<T>

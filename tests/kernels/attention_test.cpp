@@ -215,6 +215,11 @@ struct PagedBatch {
 
 const std::vector<std::pair<AttentionRule, int64_t>> kTensorCoreShapes = {{{12, 2}, 128},
                                                                           {{7, 1}, 64},
+                                                                          {{4, 1}, 256},
+                                                                          {{2, 2}, 96},
+                                                                          {{2, 1, true, 70}, 160},
+                                                                          {{1, 1}, 192},
+                                                                          {{1, 1}, 224},
                                                                           {{19, 1}, 64},
                                                                           {{1, 1, true, 1003}, 128},
                                                                           {{3, 1, true, 130}, 64}};
