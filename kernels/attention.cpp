@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "kernels/hopper_attention.h"
 #include "kernels/launch.h"
@@ -105,6 +106,11 @@ struct Reference {
       scores.masked_fill_(~seen, -std::numeric_limits<float>::infinity());
     }
     probabilities = scores.softmax(-1);
+    if (rule.sinks.defined()) {
+      const Tensor margin = rule.sinks.view({rule.kv_heads, -1, 1}) - scores.logsumexp(-1);
+      probabilities.mul_((-margin).sigmoid().unsqueeze(-1));
+      sink_shares = margin.sigmoid().flatten(0, 1);
+    }
   }
 
   Tensor forward() const { return ungrouped(probabilities.matmul(values)); }
@@ -124,12 +130,27 @@ struct Reference {
   Tensor keys;
   Tensor values;
   Tensor probabilities;
+  Tensor sink_shares;  ///< [heads, tokens]
 };
+
+/// A kernel's result, corrected for the sinks' share of each softmax. The corrected log-sums make
+/// its backward pass right as it is. `per_nat` is their unit. The shares are saved last.
+Attended with_sinks(Attended attended, const AttentionRule& rule, double per_nat) {
+  if (!rule.sinks.defined()) return attended;
+  const Tensor& log_sums = attended.saved[0];
+  const Tensor margin = rule.sinks.unsqueeze(1) - log_sums / per_nat;
+  attended.out.mul_((-margin).sigmoid_().t().unsqueeze(2));
+  log_sums.add_(at::softplus(margin), per_nat);
+  attended.saved.push_back(margin.sigmoid());
+  return attended;
+}
 
 }  // namespace
 
 Attended attend_packed(const Tensor& qkv, const Boundaries& boundaries, const AttentionRule& rule) {
-  if (detail::suits_hopper_attention(qkv)) return detail::attend_on_hopper(qkv, boundaries, rule);
+  if (detail::suits_hopper_attention(qkv)) {
+    return with_sinks(detail::attend_on_hopper(qkv, boundaries, rule), rule, std::numbers::log2e);
+  }
   return attend_segments(qkv, boundaries, contexts_of(qkv, boundaries, rule), boundaries.keys(),
                          rule);
 }
@@ -143,17 +164,25 @@ Attended attend_segments(const Tensor& qkv, const Segments& queries, const Tenso
         flash_length(queries), flash_length(keys),
         /*dropout_p=*/0, rule.causal, /*return_debug_mask=*/false,
         /*scale=*/std::optional<double>(), window_left(rule), window_right(rule));
-    return {out, {log_sum, rng_state, unused}};
+    return with_sinks({out, {log_sum, rng_state, unused}}, rule, 1);
   }
   const Tensor out = at::empty({qkv.size(0), rule.heads, qkv.size(2)}, qkv.options());
+  std::vector<Tensor> sink_shares;
   for (size_t i = 0; i < queries.size(); ++i) {
-    queries.of(out, i).copy_(Reference(qkv, contexts, queries, keys, i, rule).forward());
+    const Reference reference(qkv, contexts, queries, keys, i, rule);
+    queries.of(out, i).copy_(reference.forward());
+    sink_shares.push_back(reference.sink_shares);
   }
-  return {out, {}};
+  if (!rule.sinks.defined()) return {out, {}};
+  return {out, {at::cat(sink_shares, 1)}};
 }
 
 Tensor attend_packed_backward(const Tensor& grad, const Tensor& qkv, const Attended& attended,
                               const Boundaries& boundaries, const AttentionRule& rule) {
+  if (rule.sink_grads.defined()) {
+    const Tensor along_output = (grad * attended.out).sum(2, false, at::kFloat);
+    rule.sink_grads.copy_(-(attended.saved.back() * along_output.t()).sum(1));
+  }
   if (detail::suits_hopper_attention(qkv)) {
     return detail::attend_on_hopper_backward(grad, qkv, attended, boundaries, rule);
   }

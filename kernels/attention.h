@@ -12,6 +12,10 @@ struct AttentionRule {
   int64_t kv_heads = 0;
   bool causal = true;
   int64_t window = 0;  ///< A token sees this many tokens, itself included. 0 is no limit.
+  /// If it is defined, each head has this further logit in its softmax, which has no value. It is
+  /// [heads] in fp32.
+  Tensor sinks;
+  Tensor sink_grads;  ///< If it is defined, the backward pass writes the sinks' gradient here.
 
   Tensor queries(const Tensor& qkv) const { return qkv.slice(1, 0, heads); }
   Tensor keys(const Tensor& qkv) const { return qkv.slice(1, heads, heads + kv_heads); }

@@ -32,7 +32,12 @@ Tensor attend_paged_reference(const Tensor& qkv, const Tensor& cache, const Tens
   const Tensor queries = rule.queries(qkv).to(at::kFloat).unflatten(1, {rule.kv_heads, -1});
   const Tensor scores = queries.matmul(cached[0].mT()) / std::sqrt(qkv.size(2));
   scores.masked_fill_(~seen.unsqueeze(1).unsqueeze(1), -std::numeric_limits<float>::infinity());
-  return scores.softmax(-1).matmul(cached[1]).flatten(1, 2).to(qkv.scalar_type());
+  const Tensor probabilities = scores.softmax(-1);
+  if (rule.sinks.defined()) {
+    probabilities.mul_(
+        (scores.logsumexp(-1, true) - rule.sinks.view({rule.kv_heads, -1, 1})).sigmoid());
+  }
+  return probabilities.matmul(cached[1]).flatten(1, 2).to(qkv.scalar_type());
 }
 
 }  // namespace
@@ -72,7 +77,8 @@ Tensor attend_paged(const Tensor& qkv, const Tensor& cos_sin, const Tensor& cach
                                  .positions = positions.const_data_ptr<int64_t>(),
                                  .out = out.data_ptr(),
                                  .workspace = workspace.data_ptr<float>(),
-                                 .max_splits = max_splits});
+                                 .max_splits = max_splits,
+                                 .sinks = static_cast<const float*>(address_of(rule.sinks))});
   return out;
 }
 

@@ -121,6 +121,7 @@ struct PagedAttentionArgs {
   /// sizes. Without a workspace no row is split, and long rows are slow.
   float* workspace = nullptr;
   int max_splits = 1;
+  const float* sinks = nullptr;
 };
 /// Whether `paged_attention` also rotates, and appends to the cache. Otherwise its caller has to.
 constexpr bool paged_attention_is_fused(Dtype dtype, int64_t head_size) {

@@ -86,9 +86,11 @@ struct HeadResults {
   T* out;
   float4* split_outputs;     ///< [splits, kFours], not yet divided by the mass.
   float2* peaks_and_masses;  ///< [splits]
+  const float* sink;
 
   __device__ HeadResults(const PagedAttentionArgs& args, int64_t head)
-      : out(static_cast<T*>(args.out) + head * kHeadSize) {
+      : out(static_cast<T*>(args.out) + head * kHeadSize),
+        sink(args.sinks == nullptr ? nullptr : args.sinks + head % args.heads) {
     auto* outputs = reinterpret_cast<float4*>(args.workspace);
     const int64_t all_splits = int64_t{args.rows} * args.heads * args.max_splits;
     split_outputs = outputs + head * args.max_splits * kFours;
@@ -96,7 +98,8 @@ struct HeadResults {
         reinterpret_cast<float2*>(outputs + all_splits * kFours) + head * args.max_splits;
   }
 
-  __device__ void finish(int four, float4 sum, float mass) const {
+  __device__ void finish(int four, float4 sum, float peak, float mass) const {
+    if (sink != nullptr) mass += power_of_two(*sink * static_cast<float>(M_LOG2E) - peak);
     T* first = out + four / 8 * 32 + four % 8;
     const float scale = __fdividef(1, mass);
     first[0] = static_cast<T>(sum.x * scale);
@@ -215,7 +218,7 @@ class RowAttention {
       } else {
 #pragma unroll
         for (int part = 0; part < kHeadSize / 32; ++part) {
-          results.finish(part * 8 + lane_ / 4, softmax.columns(i, part), mass);
+          results.finish(part * 8 + lane_ / 4, softmax.columns(i, part), softmax.peak[i], mass);
         }
       }
     }
@@ -308,7 +311,7 @@ __global__ void __launch_bounds__(kMergeThreads) merge_kernel(PagedAttentionArgs
              sum.z + factor * outputs[i].z, sum.w + factor * outputs[i].w};
     }
   }
-  if (splits > 0) results.finish(four, sum, mass);
+  if (splits > 0) results.finish(four, sum, peak, mass);
 }
 
 /// For fp32 and for other head sizes: a block to a query head, a thread to a column.
@@ -337,6 +340,7 @@ __global__ void general_kernel(PagedAttentionArgs args) {
     output = output * factor + share * value;
     peak = higher;
   }
+  if (args.sinks != nullptr) mass += expf(args.sinks[head] - peak);
   T* out = static_cast<T*>(args.out) + (int64_t{row} * args.heads + head) * args.head_size;
   if (has_column) out[threadIdx.x] = static_cast<T>(output / mass);
 }

@@ -231,6 +231,55 @@ TEST_P(AttentionKernels, PagedHandlesLongRaggedRowsThatSharePages) {
   }
 }
 
+/// Attention as gpt-oss defines it: the sink is one more column of the scores, and is then dropped.
+Tensor true_attention_with_sinks(const Tensor& queries, const Tensor& keys_and_values,
+                                 const Tensor& sinks, int64_t window) {
+  const int64_t tokens = keys_and_values.size(0);
+  const auto both =
+      keys_and_values.repeat_interleave(2 * queries.size(1) / keys_and_values.size(1), 1)
+          .transpose(0, 1)
+          .chunk(2);
+  Tensor seen = at::ones({tokens, tokens}, at::kBool).tril();
+  if (window > 0) seen = seen.triu(1 - window);
+  const Tensor scores = (queries.transpose(0, 1).bmm(both[0].mT()) / std::sqrt(queries.size(2)))
+                            .masked_fill(~seen.slice(0, -queries.size(0)), -INFINITY);
+  const Tensor column = sinks.view({-1, 1, 1}).expand({-1, queries.size(0), 1});
+  return at::cat({scores, column}, 2).softmax(2).slice(2, 0, -1).bmm(both[1]).transpose(0, 1);
+}
+
+TEST_P(AttentionKernels, SinksTakeTheirShareOfTheSoftmax) {
+  for (auto [rule, head_size] :
+       {std::pair{AttentionRule{8, 1, true, 40}, 64}, {{4, 2}, 96}, {{3, 3}, 10}}) {
+    SCOPED_TRACE(concat(rule.heads, " heads of ", head_size));
+    rule.sinks = at::linspace(-2, 6, rule.heads, device);
+    rule.sink_grads = at::empty_like(rule.sinks);
+    const Boundaries boundaries({70, 90}, device, {kNoPrefix, 0});
+    const Tensor qkv = random({160, rule.heads + 2 * rule.kv_heads, head_size});
+    const Tensor input = exact(qkv);
+    const Tensor sinks = exact(rule.sinks);
+    const Tensor truth = true_attention_with_sinks(rule.queries(input), rule.keys_and_values(input),
+                                                   sinks, rule.window);
+    const Tensor grad = random(truth.sizes());
+    truth.backward(exact(grad));
+    const Attended attended = attend_packed(qkv, boundaries, rule);
+    EXPECT_TRUE(close(attended.out, truth, tolerance));
+    EXPECT_TRUE(close(attend_packed_backward(grad, qkv, attended, boundaries, rule), input.grad(),
+                      tolerance));
+    EXPECT_TRUE(close(rule.sink_grads, sinks.grad(), tolerance));
+
+    // Without a window, the second row has several splits.
+    const PagedBatch batch({{3}, {300}}, rule, head_size, at::device(device).dtype(dtype));
+    const Tensor out = batch.attend();
+    for (int64_t row = 0; row < out.size(0); ++row) {
+      const Tensor cached = batch.cache.index_select(0, batch.slots[row].to(device));
+      const Tensor query = rule.queries(batch.qkv).narrow(0, row, 1);
+      EXPECT_TRUE(close(
+          out[row], true_attention_with_sinks(exact(query), exact(cached), sinks, rule.window)[0],
+          tolerance));
+    }
+  }
+}
+
 /// For what only the GPU's 16-bit kernel does.
 class SplitAttentionKernels : public ::testing::TestWithParam<at::ScalarType> {
  protected:
