@@ -2,6 +2,7 @@
 #include "core/cuda/runtime.h"
 #include "core/error.h"
 #include "kernels/cuda/advance_rows.h"
+#include "kernels/cuda/delta_net.h"
 #include "kernels/cuda/exact_sum.h"
 #include "kernels/cuda/geglu.h"
 #include "kernels/cuda/kernels.h"
@@ -66,6 +67,25 @@ void choose_experts(void*, RoutingShape, bool, const float*, int64_t*, float*) {
 void sort_by_expert(void*, RoutingShape, const int64_t*, int64_t*, int64_t*, int32_t*) { absent(); }
 void dispatch_rows(Launch, RoutedRows, const void*, void*, const void*, float*) { absent(); }
 void combine_rows(Launch, RoutedRows, const void*, void*) { absent(); }
+void delta_convolve(void*, const DeltaLayer&, const DeltaChunks&) { absent(); }
+void delta_chunk_matrices(void*, const DeltaLayer&, const DeltaChunks&) { absent(); }
+void delta_scan(void*, const DeltaLayer&, const DeltaChunks&, const DeltaScans&) { absent(); }
+void delta_gated_norm(void*, const DeltaLayer&, int64_t, const void*, void*) { absent(); }
+void delta_gated_norm_backward(void*, const DeltaLayer&, int64_t, const void*, const void*, void*,
+                               const DeltaGrads&) {
+  absent();
+}
+void delta_scan_backward(void*, const DeltaLayer&, const DeltaChunks&, const DeltaScans&) {
+  absent();
+}
+void delta_chunk_grads(void*, const DeltaLayer&, const DeltaChunks&, const DeltaScans&,
+                       const DeltaScans&, const DeltaGrads&) {
+  absent();
+}
+void delta_convolve_backward(void*, const DeltaLayer&, const DeltaChunks&, const DeltaGrads&) {
+  absent();
+}
+void delta_step(void*, const DeltaLayer&, const DeltaStepArgs&) { absent(); }
 
 }  // namespace detail
 }  // namespace ebb::cuda
