@@ -7,7 +7,7 @@ target_sources(ebb PRIVATE
   files/export.cpp files/file_store.cpp files/safetensors.cpp files/stored_head.cpp
   files/block_scales.cpp files/named_tensors.cpp files/weight_names.cpp files/weights.cpp
   layers/attention.cpp layers/block.cpp layers/decoder_block.cpp layers/embedding.cpp
-  layers/built_in_blocks.cpp
+  layers/built_in_blocks.cpp layers/delta_net.cpp
   layers/experts.cpp layers/linear.cpp layers/low_rank.cpp layers/mlp.cpp
   layers/norm.cpp layers/rotary_table.cpp layers/token_split.cpp)
 

@@ -72,6 +72,16 @@ struct ExpertsConfig {
   bool gates_shared_expert = true;              ///< A sigmoid gate scales the shared expert.
 };
 
+/// Gated DeltaNet, in place of the attention of some layers.
+struct DeltaNetConfig {
+  int64_t key_heads = 0;
+  int64_t value_heads = 0;  ///< Each key head serves an equal share of them.
+  int64_t key_size = 0;
+  int64_t value_size = 0;
+  int64_t convolution_size = 0;
+  std::vector<bool> in_layer;
+};
+
 /// Low-rank adapters. With them, all else is frozen but a scalar head.
 struct LoraConfig {
   int64_t rank = 0;
@@ -127,12 +137,19 @@ struct ModelConfig {
   std::vector<std::string> carried_prefixes;
   /// With `query_key_norm`: one norm spans all the query heads, and another all the key heads.
   bool norm_spans_heads = false;
+  /// Each query head's rows are followed by those of a gate, whose sigmoid multiplies its output.
+  bool gates_attention = false;
+  /// Each query head has a learned logit, its sink, which takes part in the softmax and has no
+  /// value.
+  bool attention_sinks = false;
+  std::optional<DeltaNetConfig> delta_net;
 
   bool is_decoder() const { return family == Family::kGpt2 || family == Family::kLlama; }
   bool has_gated_mlp() const {
     return activation == Activation::kSwiGlu || activation == Activation::kGeGlu;
   }
   bool has_experts_in(int64_t layer) const { return experts && experts->in_layer[layer]; }
+  bool has_delta_net_in(int64_t layer) const { return delta_net && delta_net->in_layer[layer]; }
 };
 
 }  // namespace ebb

@@ -4,6 +4,7 @@
 #include "kernels/attention_schedule.h"
 #include "kernels/cuda/attention_splits.h"
 #include "kernels/cuda/kernels.h"
+#include "kernels/delta_net_reference.h"
 #include "model/language_model.h"
 
 namespace ebb {
@@ -39,6 +40,10 @@ struct BlockCosts {
     const auto of_keys =
         static_cast<int64_t>(static_cast<double>(layer.backward_per_key) * context_ratio);
     backward_temporaries = std::max(backward_temporaries, layer.backward_temporaries + of_keys);
+    backward_temporaries_on_cpu = std::max(
+        {backward_temporaries_on_cpu, backward_temporaries, layer.backward_temporaries_on_cpu});
+    bytes_per_segment = std::max(bytes_per_segment, layer.bytes_per_segment);
+    chunk_bytes = std::max(chunk_bytes, layer.chunk_bytes_without_kernels);
     communication = std::max(communication, layer.communication);
     weight_grad_bytes = std::max(weight_grad_bytes, layer.weight_grad_bytes);
     matmul_weights = std::max(matmul_weights, layer.matmul_weights);
@@ -56,6 +61,9 @@ struct BlockCosts {
   int64_t largest_recomputable = 0;
   int64_t forward_temporaries = 0;
   int64_t backward_temporaries = 0;
+  int64_t backward_temporaries_on_cpu = 0;
+  int64_t bytes_per_segment = 0;
+  int64_t chunk_bytes = 0;
   int64_t communication = 0;
   int64_t weight_grad_bytes = 0;
   int64_t matmul_weights = 0;
@@ -67,6 +75,16 @@ struct BlockCosts {
 /// counted in hidden states cover a single table.
 int64_t two_angle_tables_bytes(const ModelConfig& config) {
   return config.sliding_rotary ? 2 * config.head_size * kFloatBytes : 0;
+}
+
+int64_t segments_of(const MicrobatchShape& shape) {
+  return std::max(shape.segments,
+                  divide_up(shape.tokens, std::max<int64_t>(shape.longest_sequence, 1)));
+}
+
+/// What a recurrent layer takes beside its bytes for each token.
+int64_t recurrent_bytes(const BlockCosts& blocks, int64_t segments) {
+  return segments * blocks.bytes_per_segment + blocks.chunk_bytes;
 }
 
 int64_t head_bytes(const Model& model, const MicrobatchShape& shape) {
@@ -101,12 +119,10 @@ int64_t attention_workspace_bytes(const Model& model, const BlockCosts& blocks,
   if (shape.device.is_cpu() || model.dtype() == at::kFloat) return 0;
   constexpr int64_t kMostMultiprocessors = 148;
   constexpr int64_t kTileRows = cuda::detail::kAttentionTileRows;
-  const int64_t segments =
-      std::max(shape.segments, divide_up(shape.tokens, shape.longest_sequence));
   // To be deterministic, flash attention gives each multiprocessor that the heads would leave idle
   // its own fp32 copy of a head's queries' gradient. It also pads each segment by a tile.
   const int64_t flash_rows = kMostMultiprocessors * (shape.longest_sequence + kTileRows) +
-                             segments * blocks.attention_heads * kTileRows;
+                             segments_of(shape) * blocks.attention_heads * kTileRows;
   const int64_t hopper_rows =
       cuda::detail::packed_attention_supports(blocks.head_size)
           ? kMostMultiprocessors * detail::kMostSlotsPerBlock * 2 * kTileRows
@@ -122,11 +138,13 @@ int64_t Model::inference_bytes(const MicrobatchShape& shape) const {
   // The CPU computes a 16-bit layer through fp32 copies.
   const int64_t temporaries =
       blocks.forward_temporaries * (shape.device.is_cpu() && dtype() != at::kFloat ? 2 : 1);
+  // A forward pass holds at most a third of what a recurrent layer's backward pass does.
+  const int64_t recurrent = recurrent_bytes(blocks, segments_of(shape)) / 3;
   const int64_t in_block = shape.tokens * (9 * hidden + two_angle_tables_bytes(config()) +
                                            blocks.communication + temporaries);
-  return std::max(
-      in_block + score_bytes(*this, blocks, shape) + matmul_scratch_bytes(*this, blocks, shape),
-      shape.tokens * hidden + head_bytes(*this, shape));
+  return std::max(in_block + std::max(score_bytes(*this, blocks, shape), recurrent) +
+                      matmul_scratch_bytes(*this, blocks, shape),
+                  shape.tokens * hidden + head_bytes(*this, shape));
 }
 
 int64_t Model::training_bytes(const MicrobatchShape& shape, Recompute recompute) const {
@@ -146,10 +164,13 @@ int64_t Model::training_bytes(const MicrobatchShape& shape, Recompute recompute)
   const int64_t kept =
       (stages.size() - stages.rank()) * shape.tokens *
       (of_blocks + two_angle_tables_bytes(config()) + (stages.size() > 1 ? 7 : 3) * hidden);
+  const int64_t temporaries =
+      shape.device.is_cpu() ? blocks.backward_temporaries_on_cpu : blocks.backward_temporaries;
   const int64_t backward =
-      blocks.weight_grad_bytes + score_bytes(*this, blocks, shape) +
-      matmul_scratch_bytes(*this, blocks, shape) + attention_workspace_bytes(*this, blocks, shape) +
-      shape.tokens * (recomputed + 3 * hidden + blocks.communication + blocks.backward_temporaries);
+      blocks.weight_grad_bytes + recurrent_bytes(blocks, segments_of(shape)) +
+      score_bytes(*this, blocks, shape) + matmul_scratch_bytes(*this, blocks, shape) +
+      attention_workspace_bytes(*this, blocks, shape) +
+      shape.tokens * (recomputed + 3 * hidden + blocks.communication + temporaries);
   return kept + std::max(backward, head_bytes(*this, shape));
 }
 
@@ -177,8 +198,9 @@ int64_t Model::decode_bytes(const MicrobatchShape& shape, bool truncates) const 
       kFloatBytes * detail::attention_workspace_floats(own.heads, own.head_size, splits);
   // All of this exists once in the graphs' pool, and once from the run before their capture.
   return 2 * shape.tokens *
-         (own.vocab_size * logit + attention_workspace + blocks.largest_block +
-          blocks.forward_temporaries + blocks.communication);
+             (own.vocab_size * logit + attention_workspace + blocks.largest_block +
+              blocks.forward_temporaries + blocks.communication) +
+         2 * recurrent_bytes(blocks, detail::kReferenceStepRows);
 }
 
 double Model::forward_flops(const PassShape& pass) const {

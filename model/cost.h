@@ -22,13 +22,22 @@ struct LayerCost {
   int64_t attention_width = 0;  ///< The heads times their size.
   int64_t unmet_weights =
       0;  ///< This rank's further weights, of experts that a token does not choose.
+
+  int64_t backward_temporaries_on_cpu = 0;  ///< If it is larger, it counts there.
+  int64_t bytes_per_segment = 0;  ///< Further temporaries, for each packed sequence and prefix.
+  /// What a layer that runs as ATen operations holds for one chunk, whatever the tokens.
+  int64_t chunk_bytes_without_kernels = 0;
 };
 
-/// The KV cache that one attention layer needs on one rank.
+/// What one layer caches on one rank: keys and values for each token, or a state for each sequence.
 struct LayerCache {
   int64_t kv_heads = 0;
   int64_t head_size = 0;
+  int64_t window = 0;  ///< The layer reads only this many of the latest tokens. 0 is no limit.
+  std::vector<int64_t> state_shape;    ///< A recurrent layer's state, which is in fp32.
+  std::vector<int64_t> history_shape;  ///< The latest inputs of its convolution.
 
+  bool is_recurrent() const { return !state_shape.empty(); }
   bool operator==(const LayerCache&) const = default;
 };
 

@@ -45,7 +45,8 @@ std::vector<std::string> lora_targets(const ModelConfig& config,
   for (const auto& [layer, name] : architecture_of(config).naming.block) {
     const bool of_mlp =
         layer == "mlp.gate" || layer == "mlp.up" || layer == "mlp.gate_up" || layer == "mlp.down";
-    const bool of_attention = layer.starts_with("attention.") && !layer.ends_with("_norm");
+    const bool of_attention = (layer.starts_with("attention.") && !layer.ends_with("_norm")) ||
+                              (layer.starts_with("delta_net.") && layer.ends_with("_proj"));
     if (!of_attention && (!of_mlp || config.experts)) continue;
     names.push_back(name);
     if (modules.empty() || std::ranges::any_of(modules, [&, &own = name](const auto& each) {

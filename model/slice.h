@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "core/parameter.h"
 #include "parallel/group.h"
 
@@ -34,6 +36,8 @@ struct Slice {
 
   Parameter* parameter = nullptr;
   int64_t first_row = 0;  ///< Where the block starts in the parameter.
+  /// What a vector holds in a model with random weights. Unset, that follows from its name.
+  std::optional<double> initial_value;
 
   /// The block's elements in the flattened parameter.
   Range elements() const {

@@ -22,6 +22,9 @@ std::optional<Obstacle> obstacle_in(const std::string& name, const ModelConfig& 
   if (model.kv_heads % tensor != 0 && tensor % model.kv_heads != 0) {
     return undivided("tensor", tensor, model.kv_heads, "KV heads");
   }
+  if (model.delta_net && model.delta_net->key_heads % tensor != 0) {
+    return undivided("tensor", tensor, model.delta_net->key_heads, "key heads of linear attention");
+  }
   const ExpertsConfig experts = model.experts.value_or(ExpertsConfig());
   const bool has_dense = !model.experts || std::ranges::count(experts.in_layer, false) > 0;
   for (const int64_t size :

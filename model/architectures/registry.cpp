@@ -65,6 +65,10 @@ detail::Registry<Architecture>& architectures() {
     built_in.add("qwen2", qwen2());
     built_in.add("qwen2_moe", qwen2_moe());
     built_in.add("qwen3", qwen3());
+    built_in.add("qwen3_5", qwen3_5());
+    built_in.add("qwen3_5_moe", qwen3_5_moe());
+    built_in.add("qwen3_5_moe_text", qwen3_5_moe_text());
+    built_in.add("qwen3_5_text", qwen3_5_text());
     built_in.add("qwen3_moe", qwen3_moe());
     built_in.add("roberta", roberta());
     built_in.add("smollm3", smollm3());

@@ -69,6 +69,8 @@ ModelConfig read_model_config(const fs::path& folder) {
     config.stop_tokens = read_stop_tokens(fields_of(folder, "generation_config.json"));
   }
   if (config.stop_tokens.empty()) config.stop_tokens = read_stop_tokens(fields);
+  if (config.stop_tokens.empty())
+    config.stop_tokens = read_stop_tokens(fields.child("text_config"));
   return config;
 }
 

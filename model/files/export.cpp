@@ -71,7 +71,7 @@ class Collector {
       whole = at::addmm(whole.to(at::kFloat), up, down, 1, model_.config().lora->scale())
                   .to(model_.dtype());
     }
-    return wanted.transposed ? whole.t() : whole;
+    return wanted.transposed ? whole.t() : whole.view(wanted.shape());
   }
 
   /// Returns whether this is the rank that writes.

@@ -12,9 +12,13 @@ struct StoredTensor {
 
   const Slice& any() const { return *slices.front(); }
 
+  /// A depthwise convolution is stored as [channels, 1, taps].
+  bool is_convolution() const { return any().layer.ends_with(".convolution"); }
+
   /// The tensor's shape in the checkpoint.
   std::vector<int64_t> shape() const {
     const std::vector<int64_t>& whole = any().whole_shape;
+    if (is_convolution()) return {whole[0], 1, whole[1]};
     return transposed ? std::vector{whole[1], whole[0]} : whole;
   }
 

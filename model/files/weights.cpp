@@ -20,7 +20,10 @@ const std::string kLanguageHead = "lm_head.weight";
 /// A tensor of the model with its values in the checkpoint, which are undefined for a new one.
 struct Source {
   /// The values with outputs as rows.
-  Tensor matrix() const { return stored.transposed ? values.t() : values; }
+  Tensor matrix() const {
+    if (stored.is_convolution()) return values.squeeze(1);
+    return stored.transposed ? values.t() : values;
+  }
 
   void copy_tile(const Tile& tile, const Tensor& target) const {
     fp8 ? fp8->dequantize(values, tile, target) : void(target.copy_(tile.of(matrix())));
@@ -161,7 +164,8 @@ void randomize_tile(const Model& model, const StoredTensor& stored, RandomKey ke
                     const Tensor& target) {
   const Slice& slice = stored.any();
   if (slice.whole_shape.size() == 1) {
-    target.fill_(slice.suffix.ends_with("bias") || model.config().unit_offset_norm ? 0 : 1);
+    const bool is_added = slice.suffix.ends_with("bias") || model.config().unit_offset_norm;
+    target.fill_(slice.initial_value.value_or(is_added ? 0 : 1));
     return;
   }
   const int64_t width = slice.whole_shape[1];

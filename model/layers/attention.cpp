@@ -20,10 +20,11 @@ std::vector<RowShard> qkv_shards(const ModelPart& part, const std::string& name)
   const Range own = Range{0, keys}.part(ranks.rank() / sharing, ranks.size() / sharing);
   const Group copies = ranks.split("kv-head", sharing);
   if (!architecture_of(config).fused_qkv) {
-    return {part.divided(name + ".query", queries),
+    return {part.divided(name + ".query", config.gates_attention ? 2 * queries : queries),
             {name + ".key", keys, own, copies},
             {name + ".value", keys, own, copies}};
   }
+  require(!config.gates_attention, "gates_attention does not work with fused_qkv");
   const int64_t all = queries + 2 * keys;
   return {{name + ".qkv", all, ranks.shard(queries)},
           {name + ".qkv", all, own.shifted(queries), copies},
@@ -66,7 +67,22 @@ Tensor with_scaled_queries(const Tensor& qkv, const AttentionRule& rule, double 
   return with_backward(scaled(qkv.detach()), qkv, {}, scaled);
 }
 
+Parameter* add_sinks(ModelPart& part, const std::string& name) {
+  if (!part.config.attention_sinks) return nullptr;
+  return &part.add(name, "", {part.divided(name, part.config.heads)});
+}
+
 }  // namespace
+
+detail::RecurrentContext Attention::recurrent_context(int64_t layer, int64_t /*history*/) {
+  throw Error(
+      concat("layer ", layer, " is recurrent, and this Attention has no recurrent_context"));
+}
+
+detail::RecurrentContext PackedAttention::recurrent_context(int64_t /*layer*/, int64_t history) {
+  if (!segments_) segments_ = std::make_shared<const detail::DeltaSegments>(*boundaries_, history);
+  return {segments_};
+}
 
 Tensor PackedAttention::attend(int64_t /*layer*/, const Tensor& input, const Tensor& cos_sin,
                                const AttentionRule& rule) {
@@ -93,6 +109,7 @@ SelfAttention::SelfAttention(ModelPart& part, const std::string& name, int64_t l
            part.config.qkv_bias),
       query_norm_(add_norm_of(Projection::kQuery, part, name)),
       key_norm_(add_norm_of(Projection::kKey, part, name)),
+      sinks_(add_sinks(part, name + "_sinks")),
       out_(Linear::row_parallel(part, name + ".out", part.config.heads * head_size_,
                                 part.config.hidden_size, part.config.attention_out_bias)) {
   const int64_t queries = rule_.heads * head_size_;
@@ -100,20 +117,23 @@ SelfAttention::SelfAttention(ModelPart& part, const std::string& name, int64_t l
   const int64_t query_bytes = queries * part.element_bytes();
   // A norm of the queries and keys makes a second copy.
   const int64_t qkv_bytes = qkv * part.element_bytes() * (query_norm_ != nullptr ? 2 : 1);
-  const int64_t log_sum_bytes = rule_.heads * dtype_bytes(at::kFloat);
+  const int64_t log_sum_bytes = rule_.heads * dtype_bytes(at::kFloat) * (sinks_ != nullptr ? 2 : 1);
+  const int64_t gates = part.config.gates_attention ? queries : 0;
+  const int64_t gate_bytes = gates * part.element_bytes();
   // A norm across heads keeps two factors, and works on an fp32 copy of the queries.
   const int64_t float_bytes = part.config.norm_spans_heads ? dtype_bytes(at::kFloat) : 0;
   // Flash attention's backward pass has the queries' gradient in fp32, and the gradient of each key
   // and value once for every query head.
   part.add_cost(name, {.kept = part.hidden_bytes() + qkv_bytes + query_bytes + log_sum_bytes +
-                               2 * float_bytes,
-                       .forward_temporaries = 2 * qkv_bytes + query_bytes + queries * float_bytes,
-                       .backward_temporaries = 5 * query_bytes + qkv_bytes,
+                               2 * float_bytes + 2 * gate_bytes,
+                       .forward_temporaries =
+                           2 * qkv_bytes + query_bytes + queries * float_bytes + 2 * gate_bytes,
+                       .backward_temporaries = 5 * query_bytes + qkv_bytes + 3 * gate_bytes,
                        .backward_per_key = 2 * query_bytes,
                        .attention_heads = rule_.heads,
-                       .matmul_weights = part.config.hidden_size * (qkv + queries),
+                       .matmul_weights = part.config.hidden_size * (qkv + gates + queries),
                        .attention_width = queries});
-  part.caches[layer] = {rule_.kv_heads, head_size_};
+  part.caches[layer] = {rule_.kv_heads, head_size_, rule_.window};
 }
 
 Tensor SelfAttention::forward(const Operand& input, const BlockPass& pass) const {
@@ -128,7 +148,15 @@ Tensor SelfAttention::angles_in(const BlockPass& pass) const {
 
 Tensor SelfAttention::operator()(const Operand& input, const Tensor& cos_sin,
                                  Attention& attention) const {
-  Tensor qkv = qkv_(input).unflatten(1, {-1, head_size_});
+  const Tensor heads = qkv_(input).unflatten(1, {-1, head_size_});
+  if (!part_->config.gates_attention) return out_(attend(heads, cos_sin, attention).flatten(1));
+  const auto parts = heads.split_with_sizes({2 * rule_.heads, 2 * rule_.kv_heads}, 1);
+  const auto queries_and_gates = parts[0].unflatten(1, {-1, 2}).unbind(2);
+  const Tensor attended = attend(at::cat({queries_and_gates[0], parts[1]}, 1), cos_sin, attention);
+  return out_((attended * queries_and_gates[1].sigmoid()).flatten(1));
+}
+
+Tensor SelfAttention::attend(Tensor qkv, const Tensor& cos_sin, Attention& attention) const {
   if (query_norm_ != nullptr) {
     qkv = part_->config.norm_spans_heads ? normalize_across_heads(qkv)
                                          : normalize_queries_and_keys(qkv);
@@ -136,7 +164,18 @@ Tensor SelfAttention::operator()(const Operand& input, const Tensor& cos_sin,
   if (const double scale = part_->config.query_scale; scale != 1) {
     qkv = with_scaled_queries(qkv, rule_, scale);
   }
-  return out_(attention.attend(layer_, qkv, cos_sin, rule_).flatten(1));
+  if (sinks_ == nullptr) return attention.attend(layer_, qkv, cos_sin, rule_);
+  AttentionRule rule = rule_;
+  rule.sinks = sinks_->read().to(at::kFloat, /*non_blocking=*/false, /*copy=*/true);
+  if (at::GradMode::is_enabled() && trains(sinks_)) {
+    // Attention's backward pass runs just before this one.
+    rule.sink_grads = at::empty_like(rule.sinks);
+    qkv = with_backward(qkv.detach(), qkv, {sinks_}, [this, rule](const Tensor& grad) {
+      sinks_->grad().add_(rule.sink_grads);
+      return grad;
+    });
+  }
+  return attention.attend(layer_, qkv, cos_sin, rule);
 }
 
 Tensor SelfAttention::normalize_across_heads(const Tensor& qkv) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/attention.h"
+#include "kernels/delta_net.h"
 #include "model/layers/block_pass.h"
 #include "model/layers/linear.h"
 
@@ -15,6 +16,10 @@ class Attention {
   /// head_size]. It may overwrite `qkv`.
   virtual Tensor attend(int64_t layer, const Tensor& qkv, const Tensor& cos_sin,
                         const AttentionRule& rule) = 0;
+
+  /// What a recurrent layer goes on from, whose convolution sees `history` earlier tokens. By
+  /// default such a layer is refused.
+  virtual detail::RecurrentContext recurrent_context(int64_t layer, int64_t history);
 };
 
 /// Each token attends within its own packed sequence. Differentiable.
@@ -25,9 +30,11 @@ class PackedAttention : public Attention {
 
   Tensor attend(int64_t layer, const Tensor& qkv, const Tensor& cos_sin,
                 const AttentionRule& rule) override;
+  detail::RecurrentContext recurrent_context(int64_t layer, int64_t history) override;
 
  private:
-  std::shared_ptr<const Boundaries> boundaries_;  // Backward passes outlive this object.
+  std::shared_ptr<const Boundaries> boundaries_;           // Backward passes outlive this object.
+  std::shared_ptr<const detail::DeltaSegments> segments_;  // The first recurrent layer makes them.
 };
 
 /// A block's projections around an Attention.
@@ -46,6 +53,7 @@ class SelfAttention {
   Tensor angles_in(const BlockPass& pass) const;
   Tensor normalize_across_heads(const Tensor& qkv) const;
   Tensor normalize_queries_and_keys(const Tensor& qkv) const;
+  Tensor attend(Tensor qkv, const Tensor& cos_sin, Attention& attention) const;
 
   const ModelPart* part_;
   int64_t layer_;
@@ -55,6 +63,7 @@ class SelfAttention {
   Linear qkv_;
   Parameter* query_norm_;
   Parameter* key_norm_;
+  Parameter* sinks_;
   Linear out_;
 };
 

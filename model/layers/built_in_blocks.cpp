@@ -1,5 +1,7 @@
 #include "model/layers/built_in_blocks.h"
 
+#include "model/layers/delta_net.h"
+
 namespace ebb::detail {
 namespace {
 
@@ -53,10 +55,35 @@ class OutputNormBlock : public DecoderBlock {
   Norm mlp_output_norm_;
 };
 
+/// x + delta_net(norm(x)), and then x + mlp(norm(x)).
+class DeltaNetBlock : public DecoderBlock {
+ public:
+  DeltaNetBlock(ModelPart& part, int64_t layer, const std::string& name)
+      : delta_net_norm_(part, name + ".attention_norm"),
+        delta_net_(part, name + ".delta_net", layer),
+        mlp_norm_(part, name + ".mlp_norm"),
+        mlp_(part, name + ".mlp", layer) {}
+
+  HiddenState forward(const HiddenState& input, const BlockPass& pass) const override {
+    const auto [normed, residual] = delta_net_norm_.forward(input, pass);
+    const auto [normed_again, sum] =
+        mlp_norm_.forward({delta_net_.forward(normed, pass), residual}, pass);
+    return {mlp_.forward(normed_again, pass, /*ends_block=*/true), sum};
+  }
+
+ private:
+  PreNorm delta_net_norm_;
+  GatedDeltaNet delta_net_;
+  PreNorm mlp_norm_;
+  FeedForward mlp_;
+};
+
 }  // namespace
 
 std::unique_ptr<DecoderBlock> make_built_in_block(NormPlacement placement, ModelPart& part,
                                                   int64_t layer, const std::string& name) {
+  if (part.config.has_delta_net_in(layer))
+    return std::make_unique<DeltaNetBlock>(part, layer, name);
   if (placement == NormPlacement::kInputAndOutput) {
     return std::make_unique<SandwichNormBlock>(part, layer, name);
   }

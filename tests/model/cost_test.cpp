@@ -73,7 +73,9 @@ std::map<std::string, ModelConfig> configs() {
     all[model_type] = read_architecture({fields, ""});
   };
   add_family("phi3", {{"partial_rotary_factor", 0.75}});
-  add_family("gemma3_text", {{"head_dim", 64}, {"sliding_window_pattern", 2}});
+  add_family("gemma3_text", {{"head_dim", 48}, {"sliding_window_pattern", 2}});
+  add_family("qwen3_5_text",
+             {{"head_dim", 32}, {"linear_num_key_heads", 1}, {"linear_num_value_heads", 2}});
   add_family("olmo3", nlohmann::json::object());
   add_family("glm4_moe", {{"n_routed_experts", 8},
                           {"num_experts_per_tok", 2},

@@ -15,11 +15,11 @@ import torch
 from ebb_binary import BINARY, as_overrides, column, json_lines, run
 from peft import PeftModel
 from plain_training import OPTIMIZER
-from random_models import ARCHITECTURES, DECODERS, save_random_model
+from random_models import ARCHITECTURES, DECODERS, language_model_class, save_random_model
 from rank_processes import finish, start, world_of
 from running_jobs import REWARD_SCRIPT, results
 from safetensors.torch import load_file
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoTokenizer
 
 # The first entry of each model_type stands for it.
 FAMILIES = {model_type: name for name, (model_type, _) in reversed(DECODERS.items())}
@@ -49,7 +49,8 @@ class Family:
         return output, logs[0]
 
     def load(self, name):
-        model, report = AutoModelForCausalLM.from_pretrained(
+        kind = language_model_class(AutoConfig.from_pretrained(self.folder / name))
+        model, report = kind.from_pretrained(
             self.folder / name, attn_implementation="eager", output_loading_info=True
         )
         assert not any(report.values())

@@ -5,7 +5,12 @@ import shutil
 
 import torch
 from ebb_binary import TINY_MODEL
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSequenceClassification
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoModelForSequenceClassification,
+)
 
 COMMON = {"vocab_size": 264, "bos_token_id": None, "eos_token_id": 256, "pad_token_id": 256}
 LLAMA_LIKE = {
@@ -60,6 +65,24 @@ GLM4_MOE = LLAMA_LIKE | {
     "topk_group": 2,
     "routed_scaling_factor": 2.5,
 }
+QWEN3_5 = LLAMA_LIKE | {
+    "head_dim": 24,
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 8,
+    "linear_value_head_dim": 12,
+}
+QWEN3_5_MOE = QWEN3_5 | EXPERTS | {"shared_expert_intermediate_size": 40}
+QWEN3_5_VISION = {
+    "depth": 1,
+    "hidden_size": 16,
+    "intermediate_size": 16,
+    "num_heads": 2,
+    "patch_size": 2,
+    "out_hidden_size": 64,
+    "num_position_embeddings": 16,
+}
 SIGLIP = {
     "hidden_size": 16,
     "intermediate_size": 16,
@@ -102,6 +125,13 @@ DECODERS = {
     # With one KV head, two tensor ranks both count it in the norm that spans the heads.
     "olmo3": ("olmo3", OLMO3 | {"num_key_value_heads": 1}),
     "glm4_moe": ("glm4_moe", GLM4_MOE),
+    "qwen3_5_text": ("qwen3_5_text", QWEN3_5),
+    "qwen3_5": ("qwen3_5", {"text_config": COMMON | QWEN3_5, "vision_config": QWEN3_5_VISION}),
+    "qwen3_5_moe_text": ("qwen3_5_moe_text", QWEN3_5_MOE),
+    "qwen3_5_moe": (
+        "qwen3_5_moe",
+        {"text_config": COMMON | QWEN3_5_MOE, "vision_config": QWEN3_5_VISION},
+    ),
 }
 BERT_LIKE = {"hidden_size": 48, "intermediate_size": 80, "num_hidden_layers": 2}
 ARCHITECTURES = DECODERS | {
@@ -111,17 +141,26 @@ ARCHITECTURES = DECODERS | {
 }
 
 
+def language_model_class(config):
+    """For some families, AutoModelForCausalLM would leave the vision tower out."""
+    return AutoModelForImageTextToText if hasattr(config, "vision_config") else AutoModelForCausalLM
+
+
 def save_random_model(folder, architecture, labels=0, seed=0, **saving):
     """A language model, or with `labels` a classifier. No bias is 0, and no norm is 1."""
     model_type, settings = ARCHITECTURES[architecture]
     config = AutoConfig.for_model(model_type, **COMMON, **settings, num_labels=labels or 2)
     torch.manual_seed(seed)
-    kind = AutoModelForSequenceClassification if labels else AutoModelForCausalLM
+    kind = AutoModelForSequenceClassification if labels else language_model_class(config)
     model = kind.from_config(config, attn_implementation="eager").eval()
     with torch.no_grad():
         biases = [each for name, each in model.named_buffers() if name.endswith("correction_bias")]
         for parameter in [*model.parameters(), *biases]:
             parameter.add_(0.1 * torch.randn_like(parameter))
+        # Most heads of linear attention would otherwise forget everything within a token.
+        for name, parameter in model.named_parameters():
+            if name.endswith("A_log"):
+                parameter.copy_(torch.linspace(-5, 1, len(parameter)))
     model.save_pretrained(folder, **saving)
     for name in ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"):
         shutil.copyfile(TINY_MODEL / name, folder / name)
