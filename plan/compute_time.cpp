@@ -129,8 +129,17 @@ double ComputeTime::decode_step_seconds(double rows, double position) const {
   // A prompt is read once for every four of its samples.
   const double prompt =
       real(workload_.mean_tokens) / real(std::min<int64_t>(workload_.group_samples, 4));
-  const double cache_bytes = rows * (position + prompt) *
-                             real(2 * config.layers * config.kv_heads * config.head_size) * bytes;
+  double cache_bytes = 0;
+  for (const auto& [index, layer] : model.part().caches) {
+    const double seen =
+        layer.window > 0 ? std::min(position + prompt, real(layer.window)) : position + prompt;
+    // A recurrent state is read and written.
+    cache_bytes +=
+        layer.is_recurrent()
+            ? real(2 * c10::multiply_integers(layer.state_shape) * dtype_bytes(at::kFloat))
+            : seen * real(2 * layer.kv_heads * layer.head_size * dtype_bytes(model.dtype()));
+  }
+  cache_bytes *= rows * real(config.layers) / real(model.part().own_layers().size());
   return greater + kUnhiddenShare * lesser + cache_bytes / (kCacheBandwidthShare * rates_.memory) +
          real(config.layers) * rates_.layer_seconds * (1 + rows / kRowsThatDoubleLatency);
 }

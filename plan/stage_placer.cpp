@@ -30,7 +30,7 @@ StagePlacer::StagePlacer(const PlanInputs& inputs, const std::vector<RankDescrip
   Roles& roles = *stages.front().roles;
   if (!roles.has_generator()) return;
   cache_pages_ = roles.generator().cache_page_choices(inputs.workload.rollout_prompts, decode_rows);
-  request_.kv_cache_bytes = roles.generator().cache_bytes(cache_pages_);
+  request_.kv_cache_bytes = roles.generator().cache_bytes(cache_pages_, decode_rows);
   for (const RankDescription& stage : stages) {
     generator_footprints_[stage.roles.get()] = stage.roles->generator().footprint();
   }

@@ -59,10 +59,23 @@ std::vector<int64_t> Generator::row_choices(int64_t validation_samples) const {
   return choices;
 }
 
-std::vector<int64_t> Generator::cache_page_choices(int64_t prompts, int64_t rows) const {
+RequestShape Generator::largest_request() const {
   // The episodes of a group may begin differently, and then they share no page.
   const int64_t shared = rollout_.has_episodes ? 1 : longest_prompt_;
-  const RequestShape largest{shared, rollout_.samples_per_prompt, longest_sequence() - shared};
+  return {shared, rollout_.samples_per_prompt, longest_sequence() - shared};
+}
+
+/// A cache has a slot for each sequence that its pages hold at half the longest length.
+detail::CacheSize Generator::cache_size(int64_t pages, int64_t rows) const {
+  const int64_t own_pages = largest_request().pages(1) - largest_request().pages(0);
+  // An episode keeps its slot while it waits for its environment, and another takes its row.
+  const int64_t most = std::min(rollout_.has_episodes ? 2 * rows : rows, samples_in_flight());
+  return {pages, std::clamp<int64_t>(2 * (pages - Scheduler::kScratchPages) / own_pages, 1, most),
+          longest_sequence()};
+}
+
+std::vector<int64_t> Generator::cache_page_choices(int64_t prompts, int64_t rows) const {
+  const RequestShape largest = largest_request();
   if (rollout_.cache_tokens) {
     const int64_t pages = divide_up(*rollout_.cache_tokens, kPageTokens);
     if (pages < largest.pages(1)) {
@@ -84,11 +97,13 @@ std::vector<int64_t> Generator::cache_page_choices(int64_t prompts, int64_t rows
   return choices;
 }
 
-std::vector<int64_t> Generator::cache_bytes(const std::vector<int64_t>& page_choices) const {
+std::vector<int64_t> Generator::cache_bytes(const std::vector<int64_t>& page_choices,
+                                            int64_t rows) const {
   const auto model = decoding_model_without_storage();
   std::vector<int64_t> bytes(page_choices.size());
   std::ranges::transform(page_choices, bytes.begin(), [&](int64_t pages) {
-    return mapped_bytes(KvCache::bytes(*model, pages), policy_.options().device);
+    return mapped_bytes(detail::CacheLayout(*model, cache_size(pages, rows)).bytes(),
+                        policy_.options().device);
   });
   return bytes;
 }
@@ -108,7 +123,8 @@ void Generator::materialize(const RoleRuntime& runtime) {
     copy_.emplace(policy_.language_model(), policy_.options().memory.bucket_size_mb,
                   runtime.engine);
   }
-  cache_.emplace(decoding_model(), runtime.sizes.cache_pages, runtime.engine);
+  cache_.emplace(decoding_model(), cache_size(runtime.sizes.cache_pages, decode_rows()),
+                 runtime.engine);
   engine_.emplace(
       decoding_model(), *cache_,
       engine_options({softmax_, false, rollout_.top_k, rollout_.top_p}, samples_in_flight()));
@@ -134,13 +150,17 @@ Phase Generator::phase() const {
   return {"rollout", {weights, {kCacheRole, State::kKvCache}}};
 }
 
+int64_t Generator::decode_rows() const {
+  const int64_t planned = policy_.runtime().sizes.decode_rows;
+  return planned > 0 ? planned : rollout_.max_rows;
+}
+
 RolloutOptions Generator::engine_options(const SamplingRule& sampling, int64_t samples) const {
   const ModelSource& source = policy_.source();
   const RunSizes& sizes = policy_.runtime().sizes;
-  const int64_t rows = sizes.decode_rows > 0 ? sizes.decode_rows : rollout_.max_rows;
   RolloutOptions options{.sampling = sampling,
                          .stop_tokens = rollout_.ignore_eos ? Tokens() : source.config.stop_tokens,
-                         .max_rows = std::min(rows, samples),
+                         .max_rows = std::min(decode_rows(), samples),
                          .max_sequence_tokens = longest_sequence(),
                          .prefill_tokens = std::min(sizes.scoring_tokens,
                                                     detail::prefill_batch_tokens(source.config))};

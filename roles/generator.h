@@ -26,7 +26,7 @@ class Generator {
   /// The sizes in pages that the KV cache may have, rising from what one sequence needs to what
   /// this rank's share of `prompts` can use.
   std::vector<int64_t> cache_page_choices(int64_t prompts, int64_t rows) const;
-  std::vector<int64_t> cache_bytes(const std::vector<int64_t>& page_choices) const;
+  std::vector<int64_t> cache_bytes(const std::vector<int64_t>& page_choices, int64_t rows) const;
 
   /// What decode steps keep allocated for the whole run.
   int64_t decode_bytes(int64_t validation_samples, int64_t rows) const;
@@ -77,6 +77,9 @@ class Generator {
  private:
   bool needs_copy() const;
   int64_t longest_sequence() const;
+  RequestShape largest_request() const;
+  detail::CacheSize cache_size(int64_t pages, int64_t rows) const;
+  int64_t decode_rows() const;
   int64_t samples_in_flight() const {
     return rollout_.prompts_in_flight() * rollout_.samples_per_prompt;
   }

@@ -13,24 +13,39 @@ namespace ebb {
 namespace {
 
 /// The rows of the runner's state.
-enum Field { kToken, kPosition, kLastPosition, kKey, kStep, kFields };
+enum Field { kToken, kPosition, kLastPosition, kKey, kSlot, kStep, kFields };
 
 constexpr int64_t kHistorySteps = 32;
 
 class DecodeAttention : public Attention {
  public:
-  DecodeAttention(const KvCache& cache, Tensor page_table, Tensor positions)
-      : cache_(cache), page_table_(std::move(page_table)), positions_(std::move(positions)) {}
+  DecodeAttention(const KvCache& cache, Tensor page_table, const Tensor& ring_table,
+                  const Tensor& state)
+      : cache_(cache), page_table_(std::move(page_table)), positions_(state[kPosition]) {
+    if (cache.layout().slots() == 0) return;
+    // A row that has ended is parked on the scratch page, and must leave its state as it is.
+    slots_ = state[kSlot].masked_fill(page_table_.select(1, 0) == Scheduler::kScratchPage,
+                                      detail::RecurrentState::kScratchSlot);
+    if (ring_table.defined())
+      ring_table_ = ring_table.add(slots_.unsqueeze(1), cache.layout().ring_pages());
+  }
 
   Tensor attend(int64_t layer, const Tensor& qkv, const Tensor& cos_sin,
                 const AttentionRule& rule) override {
-    return attend_paged(qkv, cos_sin, cache_.layer(layer), page_table_, positions_, rule);
+    const Tensor& table = cache_.layout().has_ring(rule.window) ? ring_table_ : page_table_;
+    return attend_paged(qkv, cos_sin, cache_.layer(layer), table, positions_, rule);
+  }
+
+  detail::RecurrentContext recurrent_context(int64_t layer, int64_t /*history*/) override {
+    return {.state = cache_.recurrent_state(layer), .row_slots = slots_};
   }
 
  private:
   const KvCache& cache_;
   Tensor page_table_;
   Tensor positions_;
+  Tensor slots_;
+  Tensor ring_table_;
 };
 
 /// Rows are padded to a few batch sizes, because each size needs a CUDA graph of its own.
@@ -58,6 +73,9 @@ DecodeRunner::DecodeRunner(const LanguageModel& model, const KvCache& cache, Sam
   const at::TensorOptions options = at::device(model.device()).dtype(at::kLong);
   state_ = at::zeros({kFields, rows}, options);
   page_table_ = at::zeros({rows, max_row_pages}, options);
+  if (const int64_t ring_pages = cache.layout().ring_pages(); ring_pages > 0) {
+    ring_table_ = at::arange(max_row_pages, options).remainder_(ring_pages);
+  }
   stop_tokens_ = at::tensor(stop_tokens, at::kLong).to(model.device());
   token_history_ = at::zeros({kHistorySteps, rows}, options);
   logprob_history_ = at::zeros({kHistorySteps, rows}, options.dtype(at::kFloat));
@@ -100,6 +118,7 @@ void DecodeRunner::load(const std::vector<DecodeRow>& rows, int64_t padded_rows)
     fields[kPosition][i] = row.position;
     fields[kLastPosition][i] = row.last_position;
     fields[kKey][i] = static_cast<int64_t>(row.key.bits);
+    fields[kSlot][i] = row.slot;
     std::ranges::copy(row.pages, table.data_ptr<int64_t>() + i * table.size(1));
   }
   state_.copy_(upload(state, state_.device()));
@@ -128,7 +147,7 @@ std::vector<DecodeRunner::RuleGroup> DecodeRunner::group_by_rule(
 
 Tensor DecodeRunner::forward(int64_t rows) {
   const Tensor state = state_.slice(1, 0, rows);
-  DecodeAttention attention(cache_, page_table_.slice(0, 0, rows), state[kPosition]);
+  DecodeAttention attention(cache_, page_table_.slice(0, 0, rows), ring_table_, state);
   return model_.hidden_states(state[kToken], state[kPosition], attention);
 }
 

@@ -20,6 +20,7 @@ struct DecodeRow {
   RandomKey key;
   std::span<const int64_t> pages;
   std::optional<SamplingRule> sampling;  ///< If set, it replaces the runner's rule.
+  int64_t slot = 0;  ///< Where the cache holds its state, if the cache has slots.
 };
 
 /// Runs decode steps on the model's own weights. On a GPU each step is one CUDA graph, which feeds
@@ -58,6 +59,7 @@ class DecodeRunner {
   // Graphs hold the addresses of these.
   Tensor state_;
   Tensor page_table_;
+  Tensor ring_table_;  // The row of a page table for the ring of slot 0.
   Tensor stop_tokens_;
   Tensor token_history_;
   Tensor logprob_history_;

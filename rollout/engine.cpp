@@ -35,7 +35,7 @@ RolloutEngine::RolloutEngine(const LanguageModel& model, const KvCache& cache,
 }
 
 Scheduler RolloutEngine::empty_scheduler() const {
-  return {{}, cache_.pages(), options_.max_rows, options_.headroom_tokens};
+  return {{}, cache_.pages(), options_.max_rows, options_.headroom_tokens, cache_.layout().slots()};
 }
 
 std::vector<std::vector<Response>> RolloutEngine::generate(const std::vector<Request>& requests) {
@@ -167,11 +167,20 @@ void RolloutEngine::remember_prefix(SequenceId id) {
   if (own.caches_prefix) scheduler_.remember(id, TokenSpan(own.all_tokens()).first(own.cached));
 }
 
+/// Takes a sequence from the scheduler, which may keep its cache for later requests.
+void RolloutEngine::release(SequenceId id) {
+  const Sequence& own = sequence(id);
+  if (!own.caches_prefix || cache_.layout().slots() == 0) return scheduler_.remove(id);
+  Tokens cached = own.all_tokens();
+  cached.resize(own.cached);
+  scheduler_.save(id, std::move(cached));
+}
+
 Response RolloutEngine::remove(SequenceId id) {
   remember_prefix(id);
+  release(id);
   Response response = std::move(sequence(id).response);
   if (!response.finish) response.finish = FinishReason::kAborted;
-  scheduler_.remove(id);
   sequences_.erase(id);
   return response;
 }
@@ -194,7 +203,9 @@ std::vector<SequenceId> RolloutEngine::step_while(const std::function<bool()>& g
   }
   for (const SequenceId id : ended) {
     remember_prefix(id);
-    sequence(id).keeps_cache ? scheduler_.pause(id) : scheduler_.remove(id);
+    if (std::exchange(sequence(id).overran, false) && cache_.layout().slots() > 0)
+      scheduler_.evict(id);
+    sequence(id).keeps_cache ? scheduler_.pause(id) : release(id);
   }
   return ended;
 }
@@ -212,14 +223,15 @@ void RolloutEngine::prefill(const Admission& admission, const std::function<bool
     const int64_t end = own.length() - 1;
     if (cached >= end) return;
     const Tokens& all = texts.emplace_back(own.all_tokens());
-    rows.push_back({TokenSpan(all).subspan(cached, end - cached), cached, row.pages});
+    rows.push_back({TokenSpan(all).subspan(cached, end - cached), cached, row.pages, row.slot});
     lengths.push_back(end - cached + divide_up(cached, cached_per_new));
     prefilled_tokens_ += end - cached;
   };
-  for (const Row& row : admission.prefills) add_row(row, row.found_pages * kPageTokens);
+  for (const Row& row : admission.prefills) add_row(row, row.found_tokens);
   for (const Row& row : admission.recomputed) add_row(row, 0);
   for (const Row& row : admission.resumed) add_row(row, sequence(row.id()).cached);
 
+  for (const int64_t slot : admission.new_slots) cache_.clear_slot(slot);
   for (const Indices& members :
        cut_by_tokens(all_indices(std::ssize(lengths)), lengths, options_.prefill_tokens)) {
     if (!goes_on()) return;
@@ -228,6 +240,7 @@ void RolloutEngine::prefill(const Admission& admission, const std::function<bool
     detail::prefill(model_, cache_, batch);
   }
   cache_.copy_pages(admission.copy_sources, admission.copy_targets);
+  for (const auto& [source, target] : admission.forked_slots) cache_.copy_slot(source, target);
 }
 
 void RolloutEngine::reserve_pages(int64_t steps) {
@@ -260,7 +273,8 @@ void RolloutEngine::decode_burst() {
          .last_position = own.limit - 2,
          .key = own.key,
          .pages = row.pages,
-         .sampling = own.sampling});
+         .sampling = own.sampling,
+         .slot = row.slot});
     most_left = std::max(most_left, own.tokens_left());
   }
   const int64_t steps = std::min(most_left, most_steps);
@@ -271,6 +285,9 @@ void RolloutEngine::decode_burst() {
     Sequence& own = sequence(rows[i]->id());
     for (int64_t step = 0; step < steps && own.tokens_left() > 0; ++step) {
       append(own, static_cast<TokenId>(tokens[step][i]), logprobs[step][i]);
+      // The device knows a row's limit and the stop tokens, but not `ends_response`.
+      own.overran = own.response.finish && step + 1 < steps && own.length() < own.limit &&
+                    std::ranges::count(options_.stop_tokens, own.response.tokens.back()) == 0;
     }
     if (own.tokens_left() == 0 && !own.response.finish) own.response.finish = FinishReason::kLength;
     own.cached = own.length() - 1;

@@ -131,6 +131,7 @@ class RolloutEngine {
     Tokens turn;         // It is kept only for `ends_response`.
     int64_t cached = 0;  // How many tokens the row's pages hold.
     bool paused = false;
+    bool overran = false;  // The device went on past its end, so its state is of no use.
     Response response;
   };
 
@@ -141,6 +142,7 @@ class RolloutEngine {
   void prefill(const Admission& admission, const std::function<bool()>& goes_on);
   Scheduler empty_scheduler() const;
   void remember_prefix(SequenceId id);
+  void release(SequenceId id);
   void reserve_pages(int64_t steps);
   void decode_burst();
   void append(Sequence& sequence, TokenId token, float logprob) const;

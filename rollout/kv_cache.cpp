@@ -4,27 +4,20 @@
 #include "kernels/paged_attention.h"
 
 namespace ebb {
-namespace {
 
-/// The layers share one tensor, so that one kernel copies a page for them all.
-std::vector<int64_t> cache_shape(const Model& model, int64_t pages) {
-  const std::map<int64_t, LayerCache>& layers = model.part().caches;
-  const LayerCache first = layers.empty() ? LayerCache() : layers.begin()->second;
-  for (const auto& [index, layer] : layers) {
-    require(layer == first, "KvCache: layer ", index, " needs another shape than the first");
-  }
-  return {model.part().own_layers().size(), pages * kPageTokens, 2 * first.kv_heads,
-          first.head_size};
-}
-
-}  // namespace
-
-KvCache::KvCache(const Model& model, int64_t pages, CopyEngine& engine)
+KvCache::KvCache(const Model& model, const detail::CacheSize& size, CopyEngine& engine)
     : engine_(engine),
-      pages_(pages),
-      region_(Region::reserve(model.device(), bytes(model, pages))),
-      layers_(region_->view(0, cache_shape(model, pages), model.dtype())) {
+      pages_(size.pages),
+      layout_(model, size),
+      region_(Region::reserve(model.device(), layout_.bytes())) {
   region_->map();
+  int64_t offset = 0;
+  for (const detail::CacheLayout::Stack& stack : layout_.stacks()) {
+    const Tensor all = region_->view(offset, stack.shape, stack.dtype);
+    (stack.in_slots ? in_slots_ : in_pages_).push_back(all);
+    for (int64_t i = 0; i < all.size(0); ++i) layers_[stack.layers[i]].push_back(all[i]);
+    offset += stack.bytes();
+  }
 }
 
 int64_t KvCache::bytes(const ModelConfig& config, at::ScalarType dtype, int64_t pages) {
@@ -33,19 +26,28 @@ int64_t KvCache::bytes(const ModelConfig& config, at::ScalarType dtype, int64_t 
 }
 
 int64_t KvCache::bytes(const Model& model, int64_t pages) {
-  return c10::multiply_integers(cache_shape(model, pages)) * dtype_bytes(model.dtype());
+  return detail::CacheLayout(model, {.pages = pages}).bytes();
 }
 
 void KvCache::copy_pages(const std::vector<int64_t>& sources,
                          const std::vector<int64_t>& targets) const {
   if (sources.empty()) return;
-  const Tensor paged = layers_.unflatten(1, {pages_, kPageTokens});
-  paged.index_copy_(1, upload(targets, paged.device()),
-                    paged.index_select(1, upload(sources, paged.device())));
+  for (const Tensor& stack : in_pages_) {
+    stack.index_copy_(1, upload(targets, stack.device()),
+                      stack.index_select(1, upload(sources, stack.device())));
+  }
+}
+
+void KvCache::copy_slot(int64_t source, int64_t target) const {
+  for (const Tensor& stack : in_slots_) stack.select(1, target).copy_(stack.select(1, source));
+}
+
+void KvCache::clear_slot(int64_t slot) const {
+  for (const Tensor& stack : in_slots_) stack.select(1, slot).zero_();
 }
 
 void KvCache::require_resident() const {
-  ebb::require_resident(layers_, "generate", "the KV cache");
+  ebb::require_resident(region_->flat(), "generate", "the KV cache");
 }
 
 std::set<const Region*> KvCache::regions(State state) const {

@@ -1,17 +1,25 @@
 #pragma once
 
 #include "core/copy_engine.h"
+#include "kernels/delta_net.h"
 #include "memory/memory_manager.h"
 #include "model/model.h"
+#include "rollout/cache_layout.h"
 
 namespace ebb {
 
-/// Every layer's keys and values, in pages of kPageTokens. It is only ever dropped, never copied.
+/// Every layer's keys and values, in pages of kPageTokens, and the states that some layers keep for
+/// each sequence. It is only ever dropped, never copied.
 class KvCache : public MemoryManager {
  public:
-  KvCache(const Model& model, int64_t pages, CopyEngine& engine);
+  KvCache(const Model& model, const detail::CacheSize& size, CopyEngine& engine);
 
-  /// The size of a cache for this rank's part of the model.
+  /// A cache of pages alone. Sliding layers keep all their tokens in it, and recurrent ones are
+  /// refused.
+  KvCache(const Model& model, int64_t pages, CopyEngine& engine)
+      : KvCache(model, detail::CacheSize{.pages = pages}, engine) {}
+
+  /// The size of such a cache for this rank's part of the model.
   static int64_t bytes(const Model& model, int64_t pages);
 
   /// The same for a model with the usual blocks, whose part on this rank has the shape `config`.
@@ -19,10 +27,20 @@ class KvCache : public MemoryManager {
 
   int64_t pages() const { return pages_; }
 
-  /// [slots, 2 * kv_heads, head_size]
-  Tensor layer(int64_t index) const { return layers_[index]; }
+  const detail::CacheLayout& layout() const { return layout_; }
+
+  /// An attention layer's pages, or its rings, as [tokens, 2 * kv_heads, head_size].
+  Tensor layer(int64_t index) const { return layers_.at(index)[0].flatten(0, 1); }
+
+  detail::RecurrentState recurrent_state(int64_t index) const {
+    return {layers_.at(index).at(0), layers_.at(index).at(1)};
+  }
 
   void copy_pages(const std::vector<int64_t>& sources, const std::vector<int64_t>& targets) const;
+  void copy_slot(int64_t source, int64_t target) const;
+
+  /// Gives a slot the state of a sequence without tokens.
+  void clear_slot(int64_t slot) const;
 
   void require_resident() const;
 
@@ -34,8 +52,11 @@ class KvCache : public MemoryManager {
 
   CopyEngine& engine_;
   int64_t pages_;
+  detail::CacheLayout layout_;
   std::shared_ptr<Region> region_;
-  Tensor layers_;
+  std::vector<Tensor> in_pages_;  // The layout's stacks.
+  std::vector<Tensor> in_slots_;
+  std::map<int64_t, std::vector<Tensor>> layers_;
 };
 
 }  // namespace ebb

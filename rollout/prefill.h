@@ -12,6 +12,7 @@ struct PrefillRow {
   TokenSpan tokens;
   int64_t first_position = 0;      ///< The sequence's earlier tokens are in the cache already.
   std::span<const int64_t> pages;  ///< The pages of the whole sequence.
+  int64_t slot = 0;                ///< Its slot holds the state after the earlier tokens.
 };
 
 /// The tokens of a batch of prefills that keeps a GPU busy, and takes little of the KV cache's

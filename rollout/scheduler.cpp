@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "core/arithmetic.h"
 #include "core/error.h"
@@ -29,8 +30,12 @@ int64_t RequestShape::pages(int64_t rows) const {
 }
 
 Scheduler::Scheduler(const std::vector<RequestShape>& requests, int64_t pages, int64_t max_rows,
-                     std::optional<int64_t> headroom_tokens)
-    : max_rows_(max_rows), headroom_tokens_(headroom_tokens), pool_(kScratchPages, pages) {
+                     std::optional<int64_t> headroom_tokens, int64_t slots)
+    : max_rows_(slots > 0 ? std::min(max_rows, slots) : max_rows),
+      headroom_tokens_(headroom_tokens),
+      pool_(kScratchPages, pages),
+      slots_(slots) {
+  for (int64_t slot = slots; slot > 0; --slot) free_slots_.push_back(slot);
   require(max_rows > 0, "Scheduler: expected room for at least one row");
   for (const RequestShape& request : requests) add(request);
 }
@@ -49,7 +54,9 @@ int64_t Scheduler::add(const RequestShape& request, std::span<const int32_t> pro
   require_room(request.pages(1));
   std::deque<int64_t> samples(request.samples);
   std::iota(samples.begin(), samples.end(), 0);
-  const auto prefix = prompt.first(prompt.empty() ? 0 : shared_pages(request) * kPageTokens);
+  const int64_t shareable =
+      has_slots() ? request.prompt_tokens - 1 : shared_pages(request) * kPageTokens;
+  const auto prefix = prompt.first(prompt.empty() ? 0 : shareable);
   waiting_.insert(
       goes_first ? std::ranges::find(waiting_, false, &Waiting::goes_first) : waiting_.end(),
       {next_request_, request, std::move(samples), prefix, goes_first});
@@ -58,13 +65,28 @@ int64_t Scheduler::add(const RequestShape& request, std::span<const int32_t> pro
 
 void Scheduler::remember(SequenceId id, std::span<const int32_t> tokens) {
   const auto row = std::ranges::find(running_, id, &Row::id);
-  if (row != running_.end()) pool_.prefixes().remember(tokens, row->pages);
+  if (row != running_.end() && !has_slots()) pool_.prefixes().remember(tokens, row->pages);
+}
+
+void Scheduler::save(SequenceId id, std::vector<int32_t> tokens) {
+  pause(id);
+  Row& row = *std::ranges::find(paused_, id, &Row::id);
+  if (has_pages(row) && !tokens.empty()) {
+    for (; std::ssize(row.pages) > divide_up(std::ssize(tokens), kPageTokens);
+         row.pages.pop_back()) {
+      pool_.release(row.pages.back());
+    }
+    saved_.push_back({std::exchange(row, {id.request, id.sample}), std::move(tokens)});
+  }
+  remove(id);
 }
 
 Admission Scheduler::admit() {
   Admission admission;
+  std::vector<Started> started;
   while (!resuming_.empty() || !waiting_.empty()) {
-    const bool admitted = resuming_.empty() ? admit_waiting(admission) : admit_resuming(admission);
+    const bool admitted =
+        resuming_.empty() ? admit_waiting(admission, started) : admit_resuming(admission);
     // Running rows will free pages when they end. Without any, only an eviction can.
     if (!admitted && (!running_.empty() || !evict_one())) break;
   }
@@ -90,13 +112,30 @@ int64_t Scheduler::spare_pages() const {
   return spare;
 }
 
+/// Whether this many pages are spare, if need be after saved sequences have given up theirs.
+bool Scheduler::find_spare(int64_t pages) {
+  while (pages > spare_pages()) {
+    if (!evict_saved()) return false;
+  }
+  return true;
+}
+
+/// Fewer rows run than there are slots, so if none is free, a row that does not run has one.
+int64_t Scheduler::take_slot() {
+  while (free_slots_.empty()) require(evict_one(), "Scheduler: no slot can be freed");
+  const int64_t slot = free_slots_.back();
+  free_slots_.pop_back();
+  return slot;
+}
+
 bool Scheduler::admit_resuming(Admission& admission) {
   auto& [row, pages] = resuming_.front();
   if (std::ssize(running_) == max_rows_ ||
-      with_headroom(pages, row.most_pages) - std::ssize(row.pages) > spare_pages()) {
+      !find_spare(with_headroom(pages, row.most_pages) - std::ssize(row.pages))) {
     return false;
   }
   std::vector<Row>& list = row.pages.empty() ? admission.recomputed : admission.resumed;
+  if (has_slots() && !has_pages(row)) admission.new_slots.push_back(row.slot = take_slot());
   grow(row, starting_pages(pages, row.most_pages));
   list.push_back(row);
   running_.push_back(std::move(row));
@@ -106,44 +145,96 @@ bool Scheduler::admit_resuming(Admission& admission) {
 
 /// Starts all of a prompt's rows together, so that the prompt is computed once, unless even an idle
 /// cache has no room for them.
-bool Scheduler::admit_waiting(Admission& admission) {
-  const Waiting& next = waiting_.front();
+bool Scheduler::admit_waiting(Admission& admission, std::vector<Started>& started) {
+  Waiting& next = waiting_.front();
   int64_t rows = std::min(std::ssize(next.samples), max_rows_);
   const int64_t shared = shared_pages(next.shape);
   const int64_t own = with_headroom(prompt_pages(next.shape), next.shape.pages(1)) - shared;
   while (shared + rows * own > pool_.capacity()) --rows;
   if (std::ssize(running_) + rows > max_rows_) return false;
-  const std::vector<int64_t> found = pool_.prefixes().find(next.prefix);
-  const int64_t in_use =
-      std::ranges::count_if(found, [&](int64_t page) { return pool_.users(page) > 0; });
-  if (shared - in_use + rows * own > spare_pages()) return false;
-  start_rows(rows, found, admission);
+
+  const auto equal_prompt = std::ranges::find_if(
+      started, [&](const Started& each) { return std::ranges::equal(each.first, next.prefix); });
+  size_t leader = running_.size();
+  if (equal_prompt != started.end()) {
+    if (!find_spare(rows * own)) return false;
+    leader = equal_prompt->second;
+  } else {
+    std::optional<Row> first = take_cached_start(shared + rows * own);
+    if (!first) return false;
+    if (has_slots() && first->slot == 0) admission.new_slots.push_back(first->slot = take_slot());
+    start_row(std::move(*first));
+    --rows;
+    if (next.shape.prompt_tokens > 1) admission.prefills.push_back(running_.back());
+    // A later row of this admission may share these pages, because rows are prefilled in order.
+    if (!has_slots()) pool_.prefixes().remember(next.prefix, running_.back().pages);
+    if (has_slots() && !next.prefix.empty()) started.emplace_back(next.prefix, leader);
+  }
+  for (; rows > 0; --rows) fork_row(leader, admission);
+  if (next.samples.empty()) waiting_.pop_front();
   return true;
 }
 
-void Scheduler::start_rows(int64_t count, const std::vector<int64_t>& found, Admission& admission) {
-  Waiting& next = waiting_.front();
-  const int64_t shared = shared_pages(next.shape);
-  const int64_t cached = next.shape.prompt_tokens - 1;
-  const size_t first = running_.size();
-  for (int64_t i = 0; i < count; ++i) {
-    Row row{next.request, next.samples.front(), found, next.shape.pages(1), std::ssize(found)};
-    next.samples.pop_front();
-    if (i > 0) {
-      row.pages.assign(running_[first].pages.begin(), running_[first].pages.begin() + shared);
+/// A row with what is cached of the next prompt. It is unset if the prompt's rows, which take
+/// `pages` in all, have no room.
+std::optional<Row> Scheduler::take_cached_start(int64_t pages) {
+  const std::span<const int32_t> prefix = waiting_.front().prefix;
+  auto longest = saved_.end();
+  for (auto each = saved_.begin(); each != saved_.end(); ++each) {
+    const size_t size = each->tokens.size();
+    if (size <= prefix.size() && (longest == saved_.end() || size > longest->tokens.size()) &&
+        each->tokens.back() == prefix[size - 1] &&
+        std::ranges::equal(each->tokens, prefix.first(size))) {
+      longest = each;
     }
-    for (const int64_t page : row.pages) pool_.share(page);
-    grow(row, starting_pages(prompt_pages(next.shape), row.most_pages));
-    if (i == 0 && cached > 0) admission.prefills.push_back(row);
-    if (i > 0 && cached % kPageTokens != 0) {
-      admission.copy_sources.push_back(running_[first].pages[shared]);
-      admission.copy_targets.push_back(row.pages[shared]);
-    }
-    running_.push_back(std::move(row));
   }
-  // A later row of this admission may share these pages, because rows are prefilled in order.
-  pool_.prefixes().remember(next.prefix, running_[first].pages);
-  if (next.samples.empty()) waiting_.pop_front();
+  if (longest != saved_.end()) {
+    Saved saved = std::move(*longest);
+    saved_.erase(longest);
+    saved.row.found_tokens = std::ssize(saved.tokens);
+    if (find_spare(pages - std::ssize(saved.row.pages))) return std::move(saved.row);
+    saved_.push_back(std::move(saved));
+    return std::nullopt;
+  }
+
+  Row row{.pages = pool_.prefixes().find(prefix)};
+  const int64_t in_use =
+      std::ranges::count_if(row.pages, [&](int64_t page) { return pool_.users(page) > 0; });
+  if (!find_spare(pages - in_use)) return std::nullopt;
+  for (const int64_t page : row.pages) pool_.share(page);
+  row.found_pages = std::ssize(row.pages);
+  row.found_tokens = row.found_pages * kPageTokens;
+  return row;
+}
+
+/// Makes `row` the next sample of the next prompt.
+void Scheduler::start_row(Row row) {
+  Waiting& next = waiting_.front();
+  row.request = next.request;
+  row.sample = next.samples.front();
+  row.most_pages = next.shape.pages(1);
+  next.samples.pop_front();
+  grow(row, starting_pages(prompt_pages(next.shape), row.most_pages));
+  running_.push_back(std::move(row));
+}
+
+/// Starts a row from the running row `leader`, which is about to prefill the same prompt.
+void Scheduler::fork_row(size_t leader, Admission& admission) {
+  const RequestShape shape = waiting_.front().shape;
+  const int64_t shared = shared_pages(shape);
+  Row row = running_[leader];
+  row.pages.resize(shared);
+  for (const int64_t page : row.pages) pool_.share(page);
+  if (has_slots()) {
+    row.slot = take_slot();
+    row.found_pages = running_[leader].found_pages = shared;
+    admission.forked_slots.emplace_back(running_[leader].slot, row.slot);
+  }
+  start_row(std::move(row));
+  if ((shape.prompt_tokens - 1) % kPageTokens != 0) {
+    admission.copy_sources.push_back(running_[leader].pages[shared]);
+    admission.copy_targets.push_back(running_.back().pages[shared]);
+  }
 }
 
 std::vector<Row> Scheduler::reserve(const std::function<int64_t(const Row&)>& tokens_of) {
@@ -168,6 +259,7 @@ Row Scheduler::preempt_last() {
   Row row = std::move(running_.back());
   running_.pop_back();
   const int64_t pages = std::ssize(row.pages);
+  if (has_slots()) free_pages_of(row);
   for (; has_pages(row) && pool_.users(row.pages.back()) == 1; row.pages.pop_back()) {
     pool_.release(row.pages.back());
   }
@@ -175,8 +267,16 @@ Row Scheduler::preempt_last() {
   return row;
 }
 
-/// Takes the pages of the row that has been paused longest.
+bool Scheduler::evict_saved() {
+  if (saved_.empty()) return false;
+  free_pages_of(saved_.front().row);
+  saved_.pop_front();
+  return true;
+}
+
+/// Takes the pages of a saved sequence, or else of the row that has been paused longest.
 bool Scheduler::evict_paused() {
+  if (evict_saved()) return true;
   const auto paused = std::ranges::find_if(paused_, has_pages);
   if (paused != paused_.end()) free_pages_of(*paused);
   return paused != paused_.end();
@@ -199,6 +299,7 @@ void Scheduler::grow(Row& row, int64_t pages) {
 /// The last page goes first, so the prefix cache loses a sequence from its end.
 void Scheduler::free_pages_of(Row& row) {
   for (; has_pages(row); row.pages.pop_back()) pool_.release(row.pages.back());
+  if (row.slot != 0) free_slots_.push_back(std::exchange(row.slot, 0));
 }
 
 void Scheduler::retire(const std::function<bool(const Row&)>& finished) {
@@ -239,11 +340,14 @@ void Scheduler::resume(SequenceId id, int64_t tokens, int64_t most_tokens) {
   paused_.erase(row);
 }
 
-void Scheduler::remove(SequenceId id) {
+void Scheduler::evict(SequenceId id) {
   pause(id);
-  const auto row = std::ranges::find(paused_, id, &Row::id);
-  free_pages_of(*row);
-  paused_.erase(row);
+  free_pages_of(*std::ranges::find(paused_, id, &Row::id));
+}
+
+void Scheduler::remove(SequenceId id) {
+  evict(id);
+  paused_.erase(std::ranges::find(paused_, id, &Row::id));
 }
 
 void Scheduler::drop_pages() {

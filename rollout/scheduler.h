@@ -34,8 +34,11 @@ struct Row {
   int64_t request = 0;
   int64_t sample = 0;
   std::vector<int64_t> pages;
-  int64_t most_pages = 0;   ///< Enough for the longest that its current turn may become.
-  int64_t found_pages = 0;  ///< How many leading pages the prefix cache gave it when it started.
+  int64_t most_pages = 0;  ///< Enough for the longest that its current turn may become.
+  int64_t found_pages =
+      0;             ///< How many leading pages it shared with other requests when it started.
+  int64_t slot = 0;  ///< If the cache has slots, a row has one for as long as it has pages.
+  int64_t found_tokens = 0;  ///< How many of its tokens were cached already when it started.
 
   SequenceId id() const { return {request, sample}; }
 };
@@ -50,12 +53,18 @@ struct Admission {
   std::vector<int64_t> copy_targets;
   std::vector<Row> resumed;     ///< Rows that go on. The pages that they kept hold what they held.
   std::vector<Row> recomputed;  ///< Rows that go on after all their pages were taken away.
+  std::vector<int64_t> new_slots;  ///< These are to be cleared before the prefill.
+  /// After it, the first slot of each pair is copied to the second, for another row of its prompt.
+  std::vector<std::pair<int64_t, int64_t>> forked_slots;
 };
 
 /// Decides which sequences decode together, and in which pages. It holds no tensors.
 ///
 /// Rows wait in order, resumed rows before new ones. A paused row keeps its pages, unless a running
 /// row needs them, or nothing could run without them.
+///
+/// If the cache has slots, each row also has a state, which is that after all its cached tokens.
+/// Such a row cannot go on from a part of its pages, so it keeps or loses them all.
 class Scheduler {
  public:
   /// This page is never handed out. Rows that only pad a batch write to it.
@@ -66,19 +75,24 @@ class Scheduler {
   /// when it starts. With it, rows get pages from `reserve` as they grow, and a row starts if all
   /// rows could then grow by that many tokens.
   Scheduler(const std::vector<RequestShape>& requests, int64_t pages, int64_t max_rows,
-            std::optional<int64_t> headroom_tokens = std::nullopt);
+            std::optional<int64_t> headroom_tokens = std::nullopt, int64_t slots = 0);
 
   /// Queues a request, and returns its number. Throws if one row needs more pages than there are.
   int64_t add(const RequestShape& request);
 
   /// The same, but the request shares the pages that hold the start of `prompt`, and offers its own
   /// to later ones. `prompt` must stay valid while the request waits. With `goes_first` it waits
-  /// before the requests that lack this.
+  /// before the requests that lack this. With slots it shares only the whole of a saved sequence,
+  /// or of an equal prompt that starts together with it.
   int64_t add(const RequestShape& request, std::span<const int32_t> prompt, bool goes_first);
 
   /// Offers the pages of a running sequence, which hold `tokens`, to later requests. They can be
   /// found also after the sequence is removed, for as long as there is room.
   void remember(SequenceId id, std::span<const int32_t> tokens);
+
+  /// The counterpart of `remember` for a cache with slots. It removes a sequence that has cached
+  /// `tokens`. The first request that begins with them takes over its pages and its state.
+  void save(SequenceId id, std::vector<int32_t> tokens);
 
   /// Starts as many waiting rows as fit.
   Admission admit();
@@ -93,6 +107,9 @@ class Scheduler {
 
   /// Takes a sequence out of the batch or the queue. It keeps any pages that it has.
   void pause(SequenceId id);
+
+  /// Pauses a sequence, and frees its pages.
+  void evict(SequenceId id);
 
   /// Queues a paused sequence, which has `tokens` to cache now and may come to have `most_tokens`.
   void resume(SequenceId id, int64_t tokens, int64_t most_tokens);
@@ -113,7 +130,7 @@ class Scheduler {
     int64_t request;
     RequestShape shape;
     std::deque<int64_t> samples;
-    std::span<const int32_t> prefix;  // The tokens of its shared pages, if it caches prefixes.
+    std::span<const int32_t> prefix;  // The tokens that it may share, if it caches prefixes.
     bool goes_first;
   };
   struct Resuming {
@@ -121,10 +138,23 @@ class Scheduler {
     int64_t pages;  // What its tokens so far take.
   };
 
+  struct Saved {
+    Row row;
+    std::vector<int32_t> tokens;
+  };
+  /// A prompt of the current admission, and the index of its first row among the running ones.
+  using Started = std::pair<std::span<const int32_t>, size_t>;
+
+  bool has_slots() const { return slots_ > 0; }
   void require_room(int64_t pages) const;
   bool admit_resuming(Admission& admission);
-  bool admit_waiting(Admission& admission);
-  void start_rows(int64_t count, const std::vector<int64_t>& found, Admission& admission);
+  bool admit_waiting(Admission& admission, std::vector<Started>& started);
+  std::optional<Row> take_cached_start(int64_t pages);
+  void start_row(Row row);
+  void fork_row(size_t leader, Admission& admission);
+  bool find_spare(int64_t pages);
+  int64_t take_slot();
+  bool evict_saved();
   int64_t starting_pages(int64_t pages, int64_t most_pages) const;
   int64_t with_headroom(int64_t pages, int64_t most_pages) const;
   int64_t spare_pages() const;
@@ -137,6 +167,9 @@ class Scheduler {
   int64_t max_rows_;
   std::optional<int64_t> headroom_tokens_;
   detail::PagePool pool_;
+  int64_t slots_;
+  std::vector<int64_t> free_slots_;
+  std::deque<Saved> saved_;  // The oldest comes first.
   std::vector<Row> running_;
   std::vector<Row> paused_;
   std::deque<Resuming> resuming_;

@@ -52,6 +52,7 @@ add_executable(ebb_tests
   memory/stream_order_test.cpp trainer/stream_order_test.cpp
   model/cost_test.cpp model/model_test.cpp optim/layouts_test.cpp optim/optimizer_test.cpp
   optim/sharded_parameters_test.cpp rewards/background_test.cpp rollout/engine_test.cpp
+  rollout/slots_test.cpp
   trainer/algorithms_test.cpp trainer/checkpoint_test.cpp trainer/failures_test.cpp
   trainer/layouts_test.cpp trainer/plan_test.cpp trainer/streaming_test.cpp trainer/train_test.cpp)
 target_link_libraries(ebb_tests PRIVATE ebb_manager_contract GTest::gtest_main)

@@ -209,7 +209,10 @@ void generate_lines(const InferenceOptions& options, const GenerateOptions& gene
                                               : std::min(rows_of_head, tokenizer->size()),
                             .temperature = greedy ? 1 : generation.temperature};
   CopyEngine copies(session.device);
-  const KvCache cache(model, rows * largest.pages(1) + Scheduler::kScratchPages, copies);
+  const KvCache cache(model,
+                      detail::CacheSize{rows * largest.pages(1) + Scheduler::kScratchPages, rows,
+                                        largest.prompt_tokens + largest.max_new_tokens},
+                      copies);
   RolloutEngine engine(model, cache,
                        {.sampling = {softmax, greedy, generation.top_k, generation.top_p},
                         .stop_tokens = session.config.stop_tokens,

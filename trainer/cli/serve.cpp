@@ -20,6 +20,8 @@ namespace ebb::detail {
 namespace {
 
 constexpr int64_t kDefaultSequenceTokens = 8192;
+/// A model with recurrent layers gets one state for this many tokens of the cache.
+constexpr int64_t kCacheTokensForAState = 512;
 
 std::string choose_api_key(const ServeOptions& options) {
   std::string key = options.api_key.value_or("ebb-" + random_hex(24));
@@ -92,8 +94,14 @@ void serve(const InferenceOptions& inference, const ServeOptions& options, std::
   LanguageModel model(config, at::device(device).dtype(dtype));
   load_weights(model, folder);
   CopyEngine copies(device);
+  // Sliding layers keep whole sequences here, so that requests can share any prefix.
   const KvCache cache(
-      model, divide_up(options.cache_tokens, cuda::kPageTokens) + Scheduler::kScratchPages, copies);
+      model,
+      detail::CacheSize{
+          .pages = divide_up(options.cache_tokens, cuda::kPageTokens) + Scheduler::kScratchPages,
+          .sequences =
+              std::min(rollout.max_rows, divide_up(options.cache_tokens, kCacheTokensForAState))},
+      copies);
   RolloutEngine engine(model, cache, rollout);
 
   const StopSignal stop_signal;
