@@ -4,9 +4,10 @@ import bisect
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import yaml
+from model_shape import ModelShape
 
 # Sustained bf16 FLOP/s and bytes a second, as measured by large products and copies.
 CEILINGS = {"H100": (726e12, 3025e9), "H200": (677e12, 4300e9)}
@@ -64,33 +65,26 @@ class Workload:
         It counts matmuls, attention, and the bytes that decoding and Adam move. A prompt is
         computed and read once for its group. LoRA's own matmuls are free.
         """
-        config: dict[str, Any] = json.loads((self.model_folder / "config.json").read_text())
-        hidden, layers, heads = (
-            config[key] for key in ("hidden_size", "num_hidden_layers", "num_attention_heads")
-        )
-        head_size = config.get("head_dim", hidden // heads)
-        queries, keys = heads * head_size, config["num_key_value_heads"] * head_size
-        experts, chosen = config.get("num_experts", 1), config.get("num_experts_per_tok", 1)
-        attention = layers * hidden * (2 * queries + 2 * keys)
-        mlp = layers * hidden * 3 * config.get("moe_intermediate_size", config["intermediate_size"])
+        model = ModelShape(json.loads((self.model_folder / "config.json").read_text()))
+        attention, mlp, head = model.attention, model.mlp, model.head
+        experts, chosen = model.experts, model.chosen
         body = attention + chosen * mlp
-        head = config["vocab_size"] * hidden
 
         # The FLOPs of one forward pass: of the blocks' matmuls, of attention and of the head.
         matmuls = 2.0 * body * self.prompts * self.prompt_tokens
-        scores = 2.0 * layers * queries * self.prompts * self.prompt_tokens**2
+        scores = float(self.prompts * sum(map(model.attention_flops, range(self.prompt_tokens))))
         logits = 0.0
         rollout = (matmuls + scores) / flops
         rising = sorted(lengths)
         for position in range(rising[-1]):
             rows = len(rising) - bisect.bisect_right(rising, position)
             matmuls += rows * 2 * body
-            scores += rows * 4 * layers * queries * (self.prompt_tokens + position)
+            scores += rows * model.attention_flops(self.prompt_tokens + position)
             logits += rows * 2 * head
             weights = attention + head + experts * (1 - (1 - chosen / experts) ** rows) * mlp
-            cached = min(self.prompts, rows) * self.prompt_tokens + rows * position
+            cached = model.cache_bytes(min(self.prompts, rows), rows, self.prompt_tokens, position)
             rollout += 2 * max(weights / bandwidth, rows * (body + head) / flops)
-            rollout += 4 * layers * keys * cached / bandwidth
+            rollout += cached / bandwidth
         trained = 2 if self.algorithm == "ppo" else 1
         passes = 2 if self.lora else 3
         stepped = 0 if self.lora else trained * (attention + experts * mlp + head)
