@@ -119,6 +119,14 @@ PreTokenizer qwen_pre_tokenizer(bool add_prefix_space) {
                       byte_level(add_prefix_space, /*use_regex=*/false)});
 }
 
+PreTokenizer qwen35_pre_tokenizer(bool add_prefix_space) {
+  constexpr std::string_view kWordRegex =
+      R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N})"
+      R"(| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+  return in_sequence({split(regex_pattern(kWordRegex), Delimiters::kIsolated),
+                      byte_level(add_prefix_space, /*use_regex=*/false)});
+}
+
 PreTokenizer bert_pre_tokenizer() {
   // BERT counts all of ASCII's symbols as punctuation, which Unicode does not.
   return in_sequence({split(regex_pattern(R"(\s+)"), Delimiters::kRemoved),

@@ -25,6 +25,8 @@ inline constexpr std::string_view kQwenWordRegex =
 
 PreTokenizer gpt2_pre_tokenizer(bool add_prefix_space);
 PreTokenizer qwen_pre_tokenizer(bool add_prefix_space);
+/// Unlike Qwen2's, it keeps combining marks with their letters.
+PreTokenizer qwen35_pre_tokenizer(bool add_prefix_space);
 PreTokenizer bert_pre_tokenizer();
 PreTokenizer metaspace_pre_tokenizer(const Metaspace& metaspace);
 

@@ -124,9 +124,11 @@ void use_generic_stages(const Source& source, Stages& stages) {
 
 void use_byte_level_stages(const Source& source, Stages& stages) {
   const bool add_prefix_space = source.config["add_prefix_space"].flag_or(false);
-  if (source.tokenizer_class == kQwen2) {
+  if (source.tokenizer_class == kQwen2 || source.tokenizer_class == kQwen35) {
     stages.normalizer = unicode_normalizer(NormalForm::kNfc);
-    stages.pre_tokenizer = qwen_pre_tokenizer(add_prefix_space);
+    stages.pre_tokenizer = source.tokenizer_class == kQwen2
+                               ? qwen_pre_tokenizer(add_prefix_space)
+                               : qwen35_pre_tokenizer(add_prefix_space);
   } else {
     stages.pre_tokenizer = gpt2_pre_tokenizer(add_prefix_space);
   }
@@ -221,6 +223,7 @@ Stages read_stages(const TokenizerFiles& files) {
       break;
     case kGpt2:
     case kQwen2:
+    case kQwen35:
     case kRoberta:
       use_byte_level_stages(source, stages);
       break;

@@ -25,13 +25,14 @@ TokenizerClass class_named(const Setting& setting) {
       {"GPT2Tokenizer", kGpt2},          {"Qwen2Tokenizer", kQwen2},
       {"LlamaTokenizer", kLlama},        {"BertTokenizer", kBert},
       {"DistilBertTokenizer", kBert},    {"RobertaTokenizer", kRoberta},
-      {"GemmaTokenizer", kGemma}};
+      {"GemmaTokenizer", kGemma},        {"Qwen3_5Tokenizer", kQwen35}};
   std::string_view name = setting.string();
   if (name.ends_with("Fast")) name.remove_suffix(4);
   if (const std::optional<TokenizerClass> found = look_up(kClasses, name)) return *found;
   setting.refuse_as_unsupported(
-      "PreTrainedTokenizerFast, TokenizersBackend, GPT2Tokenizer, Qwen2Tokenizer, LlamaTokenizer, "
-      "GemmaTokenizer, BertTokenizer, DistilBertTokenizer and RobertaTokenizer");
+      "PreTrainedTokenizerFast, TokenizersBackend, GPT2Tokenizer, Qwen2Tokenizer, "
+      "Qwen3_5Tokenizer, LlamaTokenizer, GemmaTokenizer, BertTokenizer, DistilBertTokenizer and "
+      "RobertaTokenizer");
 }
 
 /// For these types of model, transformers disregards the class that the files name.
@@ -48,9 +49,12 @@ std::optional<TokenizerClass> class_forced_by(std::string_view model_type) {
 /// For files that name no class.
 std::optional<TokenizerClass> class_implied_by(std::string_view model_type) {
   static const Table<TokenizerClass> kClasses = {
-      {"gpt2", kGpt2},       {"qwen2_moe", kQwen2}, {"qwen3", kQwen2},      {"qwen3_moe", kQwen2},
-      {"llama", kGeneric},   {"bert", kBert},       {"distilbert", kBert},  {"roberta", kRoberta},
-      {"smollm3", kGeneric}, {"gemma3", kGemma},    {"gemma3_text", kGemma}};
+      {"gpt2", kGpt2},           {"qwen2_moe", kQwen2},    {"qwen3", kQwen2},
+      {"qwen3_moe", kQwen2},     {"llama", kGeneric},      {"bert", kBert},
+      {"distilbert", kBert},     {"roberta", kRoberta},    {"smollm3", kGeneric},
+      {"gemma3", kGemma},        {"gemma3_text", kGemma},  {"gemma4", kGeneric},
+      {"gemma4_text", kGeneric}, {"gpt_oss", kGeneric},    {"qwen3_5", kQwen35},
+      {"qwen3_5_text", kQwen35}, {"qwen3_5_moe", kQwen35}, {"qwen3_5_moe_text", kGeneric}};
   return look_up(kClasses, model_type);
 }
 
@@ -95,6 +99,7 @@ std::string_view default_special_token(TokenizerClass tokenizer_class, std::stri
       {kGeneric, {}},
       {kGpt2, {{"bos_token", kEnd}, {"eos_token", kEnd}, {"unk_token", kEnd}}},
       {kQwen2, {{"eos_token", kEnd}, {"unk_token", kEnd}, {"pad_token", kEnd}}},
+      {kQwen35, {{"eos_token", kEnd}, {"unk_token", kEnd}, {"pad_token", kEnd}}},
       {kLlama, {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}}},
       {kGemma,
        {{"bos_token", "<bos>"},

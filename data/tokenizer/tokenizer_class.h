@@ -10,7 +10,7 @@ namespace ebb::tokenization {
 /// The class that `transformers.AutoTokenizer` picks. It matters: only the generic one follows
 /// all of tokenizer.json. The others take the vocabulary, the merges and perhaps the
 /// post-processor from it, and bring their own other stages.
-enum class TokenizerClass { kGeneric, kGpt2, kQwen2, kLlama, kBert, kRoberta, kGemma };
+enum class TokenizerClass { kGeneric, kGpt2, kQwen2, kLlama, kBert, kRoberta, kGemma, kQwen35 };
 
 /// `config` is tokenizer_config.json and `definition` is tokenizer.json.
 TokenizerClass choose_class(const TokenizerFiles& files, const Setting& config,

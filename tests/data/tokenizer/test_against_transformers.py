@@ -66,11 +66,14 @@ def write_files(folder: Path, **files: Json) -> Path:
     return folder
 
 
-def train_bpe(pre_tokenizer: Any, **options: Any) -> Json:
+def train_bpe(pre_tokenizer: Any, vocab_size: int = 600, **options: Any) -> Json:
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizer
     trainer = trainers.BpeTrainer(
-        vocab_size=600, special_tokens=["<unk>", "<s>", "</s>"], show_progress=False, **options
+        vocab_size=vocab_size,
+        special_tokens=["<unk>", "<s>", "</s>"],
+        show_progress=False,
+        **options,
     )
     tokenizer.train_from_iterator(AWKWARD_TEXTS[:-2], trainer)
     definition: Json = json.loads(tokenizer.to_str())
@@ -227,6 +230,9 @@ def test_llama_class(model_type: str, config: Json, tmp_path: Path) -> None:
         ("smollm3", None),
         ("glm4_moe", "GPT2Tokenizer"),
         ("olmo3", "GPT2Tokenizer"),
+        ("gemma4", None),
+        ("gemma4_text", "GemmaTokenizer"),
+        ("gpt_oss", None),
     ],
 )
 def test_the_class_of_a_family(model_type: str, name: str | None, tmp_path: Path) -> None:
@@ -234,6 +240,29 @@ def test_the_class_of_a_family(model_type: str, name: str | None, tmp_path: Path
     write_files(
         tmp_path,
         tokenizer=byte_fallback_bpe() | LLAMA2_STAGES,
+        tokenizer_config={"tokenizer_class": name} if name else {},
+        config={"model_type": model_type},
+    )
+    assert_agrees(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("model_type", "name"),
+    [
+        ("qwen3_5", None),
+        ("qwen3_5", "Qwen2Tokenizer"),
+        ("qwen3_5_text", None),
+        ("qwen3_5_moe", None),
+        ("qwen3_5_moe_text", None),
+        ("qwen3_5_moe_text", "Qwen3_5Tokenizer"),
+    ],
+)
+def test_the_class_of_qwen35(model_type: str, name: str | None, tmp_path: Path) -> None:
+    """The merges span whole texts, so the ids show whether a combining mark ends a word."""
+    whole = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    write_files(
+        tmp_path,
+        tokenizer=train_bpe(whole, vocab_size=900, initial_alphabet=whole.alphabet()),
         tokenizer_config={"tokenizer_class": name} if name else {},
         config={"model_type": model_type},
     )
