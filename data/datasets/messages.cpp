@@ -40,6 +40,10 @@ bool is_one_of(std::string_view name, const Names& names) {
   return std::ranges::find(names, name) != names.end();
 }
 
+bool is_absent(const Json& value) {
+  return value.is_string() ? text_of(value).empty() : value.empty();
+}
+
 void standardise_role(Json& message) {
   const bool share_gpt = message.contains("from") && !message.contains("role");
   if (share_gpt) message["role"] = take_field(message, "from");
@@ -73,6 +77,14 @@ bool holds_parts(const Json& message) {
            (is_one_of(type, kTextParts) ? part.contains("text") : is_one_of(type, kMediaParts));
   };
   return !has_role(message, kTool) || (!content.empty() && std::ranges::all_of(content, is_part));
+}
+
+/// Ollama's messages hold images in a field, and OpenAI's hold audio in one.
+void refuse_media_fields(const Json& message) {
+  for (const std::string& field : kMediaFields) {
+    require_input(!message.contains(field) || is_absent(message[field]), "it has the field '",
+                  field, "', and only text is supported");
+  }
 }
 
 void join_parts(Json& message) {
@@ -137,9 +149,6 @@ Json standard_call(Json call) {
 void standardise_calls(Json& message) {
   Json calls = take_field(message, kToolCallsField);
   Json legacy = take_field(message, "function_call");
-  const auto is_absent = [](const Json& value) {
-    return value.is_string() ? text_of(value).empty() : value.empty();
-  };
   parse_json_text(calls);
   if (is_absent(calls)) calls = std::move(legacy);
   if (is_absent(calls)) return;
@@ -188,12 +197,16 @@ void append_message(Json& messages, Json message) {
   Json& content = message["content"];
   const bool speaks = !content.is_null();
   if (!speaks) content = "";
+  if (!has_role(message, kTool) && is_one_of(text_in(content, "type"), kMediaParts)) {
+    content = Json::array({content});  // A part without a list is refused like one in a list.
+  }
   const bool only_calls = has_role(message, kCalling);
   if (only_calls) take_calls_from_content(message);
   if (holds_parts(message)) join_parts(message);
   if (!has_role(message, kTool)) join_text_parts(message["content"]);
   // A message that has nothing but a role and a content needs no more.
   if (message.size() > 2) {
+    refuse_media_fields(message);
     standardise_calls(message);
     standardise_reasoning(message);
     standardise_weight(message);

@@ -17,6 +17,10 @@ inline const std::string kReasoningField = "reasoning_content";
 inline const std::string kWeightField = "weight";
 inline const std::string kGivenRoleField = "given_role";
 
+/// The fields of a record or a message that hold something other than text.
+inline const std::vector<std::string> kMediaFields = {"image",  "images", "audio",
+                                                      "audios", "video",  "videos"};
+
 /// Whether a value is a message of a role that Ebb knows, in any accepted spelling.
 bool is_known_message(const Json& value);
 

@@ -23,7 +23,6 @@ const Names kLikelyContext = {"prompt",  "instruction", "input",    "question", 
                               "article", "documents",   "contexts", "choices",  "options"};
 const Names kLikelyReasoning = {"reasoning", "thinking", "thought", "rationale", "cot"};
 const Names kMasks = {"loss_mask"};
-const Names kMedia = {"image", "images", "audio", "audios", "video", "videos"};
 const Names kForTheTemplate = {kToolsColumn, kFunctionsColumn, kVariablesColumn, kThinkingSwitch};
 
 bool holds_text(const Json& value, std::string_view text) {
@@ -243,8 +242,8 @@ void OptionalColumns::note_unused(const Json& content, Purpose purpose, Findings
   if (is_chat && purpose != Purpose::kPrompts) note_replaced_prompt(content, findings);
 
   const char* const only_text = "Only text is supported";
-  note_any(kMedia, only_text);
-  for (const std::string& name : kMedia) {
+  note_any(kMediaFields, only_text);
+  for (const std::string& name : kMediaFields) {
     // The Parquet reader is not asked for these columns' bytes, and gives null in their place.
     const Json* value = row_.is_of_table() ? find_field(row_.record(), name) : nullptr;
     if (value != nullptr && value->is_null() && !rule_.keeps_columns &&

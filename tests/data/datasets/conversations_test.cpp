@@ -55,6 +55,12 @@ TEST_F(Conversations, JoinTextPartsAndRefuseOthersByName) {
               ElementsAre("[user]Full moon?[assistant]"));
   EXPECT_REFUSED(prompts(messages(R"({"role": "user", "content": [{"type": "image_url"}]})")),
                  InputError, "message 1: its content has a part of type \"image_url\"");
+  EXPECT_REFUSED(prompts(messages(R"({"role": "user", "content": {"type": "video"}})")), InputError,
+                 "its content has a part of type \"video\"");
+  EXPECT_REFUSED(prompts(messages(R"({"role": "user", "content": "?", "images": ["a.png"]})")),
+                 InputError, "message 1: it has the field 'images', and only text is supported");
+  EXPECT_THAT(prompts(messages(R"({"role": "user", "content": "?", "images": []})")),
+              ElementsAre("[user]?[assistant]"));
   EXPECT_THAT(prompts(messages(ask + R"({"role": "tool", "content": [{"type": "moon", "n": 1}]})")),
               ElementsAre(HasSubstr(R"([tool][{"type": "moon", "n": 1}])")));
 }
