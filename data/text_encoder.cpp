@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "core/error.h"
+#include "data/datasets/json_values.h"
 
 namespace ebb {
 namespace {
@@ -28,6 +29,19 @@ Tokens encode_text(const std::string& text, const Tokenizer& tokenizer) {
   return ids;
 }
 
+/// Phi-4-mini's template reads the tools from the system message, as a JSON list of functions.
+Json with_tools_in_system_message(Json messages, const Json& tools) {
+  if (detail::text_in(messages.front(), "role") != "system") {
+    messages.insert(messages.begin(), Json{{"role", "system"}, {"content", ""}});
+  }
+  Json functions = Json::array();
+  for (const Json& tool : tools) {
+    functions.push_back(tool.contains("function") ? tool["function"] : tool);
+  }
+  messages.front().emplace("tools", detail::json_text(functions));
+  return messages;
+}
+
 }  // namespace
 
 void TextEncoder::use_chat_template(const TemplateSource& source) {
@@ -49,6 +63,11 @@ EncodedText TextEncoder::encode(const Json& prompt, const Json& variables) {
 
 std::string TextEncoder::render(const Json& messages, bool add_generation_prompt,
                                 const Json& variables) {
+  if (variables.contains("tools") && !variables["tools"].empty() && messages.is_array() &&
+      !messages.empty() && conventions().reads_tools_in_system_message) {
+    return chat_template().render(with_tools_in_system_message(messages, variables["tools"]),
+                                  add_generation_prompt, variables);
+  }
   return chat_template().render(messages, add_generation_prompt, variables);
 }
 

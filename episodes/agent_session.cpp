@@ -69,7 +69,8 @@ AgentSession::Prompted AgentSession::prompt_for(const Conversation& conversation
   Tokens tokens = thread.trajectory.tokens;
   try {
     const Json added(messages.begin() + std::ssize(thread.messages), messages.end());
-    std::ranges::copy(rules_.format.encode_reply(tokens.back(), added, variables),
+    const Json& turn = messages[thread.messages.size() - 1];  // It has the client's ids of calls.
+    std::ranges::copy(rules_.format.encode_reply(turn, tokens.back(), added, variables),
                       std::back_inserter(tokens));
   } catch (const InputError& error) {
     throw ApiError::in_parameter("messages", error.what());

@@ -13,9 +13,10 @@ ChatChoice::ChatChoice(int64_t index, const ChatModel& model, const ChatRequest&
       model_(model),
       request_(request),
       text_(model.tokenizer(), request.stop, request.include_stop_str_in_output) {
-  if (request.parses_tool_calls) {
-    parser_.emplace(*model.tool_call_format(), request.conversation.tools,
-                    trimmed(prompt).ends_with(kThinkOpen));
+  const std::optional<ToolCallFormat> format = model.tool_call_format();
+  if (request.parses_tool_calls || (has_channels(format) && request.skip_special_tokens)) {
+    parser_.emplace(*format, request.parses_tool_calls ? &request.conversation.tools : nullptr,
+                    opens_reasoning(*format, prompt));
   }
 }
 
@@ -98,8 +99,9 @@ Json ChatChoice::whole() const {
 Json ChatChoice::next_chunk() {
   Json delta = Json::object();
   if (sent_tokens_ == 0) delta = {{"role", "assistant"}, {"content", ""}};
-  std::string_view content = turn_.content;
-  if (!finish_) content = parser_ ? parser_->settled_content(text_.settled()) : text_.settled();
+  std::string_view content = finish_ ? turn_.content : text_.settled();
+  std::string parsed;
+  if (!finish_ && parser_) content = parsed = parser_->settled_content(content);
   if (content.size() > sent_bytes_) {
     delta["content"] = content.substr(std::exchange(sent_bytes_, content.size()));
   }

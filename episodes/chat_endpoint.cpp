@@ -150,9 +150,7 @@ void ChatEndpoint::complete_chat(HttpExchange& exchange, ChatSession& session) c
   ChatRequest request = parse_chat_request(exchange.read_body());
   session.check_model(request.model);
   if (request.parses_tool_calls && !model_.tool_call_format()) {
-    throw ApiError::in_parameter("tools",
-                                 "the model's chat template writes no tool calls in the Hermes, "
-                                 "Qwen3.5 or Llama format");
+    throw ApiError::in_parameter("tools", "the model's chat template ", kWritesNoToolCalls);
   }
   Completion(model_, request, session.prepare(request), exchange).run(queue_);
 }

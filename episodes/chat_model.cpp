@@ -4,7 +4,6 @@
 #include "data/datasets/optional_columns.h"
 #include "data/datasets/rendering.h"
 #include "data/datasets/template_forms.h"
-#include "episodes/tool_calls.h"
 
 namespace ebb::detail {
 namespace {
@@ -33,6 +32,7 @@ ChatModel::ChatModel(std::string name, TextEncoder encoder, int64_t max_sequence
       special_tokens_(tokenizer().special_tokens()) {
   encoder_.conventions();
   tool_call_format_ = detect_tool_call_format(encoder_);
+  parsed_tags_ = parsed_tags(tool_call_format_.value_or(ToolCallFormat::kHermes));
 }
 
 bool ChatModel::is_hidden(TokenId token, const std::vector<std::string>& stops) const {
@@ -41,9 +41,7 @@ bool ChatModel::is_hidden(TokenId token, const std::vector<std::string>& stops) 
   const auto holds_it = [&](std::string_view text) {
     return text.find(special->second) != text.npos;
   };
-  const std::array<std::string_view, 4> tags = {kToolCallOpen, kToolCallClose, kThinkOpen,
-                                                kThinkClose};
-  return std::ranges::none_of(tags, holds_it) && std::ranges::none_of(stops, holds_it);
+  return std::ranges::none_of(parsed_tags_, holds_it) && std::ranges::none_of(stops, holds_it);
 }
 
 std::string ChatModel::render_prompt(Json messages, Json variables, bool continues) const {

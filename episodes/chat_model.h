@@ -18,6 +18,8 @@ class ChatModel {
   int64_t vocab_size() const { return vocab_size_; }
   std::optional<ToolCallFormat> tool_call_format() const { return tool_call_format_; }
 
+  const ChatConventions& conventions() const { return encoder_.conventions(); }
+
   /// Whether a token is left out of a message's text. Some tokenizers count as special the tags
   /// that the parser, the client or one of `stops` needs, and those stay.
   bool is_hidden(TokenId token, const std::vector<std::string>& stops = {}) const;
@@ -38,6 +40,7 @@ class ChatModel {
   int64_t vocab_size_;
   std::optional<ToolCallFormat> tool_call_format_;
   std::map<TokenId, std::string> special_tokens_;
+  std::vector<std::string_view> parsed_tags_;
 };
 
 }  // namespace ebb::detail

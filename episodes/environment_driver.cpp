@@ -100,7 +100,7 @@ void EnvironmentDriver::answer(Episode& episode, Session& session) const {
     episode.end(is_last_turn ? FinishReason::kMaxTurns : FinishReason::kLength);
   } else {
     const Tokens context =
-        format_.encode_reply(trajectory.tokens.back(), reply,
+        format_.encode_reply(action.message, trajectory.tokens.back(), reply,
                              observation.reply.is_string() ? Json() : episode.template_variables);
     if (turn.end + std::ssize(context) < limits_.max_tokens) {
       trajectory.begin_turn(context);

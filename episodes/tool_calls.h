@@ -5,16 +5,13 @@
 
 namespace ebb::detail {
 
-inline constexpr std::string_view kToolCallOpen = "<tool_call>";
-inline constexpr std::string_view kToolCallClose = "</tool_call>";
-
 struct ToolCall {
   std::string name;
   Json arguments;  ///< Always an object.
 };
 
 struct ParsedTurn {
-  /// The text outside the calls. A call that cannot be parsed stays in it, as it was written.
+  /// The text outside the calls. A call that cannot be parsed stays in it.
   std::string content;
   std::vector<ToolCall> calls;
   std::vector<std::string> errors;  ///< What is wrong with each call that cannot be parsed.
@@ -26,23 +23,31 @@ std::string tool_call_id(int64_t turn, size_t call);
 /// The turn as the assistant's message, with an object of arguments in each of its `tool_calls`.
 Json assistant_message(const ParsedTurn& parsed, int64_t turn);
 
-/// Finds the tool calls in an assistant's turn, in linear time. Its reasoning is not searched.
+/// Whether a prompt ends with the tag that opens the assistant's reasoning.
+bool opens_reasoning(ToolCallFormat format, std::string_view prompt);
+
+/// Finds the tool calls in an assistant's turn, in linear time. Its reasoning is not searched, and
+/// stays in the content. There it is in `<think>` tags, however the model has marked it.
 class ToolCallParser {
  public:
-  /// `tools` is a list in OpenAI's form. Its schemas give the types of Qwen3.5's parameters, which
-  /// are all written as text. `starts_in_reasoning` says that the prompt has opened `<think>`.
-  ToolCallParser(ToolCallFormat format, const Json& tools, bool starts_in_reasoning)
-      : format_(format), tools_(&tools), starts_in_reasoning_(starts_in_reasoning) {}
+  /// `tools` is a list in OpenAI's form. Its schemas give the types of Qwen3.5's and GLM-4.5's
+  /// parameters, which are all written as text. If it is null, calls are not looked for.
+  ToolCallParser(ToolCallFormat format, const Json* tools, bool starts_in_reasoning)
+      : format_(format), tools_(tools), starts_in_reasoning_(starts_in_reasoning) {}
 
-  /// The last call may lack its `</tool_call>`, because that is often a stop string.
+  /// The last call may lack its closing tag, because that is often a stop string.
   ParsedTurn parse(std::string_view text) const;
 
-  /// The start of an unfinished turn that will be the start of its content, however it goes on.
-  std::string_view settled_content(std::string_view text) const;
+  /// What will be the start of an unfinished turn's content, however the turn goes on.
+  std::string settled_content(std::string_view text) const;
 
  private:
-  /// Where the text after the reasoning starts.
-  size_t answer_start(std::string_view text) const;
+  /// Takes the reasoning off the front of a turn. Unless the turn `is_whole`, an end that may yet
+  /// become one of the reasoning's tags is dropped.
+  std::string take_reasoning(std::string_view& rest, bool is_whole) const;
+
+  /// How much of an unfinished answer cannot be a part of a call.
+  size_t bytes_before_calls(std::string_view answer) const;
 
   ToolCallFormat format_;
   const Json* tools_;

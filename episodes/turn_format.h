@@ -30,8 +30,9 @@ class TurnFormat {
   Tokens encode_prompt(const Json& messages, const Json& variables) const;
 
   /// The tokens between a turn that has ended with `last` and the next turn: what is missing of the
-  /// turn's end, the messages, and the assistant's header.
-  Tokens encode_reply(TokenId last, const Json& messages, const Json& variables) const;
+  /// turn's end, the messages, and the assistant's header. `turn` is the assistant's message.
+  Tokens encode_reply(const Json& turn, TokenId last, const Json& messages,
+                      const Json& variables) const;
 
   /// `number` counts an episode's turns from 0. Calls are parsed only if the episode has tools.
   Action read_turn(std::span<const TokenId> context, std::span<const TokenId> turn, int64_t number,
@@ -39,6 +40,12 @@ class TurnFormat {
 
  private:
   bool is_end(TokenId token) const;
+
+  /// What the template writes from the end of the turn's own text to the start of the next turn's.
+  std::string render_reply(const Json& turn, const Json& messages, const Json& variables) const;
+
+  /// How many of a reply's first tokens only close a turn that the policy has closed with `last`.
+  int64_t repeated_end(TokenId last, const Tokens& reply) const;
 
   Tokenizer tokenizer_;
   std::optional<ChatModel> chat_;

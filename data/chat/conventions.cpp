@@ -1,7 +1,5 @@
 #include "data/chat/conventions.h"
 
-#include <optional>
-
 #include "core/error.h"
 
 namespace ebb::detail {
@@ -42,9 +40,10 @@ Json offer_tool(const std::string& name, bool nested) {
   return {{"tools", Json::array({tool})}};
 }
 
-/// Renders a tool call in the given form, and then its `result` if that is not null.
+/// Renders a tool call in the given form, and then its `result` if that is not null. `fields` are
+/// added to the assistant's message.
 Rendered render_call(const ChatTemplate& chat, const ChatConventions& form, const Json& arguments,
-                     const Json& result = nullptr) {
+                     const Json& result = nullptr, const Json& fields = Json::object()) {
   Json call = {{"name", kName}, {"arguments", arguments}};
   if (!form.needs_flat_calls) call = {{"type", "function"}, {"function", call}};
   if (form.needs_call_ids) call["id"] = kCallId;
@@ -52,6 +51,7 @@ Rendered render_call(const ChatTemplate& chat, const ChatConventions& form, cons
   messages.push_back({{"role", "assistant"},
                       {"content", form.needs_null_content ? Json() : Json("")},
                       {"tool_calls", Json::array({call})}});
+  messages[0].update(fields);
   if (!result.is_null()) {
     messages.push_back({{"role", "tool"}, {"tool_call_id", kCallId}, {"content", result}});
   }
@@ -72,13 +72,31 @@ ChatConventions probe_calls(const ChatTemplate& chat) {
       if (from_object || from_text) fallback.writes_tool_calls = false;
       continue;
     }
-    form.takes_argument_text = shows(from_text, kArgumentText);
+    // Gemma 4's template would put the text inside braces of its own.
+    form.takes_argument_text =
+        shows(from_text, kArgumentText) && !shows(from_text, "{" + kArgumentText);
     form.takes_argument_objects = shows_object(from_object) || !form.takes_argument_text;
     form.takes_result_objects = shows_object(
         render_call(chat, form, form.takes_argument_objects ? Json::object() : Json("{}"), object));
     return form;
   }
   return fallback;
+}
+
+std::string probe_call_end(const ChatTemplate& chat, ChatConventions form) {
+  form.needs_call_ids = true;
+  const Rendered answered = render_call(chat, form, Json::object(), kValue);
+  if (!shows(answered, kName) || !shows(answered, kValue)) return "";
+  for (const std::string_view end : {kHarmonyCallEnd, kGemmaCallEnd, kGlmCallEnd}) {
+    if (answered->find(end, answered->find(kName)) < answered->find(kValue))
+      return std::string(end);
+  }
+  return "";
+}
+
+bool shows_system_tools(const ChatTemplate& chat) {
+  const Json system = {{"role", "system"}, {"content", "?"}, {"tools", kName}};
+  return shows(try_render(chat, Json::array({system})), "<|tool|>" + kName);
 }
 
 }  // namespace
@@ -90,16 +108,38 @@ ChatConventions ChatConventions::probe(const ChatTemplate& chat) {
   const Rendered flat = try_render(chat, Json::array(), offer_tool(kName, /*nested=*/false));
   found.writes_tools = shows(nested, kName) || shows(flat, kName) || (!nested && !flat);
   found.needs_nested_tools = shows(nested, kName) && !shows(flat, kName);
+  if (!found.writes_tools && shows_system_tools(chat)) {
+    found.writes_tools = found.reads_tools_in_system_message = true;
+    if (!found.writes_tool_calls) found.inline_calls = InlineCalls::kPhi4Mini;
+  } else if (!found.writes_tool_calls && shows(nested, concat(kToolCallOpen, "\n{\"name\""))) {
+    found.inline_calls = InlineCalls::kHermes;  // SmolLM3's template only asks for this format.
+  }
+  found.call_end = probe_call_end(chat, found);
+  // Gemma 4's template names a result after the call that has its id.
+  if (found.call_end == kGemmaCallEnd) found.needs_call_ids = true;
 
   const auto render_one = [&](const Json& message) {
     return try_render(chat, Json::array({message}));
   };
   found.writes_any_role = shows(render_one({{"role", kName}, {"content", "?"}}), kName);
+  if (const Rendered last = render_one({{"role", "assistant"}, {"content", kValue}});
+      shows(last, kValue)) {
+    found.after_last_turn = last->substr(last->rfind(kValue) + kValue.size());
+  }
   for (const std::string& field : kReasoningFields) {
-    if (shows(render_one({{"role", "assistant"}, {"content", "?"}, {field, kValue}}), kValue)) {
+    // Gemma 4's first templates write reasoning only in a turn with calls.
+    if (shows(render_one({{"role", "assistant"}, {"content", "?"}, {field, kValue}}), kValue) ||
+        shows(render_call(chat, found, Json::object(), nullptr, {{field, kValue}}), kValue)) {
       found.reasoning_field = field;
       break;
     }
+  }
+  if (!found.reasoning_field.empty()) {
+    const auto accepts = [&](const std::string& text) {
+      const Json fields = {{"content", text}, {found.reasoning_field, "?"}};
+      return render_call(chat, found, Json::object(), nullptr, fields).has_value();
+    };
+    found.refuses_text_with_reasoned_calls = accepts("") && !accepts("?");
   }
   found.knows_think_tags = chat.mentions(kThinkClose);
   found.breaks_lines_at_think_tags =

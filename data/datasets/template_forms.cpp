@@ -84,10 +84,37 @@ void renumber_call_ids(Json& messages) {
   }
 }
 
+/// Moves a message's calls to the end of its content, spelled as the model would write them.
+void inline_calls(Json& message, InlineCalls format) {
+  Json calls = Json::array();
+  for (Json& call : take_field(message, kToolCallsField)) {
+    Json& function = call["function"];
+    calls.push_back({{"name", function["name"]}, {"arguments", std::move(function["arguments"])}});
+  }
+  std::string text(text_in(message, "content"));
+  if (format == InlineCalls::kPhi4Mini) {
+    text += concat(kPhiCallsOpen, json_text(calls), kPhiCallsClose);
+  } else {
+    for (const Json& call : calls) {
+      if (!text.empty() && !text.ends_with('\n')) text += '\n';
+      text += concat(kToolCallOpen, '\n', json_text(call), '\n', kToolCallClose);
+    }
+  }
+  message["content"] = std::move(text);
+}
+
 void adapt_calls(Json& message, const ChatConventions& form, Findings& findings) {
   for (Json& call : message[kToolCallsField]) {
     adapt_arguments(call["function"]["arguments"], form, findings);
     if (form.needs_flat_calls) call.update(take_field(call, "function"));
+  }
+  if (form.inline_calls != InlineCalls::kNone) return inline_calls(message, form.inline_calls);
+  // gpt-oss's template writes either the text or the reasoning, in the analysis channel.
+  if (form.refuses_text_with_reasoned_calls && !text_in(message, form.reasoning_field).empty() &&
+      !text_in(message, "content").empty()) {
+    message[form.reasoning_field] =
+        concat(text_in(message, form.reasoning_field), "\n\n", text_in(message, "content"));
+    message["content"] = "";
   }
   if (form.needs_null_content && trimmed(text_in(message, "content")).empty()) {
     message["content"] = nullptr;

@@ -18,7 +18,7 @@ const Json kTools = Json::parse(R"([{"type": "function", "function": {"name": "f
 
 /// Also checks that what is streamed of the text is the start of its content.
 ParsedTurn parse(ToolCallFormat format, std::string_view text, bool in_reasoning = false) {
-  const ToolCallParser parser(format, kTools, in_reasoning);
+  const ToolCallParser parser(format, &kTools, in_reasoning);
   ParsedTurn turn = parser.parse(text);
   for (size_t bytes = 0; bytes <= text.size(); ++bytes) {
     EXPECT_TRUE(turn.content.starts_with(parser.settled_content(text.substr(0, bytes)))) << text;
@@ -159,13 +159,111 @@ TEST(ToolCalls, LlamaTellsCallsFromAnswersInJson) {
   }
 }
 
+TEST(ToolCalls, GlmTypesValuesByTheToolsSchema) {
+  const ParsedTurn turn =
+      parse(kGlm45,
+            "\n<think>a</think>\nWait.\n<tool_call>f\n<arg_key>text</arg_key>\n"
+            "<arg_value>\n12</arg_value> x</arg_value>\n<arg_key>count</arg_key>\n"
+            "<arg_value>12</arg_value>\n</tool_call>\n<tool_call>g</tool_call>"
+            "<tool_call>f<arg_key>code</arg_key><arg_value>7</arg_value>");
+  EXPECT_EQ(turn.content, "\n<think>a</think>\nWait.");
+  EXPECT_EQ(calls_of(turn), Json::parse(R"([["f", {"text": "\n12</arg_value> x", "count": 12}],
+      ["g", {}], ["f", {"code": "7"}]])"));
+}
+
+TEST(ToolCalls, Gemma4NestsValuesAndMarksItsReasoning) {
+  const std::string call = R"(<|tool_call>call:f{a b:<|"|>x,}"\n<|"|>,)"
+                           R"(c:[-1.5e3,true,None,{<|"|>d:<|"|>:{}}]}<tool_call|>)";
+  const ParsedTurn turn = parse(kGemma4, "<|channel>thought\n" + call + "<channel|>" + call);
+  EXPECT_EQ(turn.content, "<think>\n" + call + "</think>");
+  EXPECT_EQ(calls_of(turn), Json::parse(R"([["f", {"a b": "x,}\"\\n",
+      "c": [-1500.0, true, null, {"d:": {}}]}]])"));
+  EXPECT_EQ(parse(kGemma4, "a<channel|>b", /*in_reasoning=*/true).content, "a</think>b");
+}
+
+TEST(ToolCalls, Olmo3TakesTheLiteralsOfJsonAndOfPython) {
+  const ParsedTurn turn = parse(kOlmo3, R"x(Wait.<function_calls>f(a="\u00e9)\"", b=[null, false])
+m.g(a='it\'s "\d\x41"', b={'c': None, "d": True,}, c="""1
+"2" """)
+h()</function_calls>)x");
+  EXPECT_EQ(turn.content, "Wait.");
+  EXPECT_EQ(calls_of(turn), Json::parse(R"x([["f", {"a": "é)\"", "b": [null, false]}],
+      ["m.g", {"a": "it's \"\\dA\"", "b": {"c": null, "d": true}, "c": "1\n\"2\" "}],
+      ["h", {}]])x"));
+}
+
+TEST(ToolCalls, Phi4MiniTakesAListOrOneCall) {
+  const ParsedTurn turn =
+      parse(kPhi4Mini, R"(<|tool_call|>[{"name": "f", "arguments": {"a": 1}}, {"name": "g"}])"
+                       R"(<|/tool_call|><|tool_call|>{"name": "h"})");
+  EXPECT_EQ(calls_of(turn), Json::parse(R"([["f", {"a": 1}], ["g", {}], ["h", {}]])"));
+}
+
+TEST(ToolCalls, ABrokenCallStaysAsText) {
+  const std::string deep(100000, '[');
+  for (const auto& [format, text] : std::vector<std::pair<ToolCallFormat, std::string>>{
+           {kGlm45, R"(<tool_call>{"name": "f"}</tool_call>)"},
+           {kGlm45, "<tool_call>f<arg_key>a</arg_key></tool_call>"},
+           {kGlm45, "<tool_call>f<arg_key>a</arg_key><arg_value>cut"},
+           {kGemma4, "<|tool_call>call:f{a:word}<tool_call|>"},
+           {kGemma4, R"(<|tool_call>call:f{a:<|"|>cut}<tool_call|>)"},
+           {kGemma4, "<|tool_call>call:f{a:" + deep},
+           {kOlmo3, "<function_calls>f(1)</function_calls>"},
+           {kOlmo3, "<function_calls>f(a=1)\ng(a=1 + 1)</function_calls>"},
+           {kOlmo3, R"(<function_calls>f(a="\101")</function_calls>)"},
+           {kOlmo3, "<function_calls>f(a={1: 2})</function_calls>"},
+           {kOlmo3, "<function_calls>f(a=" + deep},
+           {kPhi4Mini, R"(<|tool_call|>[{"name": "f"}<|/tool_call|>)"}}) {
+    const ParsedTurn turn = ToolCallParser(format, &kTools, false).parse(text);
+    EXPECT_EQ(turn.content, text);
+    EXPECT_TRUE(turn.calls.empty()) << text;
+    EXPECT_EQ(turn.errors.size(), 1) << text;
+  }
+}
+
+TEST(ToolCalls, HarmonyHasItsRecipientBeforeOrAfterTheChannel) {
+  for (const std::string header : {" to=functions.f<|channel|>commentary json",
+                                   "<|channel|>commentary to=functions.f <|constrain|>json",
+                                   "<|channel|>analysis to=functions.f"}) {
+    const std::string call = header + R"(<|message|>{"a": "<|b|>"})";
+    EXPECT_EQ(calls_of(parse(kHarmony, call)), Json::parse(R"([["f", {"a": "<|b|>"}]])"));
+    const ParsedTurn turn = parse(
+        kHarmony, "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant" + call + "<|call|>");
+    EXPECT_EQ(turn.content, "<think>Hm.</think>");
+    EXPECT_EQ(turn.calls.size(), 1);
+  }
+}
+
+TEST(ToolCalls, HarmonyKeepsTheTextOfEveryMessage) {
+  const std::string next = "<|end|><|start|>assistant<|channel|>";
+  for (const auto& [text, content, errors] : std::vector<std::tuple<std::string, std::string, int>>{
+           {"<|channel|>analysis<|message|>a" + next + "analysis<|message|>b" + next +
+                "commentary<|message|>c" + next + "final<|message|>d<|return|>",
+            "<think>a\nb</think>c\nd", 0},
+           {"<|channel|>analysis<|message|>cut" + next + "fin", "<think>cut", 0},
+           {" today, without a header", " today, without a header", 0},
+           {"<|channel|>final It is 3.", " It is 3.", 0},
+           {"<|channel|>analysis to=python<|message|>print(1)", "to=python print(1)", 1},
+           {" to=f<|message|>{}" + next + "commentary to=g<|message|>{}", "to=g {}", 1}}) {
+    const ParsedTurn turn = parse(kHarmony, text);
+    EXPECT_EQ(turn.content, content);
+    EXPECT_EQ(turn.errors.size(), errors) << text;
+  }
+}
+
 TEST(ToolCalls, TextIsStreamedUntilACallMayBegin) {
-  const ToolCallParser tagged(kHermes, kTools, false);
+  const ToolCallParser tagged(kHermes, &kTools, false);
   EXPECT_EQ(tagged.settled_content("1 < 2\n<tool"), "1 < 2");
   EXPECT_EQ(tagged.settled_content("a <tools> b"), "a <tools> b");
-  const ToolCallParser bare(kLlama, kTools, false);
+  const ToolCallParser bare(kLlama, &kTools, false);
   EXPECT_EQ(bare.settled_content(" {\"a"), "");
   EXPECT_EQ(bare.settled_content("It is {"), "It is {");
+  const ToolCallParser harmony(kHarmony, &kTools, false);
+  EXPECT_EQ(harmony.settled_content("<|channel|>analysis<|message|>a <|e"), "<think>a");
+  EXPECT_EQ(harmony.settled_content("<|channel|>commentary to=functions.f<|message|>{"), "");
+  const ToolCallParser gemma(kGemma4, &kTools, false);
+  EXPECT_EQ(gemma.settled_content("<|channel>thought\na<channel|>b<|tool_c"),
+            "<think>\na</think>b");
 }
 
 }  // namespace

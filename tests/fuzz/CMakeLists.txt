@@ -50,5 +50,6 @@ add_fuzzer(request episodes/chat_model.cpp episodes/chat_request.cpp episodes/to
   data/datasets/row.cpp data/datasets/template_forms.cpp)
 add_fuzzer(template data/chat/*.cpp data/chat/jinja/*.cpp)
 add_fuzzer(tool_calls episodes/response_text.cpp episodes/tool_calls.cpp
-  data/datasets/json_values.cpp data/tokenizer/*.cpp)
+  episodes/tool_call_harmony.cpp episodes/tool_call_json.cpp episodes/tool_call_literals.cpp
+  episodes/tool_call_tags.cpp data/datasets/json_values.cpp data/tokenizer/*.cpp)
 add_fuzzer(weights model/files/safetensors_header.cpp)

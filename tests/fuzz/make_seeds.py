@@ -14,7 +14,7 @@ SOURCES = {
     "records": ["data/records/*.cpp"],
     "request": ["episodes/chat_request.cpp", "data/datasets/messages.*"],
     "template": ["data/chat/**/*.cpp"],
-    "tool_calls": ["episodes/tool_calls.*", "data/chat/conventions.h"],
+    "tool_calls": ["episodes/tool_call*", "data/chat/conventions.h"],
     "weights": ["model/files/safetensors_header.*"],
 }
 
@@ -89,6 +89,13 @@ def tool_calls() -> list[str]:
         '<think>é</think>a\n<tool_call>\n{"name": "f", "arguments": {"a": "\\""}}\n</tool_call>',
         f"a\n<tool_call>\n<function=f>\n{parameters}</function>\n</tool_call>",
         '<|python_tag|>{"name": "f", "parameters": {}}; {"name": "g", "parameters": "{}"}',
+        "<tool_call>f\n<arg_key>a</arg_key>\n<arg_value>1</arg_value>\n</tool_call>",
+        '<|channel>thought\na<channel|><|tool_call>call:f{a:[<|"|>é<|"|>,{b:1}]}<tool_call|>',
+        "<|channel|>analysis<|message|>a<|end|><|start|>assistant<|channel|>commentary "
+        'to=functions.f <|constrain|>json<|message|>{"a": 1}<|call|>',
+        "<|channel|>final<|message|>a<|return|> to=f<|message|>{}",
+        "<function_calls>f(a='\\x41\\'', b={\"c\": [None, 1.5]})\ng()</function_calls>",
+        '<|tool_call|>[{"name": "f", "arguments": {}}, {"name": "g"}]<|/tool_call|>',
     ]
 
 
@@ -108,7 +115,7 @@ def main() -> None:
         for number, seed in enumerate(make()):
             (folder / target / f"seed-{number}").write_text(seed)
         source = "".join(path.read_text() for path in found(*patterns))
-        words = sorted(set(re.findall(r'"[\w.<>=!{}%*/$-]{2,40}"', source, re.ASCII)))
+        words = sorted(set(re.findall(r'"[\w.<>=!{}%*/$|-]{2,40}"', source, re.ASCII)))
         (folder / f"{target}.dict").write_text("\n".join(words) + "\n")
 
 

@@ -12,11 +12,15 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
                                         "the tools");
   const std::string_view text(reinterpret_cast<const char*>(data), size);
   if (find_invalid_utf8(text) != std::string::npos) return 0;  // A tokenizer decodes to UTF-8.
-  for (const auto format : {kHermes, kQwen35, kLlama}) {
+  for (const auto format :
+       {kHermes, kQwen35, kLlama, kGlm45, kGemma4, kHarmony, kOlmo3, kPhi4Mini}) {
     for (const bool in_reasoning : {false, true}) {
-      const detail::ToolCallParser parser(format, kTools, in_reasoning);
+      const detail::ToolCallParser parser(format, &kTools, in_reasoning);
       const detail::ParsedTurn turn = parser.parse(text);
-      require(!turn.calls.empty() || turn.content == text, "text was lost");
+      // The tags of a channel are rewritten.
+      const bool is_rewritten = detail::has_channels(format) &&
+                                (text.find('|') != text.npos || text.find("to=") != text.npos);
+      require(!turn.calls.empty() || is_rewritten || turn.content == text, "text was lost");
       Json sent = Json::array({turn.content});
       for (const auto& [name, arguments] : turn.calls) {
         require(!name.empty() && arguments.is_object(), "a call is incomplete");
