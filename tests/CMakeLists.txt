@@ -35,7 +35,7 @@ add_executable(ebb_base_tests
   episodes/failures_test.cpp episodes/keys_test.cpp
   episodes/programs_test.cpp episodes/python_classes_test.cpp
   episodes/python_tools_test.cpp episodes/mcp_test.cpp episodes/openenv_test.cpp
-  trainer/watch/watch_test.cpp episodes/tool_calls_test.cpp)
+  trainer/watch/watch_test.cpp episodes/tool_calls_test.cpp episodes/families_test.cpp)
 target_link_libraries(ebb_base_tests PRIVATE ebb_base GTest::gmock GTest::gtest_main)
 # The MCP and OpenEnv servers of the tests need packages of scripts/requirements.txt.
 set_source_files_properties(episodes/mcp_test.cpp episodes/openenv_test.cpp PROPERTIES

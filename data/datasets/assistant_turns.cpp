@@ -30,6 +30,11 @@ int64_t count_in_strings(const Json& value, const std::string& part) {
   return count;
 }
 
+std::optional<TokenId> call_end_token(TextEncoder& encoder) {
+  const Tokens ids = encoder.tokenizer().encode(encoder.conventions().call_end, false);
+  return ids.size() == 1 ? std::optional(ids[0]) : std::nullopt;
+}
+
 /// What a template writes around one turn.
 struct Surroundings {
   std::string lead;     ///< The message before and the header.
@@ -108,12 +113,30 @@ class TurnFinder {
     return around;
   }
 
-  TokenId end_token(const std::string& after) const {
+  std::optional<TokenId> first_special_token(const std::string& text) const {
     const Tokenizer& tokenizer = encoder_.tokenizer();
-    for (const TokenId id : tokenizer.encode(after, false)) {
+    for (const TokenId id : tokenizer.encode(text, false)) {
       if (id == tokenizer.eos_id() || is_special(id, tokenizer)) return id;
     }
-    throw InputError("it ends the assistant's turn with no special token");
+    return std::nullopt;
+  }
+
+  bool is_last(int64_t index) const { return index + 1 == std::ssize(messages_); }
+
+  /// Some templates have one token for a turn with calls, and another for the last turn.
+  TokenId end_token(int64_t index, const std::string& after) const {
+    const detail::ChatConventions& form = encoder_.conventions();
+    std::optional<TokenId> id;
+    if (messages_[index].contains(kToolCallsField)) id = call_end_token(encoder_);
+    if (!id && is_last(index)) id = first_special_token(form.after_last_turn.value_or(""));
+    if (!id) id = first_special_token(after);
+    require_input(id.has_value(), "it ends the assistant's turn with no special token");
+    return *id;
+  }
+
+  bool is_left_open(int64_t index) const {
+    const std::optional<std::string>& after = encoder_.conventions().after_last_turn;
+    return is_last(index) && after && detail::trimmed(*after).empty();
   }
 
   Turn locate(int64_t index) {
@@ -125,9 +148,13 @@ class TurnFinder {
     if (std::string_view(text_).substr(turn.begin).starts_with(around.opening)) {
       turn.begin += around.opening.size();
     }
-    turn.end_id = end_token(around.after);
+    turn.end_id = end_token(index, around.after);
     const std::string end = encoder_.tokenizer().decode({&turn.end_id, 1}, false);
     turn.quoted_ends = count_in_strings(messages_[index], end);
+    if (is_left_open(index)) {
+      turn.end_token = text_.size();
+      return turn;
+    }
     size_t from = turn.begin;
     for (int64_t seen = 0; seen <= turn.quoted_ends; ++seen) {
       turn.end_token = detail::find_text(text_, end, from);
@@ -150,6 +177,31 @@ class TurnFinder {
 std::vector<Turn> find_assistant_turns(const std::string& text, const Json& messages,
                                        const Json& variables, TextEncoder& encoder) {
   return TurnFinder(text, messages, variables, encoder).find_all();
+}
+
+Tokens turn_end_tokens(const Json& variables, TextEncoder& encoder) {
+  Tokens ends;
+  try {
+    Json messages = {make_message(kUser, "Hello."), make_message(kAssistant, "Good day."),
+                     make_message(kUser, "Thanks.")};
+    std::string text = encoder.render(messages, /*add_generation_prompt=*/false, variables);
+    ends.push_back(find_assistant_turns(text, messages, variables, encoder).at(0).end_id);
+
+    messages.erase(2);
+    const std::string& reasoning = encoder.conventions().reasoning_field;
+    if (!reasoning.empty()) messages[1][reasoning] = "A greeting.";
+    text = encoder.render(messages, /*add_generation_prompt=*/false, variables);
+    const Turn last = find_assistant_turns(text, messages, variables, encoder).at(0);
+    // gpt-oss's `<|end|>` ends an earlier turn, but in a new turn it only ends the reasoning.
+    if (text.find(encoder.tokenizer().decode(ends, false), last.begin) < last.end_token)
+      ends.clear();
+    for (const std::optional<TokenId> end : {std::optional(last.end_id), call_end_token(encoder)}) {
+      if (end && std::ranges::count(ends, *end) == 0) ends.push_back(*end);
+    }
+  } catch (const InputError&) {
+    return ends;
+  }
+  return ends;
 }
 
 bool is_special(TokenId id, const Tokenizer& tokenizer) {

@@ -9,8 +9,10 @@ namespace ebb::datasets {
 /// What the assistant writes of one message, as bytes of the rendered conversation.
 struct Turn {
   int64_t message = 0;
-  size_t begin = 0;      ///< After the header.
-  size_t end_token = 0;  ///< Where the token that ends the turn begins.
+  size_t begin = 0;  ///< After the header.
+  /// Where the token that ends the turn begins. It is the text's size if the template leaves that
+  /// token to the next message, as GLM-4.5's does, and there is none.
+  size_t end_token = 0;
   TokenId end_id = 0;
   int64_t quoted_ends = 0;  ///< How often the message itself spells that token.
 };
@@ -22,6 +24,10 @@ struct Turn {
 /// shows what leads into the turn and what ends it, and both are then sought in `text`.
 std::vector<Turn> find_assistant_turns(const std::string& text, const Json& messages,
                                        const Json& variables, TextEncoder& encoder);
+
+/// The tokens with which the assistant ends a turn, by the chat template. There are none if there
+/// is no template, or if it ends turns with plain text.
+Tokens turn_end_tokens(const Json& variables, TextEncoder& encoder);
 
 /// Whether the token is one of the tokenizer's special ones.
 bool is_special(TokenId id, const Tokenizer& tokenizer);

@@ -56,11 +56,13 @@ Sequence encode_conversation(Exchange exchange, Renderer& renderer) {
   const Tokenizer& tokenizer = renderer.encoder().tokenizer();
   Sequence sequence{tokenizer.encode(text, false), {}};
   Tokens& ids = sequence.tokens;
+  const std::vector<Turn> turns =
+      find_assistant_turns(text, messages, renderer.variables(), renderer.encoder());
+  if (turns.back().end_token == text.size()) ids.push_back(turns.back().end_id);
   // No token merges with an end token, so the text from the last one on tokenizes as in the whole.
   size_t known_byte = 0;
   int64_t known_token = 0;
-  for (const Turn& turn :
-       find_assistant_turns(text, messages, renderer.variables(), renderer.encoder())) {
+  for (const Turn& turn : turns) {
     const size_t start =
         prefill_end <= turn.end_token ? std::max(turn.begin, prefill_end) : turn.begin;
     const Tokens lead = tokenizer.encode(text.substr(known_byte, start - known_byte), false);

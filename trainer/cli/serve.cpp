@@ -6,6 +6,7 @@
 #include "core/secrets.h"
 #include "core/stop_signal.h"
 #include "core/text.h"
+#include "data/datasets/assistant_turns.h"
 #include "episodes/chat_endpoint.h"
 #include "episodes/engine_loop.h"
 #include "episodes/random_text.h"
@@ -14,7 +15,6 @@
 #include "model/files/weights.h"
 #include "model/hub/hub.h"
 #include "model/long_rope.h"
-#include "trainer/inputs/stop_tokens.h"
 
 namespace ebb::detail {
 namespace {
@@ -46,9 +46,8 @@ int64_t sequence_tokens(const ServeOptions& options, const ModelConfig& config) 
 /// A base model's config often lacks the token with which its chat template ends a turn.
 Tokens stop_tokens(const ModelConfig& config, TextEncoder& encoder) {
   Tokens tokens = config.stop_tokens;
-  for (const auto token : {encoder.tokenizer().eos_id(), end_of_turn(Json::object(), encoder)}) {
-    if (token) tokens.push_back(*token);
-  }
+  if (const auto eos = encoder.tokenizer().eos_id()) tokens.push_back(*eos);
+  std::ranges::copy(datasets::turn_end_tokens(Json::object(), encoder), std::back_inserter(tokens));
   return tokens;
 }
 

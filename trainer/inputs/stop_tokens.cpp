@@ -1,7 +1,6 @@
 #include "trainer/inputs/stop_tokens.h"
 
 #include "data/datasets/assistant_turns.h"
-#include "data/datasets/messages.h"
 
 namespace ebb::detail {
 namespace {
@@ -23,18 +22,6 @@ bool some_example_ends_with(TokenId token, const Job& job, const Examples& examp
 
 }  // namespace
 
-std::optional<TokenId> end_of_turn(const Json& variables, TextEncoder& encoder) {
-  using namespace datasets;
-  const Json messages = {make_message(kUser, "Hello."), make_message(kAssistant, "Good day."),
-                         make_message(kUser, "Thanks.")};
-  try {
-    const std::string text = encoder.render(messages, /*add_generation_prompt=*/false, variables);
-    return find_assistant_turns(text, messages, variables, encoder).at(0).end_id;
-  } catch (const InputError&) {
-    return std::nullopt;
-  }
-}
-
 Tokens taught_stop_tokens(const Job& job, const JobData& data, TextEncoder& encoder) {
   const bool rl = job.algorithm.is_rl();
   if (rl && job.rollout.ignore_eos) return {};
@@ -42,8 +29,8 @@ Tokens taught_stop_tokens(const Job& job, const JobData& data, TextEncoder& enco
   if (const auto eos = encoder.tokenizer().eos_id()) tokens.push_back(*eos);
   if (!rl || job.rollout.has_episodes || has_conversation(data.train) ||
       has_conversation(data.validation)) {
-    if (const auto end = end_of_turn(job.data.format.template_variables, encoder))
-      tokens.push_back(*end);
+    std::ranges::copy(datasets::turn_end_tokens(job.data.format.template_variables, encoder),
+                      std::back_inserter(tokens));
   }
   if (!rl) {
     std::erase_if(tokens,
