@@ -1,6 +1,7 @@
 target_sources(ebb_base PRIVATE attention_schedule.cpp decode_tiling.cpp)
 target_sources(ebb PRIVATE
   adamw.cpp advance_rows.cpp attention.cpp boundaries.cpp compact_state.cpp exact_sum.cpp
+  clamped_swiglu.cpp
   delta_net.cpp delta_net_reference.cpp delta_segments.cpp geglu.cpp projection_norm.cpp sigmoid_routing.cpp
   fused_products.cpp grouped_products.cpp head_norm.cpp head_sampler.cpp head_scores.cpp
   hopper_attention.cpp hopper_products.cpp launch.cpp log_softmax.cpp norm.cpp paged_attention.cpp
@@ -21,7 +22,7 @@ if(EBB_CUDA)
   add_library(ebb_kernels STATIC $<TARGET_OBJECTS:ebb_hopper_kernels>
     cuda/adamw.cu cuda/advance_rows.cu cuda/exact_sum.cu cuda/geglu.cu cuda/head_norm.cu
     cuda/join_grads.cu cuda/log_softmax.cu cuda/norm.cu cuda/paged_attention.cu cuda/random_fill.cu cuda/rotary.cu
-    cuda/routing.cu cuda/row_norms.cu cuda/sampler.cu cuda/swiglu.cu
+    cuda/routing.cu cuda/row_norms.cu cuda/sampler.cu cuda/swiglu.cu cuda/clamped_swiglu.cu
     cuda/delta_net/chunk_grads.cu cuda/delta_net/chunk_matrices.cu cuda/delta_net/convolution.cu
     cuda/delta_net/gated_norm.cu cuda/delta_net/scan.cu cuda/delta_net/step.cu)
   target_include_directories(ebb_kernels PRIVATE ${PROJECT_SOURCE_DIR})

@@ -13,9 +13,10 @@ namespace {
 namespace hopper = cuda::detail;
 
 std::optional<hopper::Matmul> grouped_matmul(const Tensor& x, const Tensor& weights,
-                                             const Tensor& ends) {
+                                             const Tensor& ends, const Tensor& biases = {}) {
   if (!weights.is_contiguous() && !weights.mT().is_contiguous()) return std::nullopt;
-  auto matmul = detail::hopper_matmul({{{x, weights[0]}}});
+  if (biases.defined() && !biases.is_contiguous()) return std::nullopt;
+  auto matmul = detail::hopper_matmul({{{x, weights[0]}}, biases});
   if (!matmul) return std::nullopt;
   matmul->groups = static_cast<int>(weights.size(0));
   matmul->group_ends = ends.const_data_ptr<int32_t>();
@@ -36,15 +37,21 @@ std::vector<Tensor> RowRuns::split(const Tensor& rows) const {
 }
 
 Tensor RowRuns::linear(const Tensor& x, const Tensor& weights) const {
+  return linear(x, weights, /*biases=*/{});
+}
+
+Tensor RowRuns::linear(const Tensor& x, const Tensor& weights, const Tensor& biases) const {
   Tensor out = at::empty({x.size(0), weights.size(1)}, x.options());
-  if (const auto matmul = grouped_matmul(x, weights, ends_)) {
+  if (const auto matmul = grouped_matmul(x, weights, ends_, biases)) {
     hopper::matmul(cuda::current_stream(), *matmul, out.data_ptr());
     return out;
   }
   const std::vector<Tensor> inputs = split(x);
   const std::vector<Tensor> outputs = split(out);
   for (int64_t run = 0; run < std::ssize(inputs); ++run) {
-    if (inputs[run].numel() > 0) outputs[run].copy_(ebb::linear(inputs[run], weights[run]));
+    if (inputs[run].numel() == 0) continue;
+    outputs[run].copy_(
+        ebb::linear(inputs[run], weights[run], biases.defined() ? biases[run] : Tensor()));
   }
   return out;
 }
@@ -80,6 +87,15 @@ void RowRuns::accumulate(const Tensor& total, const Tensor& grad, const Tensor& 
   for (int64_t run = 0; run < std::ssize(inputs); ++run) {
     if (inputs[run].numel() > 0) accumulate_product(total[run], grads[run].t(), inputs[run]);
   }
+}
+
+void RowRuns::accumulate_sums(const Tensor& total, const Tensor& grad) const {
+  // A matmul with ones sums in fp32 and in a fixed order. The kernel takes no fewer columns.
+  constexpr int64_t kColumns = 8;
+  const Tensor sums =
+      at::zeros({total.size(0), total.size(1), kColumns}, total.options().dtype(at::kFloat));
+  accumulate(sums, grad, grad.new_ones({grad.size(0), kColumns}));
+  total.add_(sums.select(2, 0));
 }
 
 }  // namespace ebb

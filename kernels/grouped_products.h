@@ -20,6 +20,9 @@ class RowRuns {
   /// Each run of `x` times its own of `weights`, [runs, out, in], transposed.
   Tensor linear(const Tensor& x, const Tensor& weights) const;
 
+  /// The same plus each run's row of `biases`, [runs, out], unless that is undefined.
+  Tensor linear(const Tensor& x, const Tensor& weights, const Tensor& biases) const;
+
   /// The same with SwiGLU after it, and with the backward pass of SwiGLU after it.
   detail::Gated linear_swiglu(const Tensor& x, const Tensor& weights, bool keeps_gate_up) const;
   Tensor linear_swiglu_backward(const Tensor& grad, const Tensor& weights,
@@ -27,6 +30,9 @@ class RowRuns {
 
   /// total[run] += grad[run].T @ x[run]
   void accumulate(const Tensor& total, const Tensor& grad, const Tensor& x) const;
+
+  /// total[run] += the sum of the rows of grad[run]
+  void accumulate_sums(const Tensor& total, const Tensor& grad) const;
 
  private:
   std::vector<Tensor> split(const Tensor& rows) const;

@@ -1,19 +1,11 @@
 #include "kernels/swiglu.h"
 
-#include "core/arithmetic.h"
 #include "kernels/launch.h"
+#include "kernels/row_chunks.h"
 
 namespace ebb {
-namespace {
 
-/// The reference works on fp32 copies. It takes a few rows at a time, so that it needs about as
-/// little memory as the fused kernel, which is what a plan counts on.
-void for_row_chunks(int64_t rows, const std::function<void(Range)>& work) {
-  const int64_t chunks = std::min<int64_t>(divide_up(rows, 16), 16);
-  for (int64_t i = 0; i < chunks; ++i) work(Range{0, rows}.part(i, chunks));
-}
-
-}  // namespace
+using detail::for_row_chunks;
 
 Tensor swiglu(const Tensor& gate_up) {
   Tensor out = at::empty({gate_up.size(0), gate_up.size(1) / 2}, gate_up.options());

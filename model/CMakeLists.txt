@@ -9,7 +9,8 @@ target_sources(ebb PRIVATE
   layers/attention.cpp layers/block.cpp layers/decoder_block.cpp layers/embedding.cpp
   layers/built_in_blocks.cpp layers/delta_net.cpp
   layers/experts.cpp layers/linear.cpp layers/low_rank.cpp layers/mlp.cpp
-  layers/norm.cpp layers/rotary_table.cpp layers/token_split.cpp)
+  layers/norm.cpp layers/rotary_table.cpp layers/token_split.cpp
+  files/stacked_experts.cpp layers/expert_linear.cpp)
 
 add_subdirectory(architectures)
 add_subdirectory(hub)

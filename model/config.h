@@ -12,7 +12,7 @@ namespace ebb {
 /// The kind of backbone. Every decoder but GPT-2 is of the Llama family.
 enum class Family { kGpt2, kLlama, kDistilBert, kBert, kRoberta };
 
-enum class Activation { kSwiGlu, kGelu, kGeluTanh, kRelu, kGeGlu };
+enum class Activation { kSwiGlu, kGelu, kGeluTanh, kRelu, kGeGlu, kClampedSwiGlu };
 
 struct RotaryConfig {
   double theta = 10000;
@@ -70,6 +70,10 @@ struct ExpertsConfig {
   };
   std::optional<SigmoidRouter> sigmoid_router;  ///< Without it, the scores are a softmax.
   bool gates_shared_expert = true;              ///< A sigmoid gate scales the shared expert.
+
+  bool biases = false;  ///< The router and each expert's projections have biases.
+
+  bool learned_scales = false;  ///< Each expert has a learned factor for its output.
 };
 
 /// Gated DeltaNet, in place of the attention of some layers.
@@ -146,7 +150,8 @@ struct ModelConfig {
 
   bool is_decoder() const { return family == Family::kGpt2 || family == Family::kLlama; }
   bool has_gated_mlp() const {
-    return activation == Activation::kSwiGlu || activation == Activation::kGeGlu;
+    return activation == Activation::kSwiGlu || activation == Activation::kGeGlu ||
+           activation == Activation::kClampedSwiGlu;
   }
   bool has_experts_in(int64_t layer) const { return experts && experts->in_layer[layer]; }
   bool has_delta_net_in(int64_t layer) const { return delta_net && delta_net->in_layer[layer]; }

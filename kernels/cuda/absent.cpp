@@ -2,6 +2,7 @@
 #include "core/cuda/runtime.h"
 #include "core/error.h"
 #include "kernels/cuda/advance_rows.h"
+#include "kernels/cuda/clamped_swiglu.h"
 #include "kernels/cuda/delta_net.h"
 #include "kernels/cuda/exact_sum.h"
 #include "kernels/cuda/geglu.h"
@@ -45,6 +46,8 @@ void fill_normal(Launch, void*, int64_t, RandomKey, float) { absent(); }
 
 namespace detail {
 
+void clamped_swiglu(Launch, int64_t, int, const void*, void*) { absent(); }
+void clamped_swiglu_backward(Launch, int64_t, int, const void*, const void*, void*) { absent(); }
 void compact_adamw(Launch, const CompactAdamWArgs&) { absent(); }
 void geglu(Launch, int64_t, int, const void*, void*) { absent(); }
 void geglu_backward(Launch, int64_t, int, const void*, const void*, void*) { absent(); }

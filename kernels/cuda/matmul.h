@@ -26,7 +26,8 @@ struct Matmul {
   int term_count = 1;
   bool transposed = false;  ///< The weights are [inputs, outputs].
   const void* bias = nullptr;
-  /// If there are groups, the rows up to `group_ends[g]` use the g-th of as many stacked weights.
+  /// If there are groups, the rows up to `group_ends[g]` use the g-th of as many stacked weights
+  /// and biases.
   int groups = 1;
   const int32_t* group_ends = nullptr;
 

@@ -22,6 +22,13 @@ enum class NormPlacement {
   kOutput,          ///< x + norm(f(x)), as in OLMo.
 };
 
+/// How a family's checkpoints hold the experts of a block.
+enum class ExpertStorage {
+  kOneByOne,  ///< Each expert has matrices of its own. Stacked tensors are read too.
+  kStacked,   ///< `gate_up_proj` and `down_proj` are [experts, outputs, inputs], the gates first.
+  kInterleaved,  ///< They are [experts, inputs, outputs], and gates and up projections alternate.
+};
+
 /// All that Ebb knows of one `model_type` of `transformers`: how to read its config, what its block
 /// computes, and what its checkpoints call each layer.
 struct Architecture {
@@ -47,6 +54,7 @@ struct Architecture {
   std::string classifier_class = "ForSequenceClassification";
   /// Maps what names start with in older checkpoints to what they start with in `naming`.
   std::map<std::string, std::string> older_prefixes;
+  ExpertStorage expert_storage = ExpertStorage::kOneByOne;
 };
 
 /// Makes models whose `config.json` has this `model_type` loadable. Call it before a model is

@@ -9,6 +9,7 @@
 #include "model/files/named_tensors.h"
 #include "model/files/safetensors.h"
 #include "model/files/safetensors_header.h"
+#include "model/files/stacked_experts.h"
 #include "model/files/stored_head.h"
 #include "model/files/weight_names.h"
 
@@ -65,8 +66,12 @@ class Collector {
   Tensor merged(const StoredTensor& wanted) const {
     Tensor whole = collect(wanted);
     const std::string layer = wanted.name.substr(0, wanted.name.rfind('.'));
-    if (wanted.any().suffix == ".weight" && by_name_.contains(layer + ".lora_A.weight")) {
-      const Tensor down = collect(*by_name_.at(layer + ".lora_A.weight")).to(at::kFloat);
+    if (wanted.any().suffix == ".weight" && by_name_.contains(layer + ".lora_B.weight")) {
+      // An expert's gate and up projections share one lora_A.
+      const std::string adapted = by_name_.contains(layer + ".lora_A.weight")
+                                      ? layer
+                                      : layer.substr(0, layer.rfind('.')) + ".gate_up_proj";
+      const Tensor down = collect(*by_name_.at(adapted + ".lora_A.weight")).to(at::kFloat);
       const Tensor up = collect(*by_name_.at(layer + ".lora_B.weight")).to(at::kFloat);
       whole = at::addmm(whole.to(at::kFloat), up, down, 1, model_.config().lora->scale())
                   .to(model_.dtype());
@@ -152,30 +157,42 @@ bool write_shards(const Collector& collector, const std::vector<Shard>& shards,
   return true;
 }
 
+/// The names that `peft` has for the targets that are the experts' parameters, or for the others.
+std::vector<std::string> peft_names(const ModelConfig& config, bool of_experts) {
+  std::vector<std::string> names;
+  for (const std::string& target : config.lora->targets) {
+    if ((target == detail::kExpertsGateUp || target == detail::kExpertsDown) != of_experts)
+      continue;
+    names.push_back(detail::peft_name(architecture_of(config).naming, target));
+  }
+  return names;
+}
+
 /// `peft` matches a list with the end of each module's name, and a string as a regular expression.
 Json target_modules(const ModelConfig& config) {
   const Naming& naming = architecture_of(config).naming;
-  std::vector<std::string> modules(config.lora->targets.size());
-  std::ranges::transform(config.lora->targets, modules.begin(),
-                         [&](const std::string& layer) { return naming.block.at(layer); });
+  const std::vector<std::string> modules = peft_names(config, /*of_experts=*/false);
   const auto in_backbone = [&](const std::string& name) { return name.starts_with(naming.prefix); };
-  if (std::ranges::all_of(config.carried_prefixes, in_backbone)) return modules;
+  if (modules.empty() || std::ranges::all_of(config.carried_prefixes, in_backbone)) return modules;
   // A vision tower has modules of the same names, and they have no adapters.
   return concat(naming.prefix, naming.blocks, "[0-9]+.(", join(modules, "|"), ")");
 }
 
 Json adapter_config(const ModelConfig& config, const std::string& base, bool scalar_head) {
   const Naming& naming = architecture_of(config).naming;
-  return {{"peft_type", "LORA"},
-          {"task_type", scalar_head ? "SEQ_CLS" : "CAUSAL_LM"},
-          {"base_model_name_or_path", base},
-          {"r", config.lora->rank},
-          {"lora_alpha", config.lora->alpha},
-          {"lora_dropout", 0.0},
-          {"bias", "none"},
-          {"fan_in_fan_out", naming.transposed_blocks},
-          {"target_modules", target_modules(config)},
-          {"modules_to_save", scalar_head ? Json::array({"score"}) : Json()}};
+  Json settings = {{"peft_type", "LORA"},
+                   {"task_type", scalar_head ? "SEQ_CLS" : "CAUSAL_LM"},
+                   {"base_model_name_or_path", base},
+                   {"r", config.lora->rank},
+                   {"lora_alpha", config.lora->alpha},
+                   {"lora_dropout", 0.0},
+                   {"bias", "none"},
+                   {"fan_in_fan_out", naming.transposed_blocks},
+                   {"target_modules", target_modules(config)},
+                   {"modules_to_save", scalar_head ? Json::array({"score"}) : Json()}};
+  const std::vector<std::string> parameters = peft_names(config, /*of_experts=*/true);
+  if (!parameters.empty()) settings["target_parameters"] = parameters;
+  return settings;
 }
 
 }  // namespace
@@ -189,6 +206,7 @@ void save_model(const Model& model, const fs::path& source, const fs::path& targ
     tensors.push_back(
         {stored.name, stored.shape(), dtype_of(stored), [&] { return collector.merged(stored); }});
   }
+  tensors = detail::stack_experts(tensors, architecture_of(model.config()).expert_storage);
   for (PromisedTensor& carried :
        detail::carried_tensors(model.config(), options.carried_from.value_or(source))) {
     tensors.push_back(std::move(carried));
@@ -210,6 +228,7 @@ void save_adapter(const Model& model, const std::string& base, const fs::path& t
     tensors.push_back({"base_model.model." + stored.name, stored.shape(), model.dtype(),
                        [&] { return collector.collect(stored); }});
   }
+  tensors = detail::stack_expert_adapters(tensors, architecture_of(model.config()).expert_storage);
   if (!collector.write(target / "adapter_model.safetensors", tensors)) return;
   Json config = adapter_config(model.config(), base, collector.has_scalar_head());
   if (options.base_revision) config["revision"] = *options.base_revision;

@@ -1,14 +1,13 @@
 #include "model/layers/experts.h"
 
-#include "core/error.h"
 #include "kernels/routing.h"
 #include "kernels/sigmoid_routing.h"
-#include "kernels/swiglu.h"
 #include "model/autograd.h"
 
 namespace ebb {
 namespace {
 
+using detail::ExpertLinear;
 using detail::Routing;
 
 /// The rows are several times the size of the tokens, so a backward pass copies them again.
@@ -39,25 +38,6 @@ Tensor exchanged(const Group& group, const Tensor& rows, const std::vector<int64
                        [=](const Tensor& grad) { return group.all_to_all(grad, received, sent); });
 }
 
-Parameter* add_experts(ModelPart& part, const std::string& name, bool down) {
-  const int64_t size = part.config.experts->mlp_size;
-  const int64_t hidden = part.config.hidden_size;
-  const Range own = part.grid.expert.shard(part.config.experts->count);
-  std::vector<RowShard> shards;
-  for (int64_t expert = own.begin; expert < own.end; ++expert) {
-    const std::string layer = concat(name, ".experts.", expert);
-    if (down) {
-      shards.push_back({layer + ".down", hidden, {0, hidden}});
-    } else {
-      shards.push_back(part.divided(layer + ".gate", size));
-      shards.push_back(part.divided(layer + ".up", size));
-    }
-  }
-  return &part.add(name + (down ? ".experts.down" : ".experts.up"), ".weight", shards,
-                   down ? Columns{size, part.grid.tensor.shard(size)} : Columns{hidden},
-                   /*expert=*/true);
-}
-
 /// The bias stays in fp32 in any model, because 16 bits would change which experts are chosen.
 Parameter* add_choice_bias(ModelPart& part, const std::string& router) {
   if (!part.config.experts->sigmoid_router) return nullptr;
@@ -73,6 +53,21 @@ Parameter* add_choice_bias(ModelPart& part, const std::string& router) {
                          .copies = part.grid.tensor,
                          .parameter = bias});
   return bias;
+}
+
+Parameter* add_scales(ModelPart& part, const std::string& name) {
+  if (!part.config.experts->learned_scales) return nullptr;
+  return &part.add(name, "", {part.copied(name, part.config.experts->count)});
+}
+
+/// The learned scale of each chosen expert, in fp32.
+Tensor scales_of(Parameter* scales, const Tensor& chosen) {
+  const Tensor own = scales->read().to(at::kFloat).index_select(0, chosen.flatten());
+  return with_backward(own.view_as(chosen), Tensor(), {scales}, [=](const Tensor& grad) {
+    const Tensor by_expert = grad.new_zeros({chosen.size(0), scales->weight.size(0)});
+    scales->grad().add_(by_expert.scatter_(1, chosen, grad).sum(0));
+    return Tensor();
+  });
 }
 
 detail::ExpertChoice route_by_softmax(const Tensor& logits, const ExpertsConfig& config,
@@ -114,7 +109,7 @@ LayerCost routed_cost(const ModelPart& part) {
   const ExpertsConfig own = *part.own_shape().experts;
   const int64_t rows = own.per_token * (part.grid.expert.size() > 1 ? kImbalance : 1);
   const int64_t row_bytes = part.config.hidden_size * part.element_bytes();
-  const int64_t score_copies = own.sigmoid_router ? 4 : 2;
+  const int64_t score_copies = own.sigmoid_router || own.learned_scales ? 4 : 2;
   const int64_t choices =
       (score_copies * part.config.experts->count + 8 * rows) * dtype_bytes(at::kFloat);
   LayerCost cost = Mlp::cost(part, rows * own.mlp_size);
@@ -122,11 +117,21 @@ LayerCost routed_cost(const ModelPart& part) {
   // The experts' outputs are kept for the router's gradient. Their inputs are kept only if they
   // have come from other ranks.
   const bool exchanges = part.grid.expert.size() > 1;
-  cost.kept += (own.per_token + (exchanges && !part.config.lora ? rows : 0)) * row_bytes + choices;
+  const bool adapts_up = ExpertLinear::has_adapters(part.config, ExpertLinear::Kind::kGateUp);
+  const bool adapts_down = ExpertLinear::has_adapters(part.config, ExpertLinear::Kind::kDown);
+  const bool keeps_inputs = exchanges && (!part.config.lora || adapts_up);
+  cost.kept += (own.per_token + (keeps_inputs ? rows : 0)) * row_bytes + choices;
   // There are also the rows on their way to the experts, and those on their way back.
   cost.forward_temporaries = cost.backward_temporaries =
       Mlp::cost(part, rows * own.mlp_size + own.shared_mlp_size).forward_temporaries +
       2 * ((rows + 3) * row_bytes + choices);
+  if (adapts_up || adapts_down) {
+    // An adapter's term is as large as the output or the gradient that it is added to.
+    const int64_t narrow = rows * part.config.lora->rank * part.element_bytes();
+    const int64_t term = rows * std::max(2 * own.mlp_size * part.element_bytes(), row_bytes);
+    cost.kept += 2 * narrow;
+    cost.forward_temporaries = cost.backward_temporaries += term + narrow;
+  }
   if (exchanges) cost.communication = 2 * own.per_token * row_bytes;
   cost.matmul_weights = Mlp::cost(part, own.per_token * own.mlp_size).matmul_weights;
   cost.unmet_weights =
@@ -139,13 +144,15 @@ LayerCost routed_cost(const ModelPart& part) {
 
 MixtureOfExperts::MixtureOfExperts(ModelPart& part, const std::string& name, int64_t layer)
     : config_(*part.config.experts),
+      activation_(part.config.activation),
       layer_(layer),
       group_(part.grid.expert),
       router_(Linear::copied(part, name + ".router", part.config.hidden_size, config_.count,
-                             /*bias=*/false)),
+                             config_.biases)),
       choice_bias_(add_choice_bias(part, name + ".router")),
-      up_(add_experts(part, name, /*down=*/false)),
-      down_(add_experts(part, name, /*down=*/true)) {
+      scales_(add_scales(part, name + ".expert_scales")),
+      up_(part, name, ExpertLinear::Kind::kGateUp),
+      down_(part, name, ExpertLinear::Kind::kDown) {
   part.add_cost(name, routed_cost(part));
   if (config_.shared_mlp_size == 0) return;
   shared_.emplace(part, name + ".shared", config_.shared_mlp_size);
@@ -155,19 +162,29 @@ MixtureOfExperts::MixtureOfExperts(ModelPart& part, const std::string& name, int
 }
 
 bool MixtureOfExperts::stays_on_device(const ModelPart& part) {
-  const std::array shape = {int64_t{0}, part.config.hidden_size,
-                            part.own_shape().experts->mlp_size};
-  return part.grid.expert.size() == 1 &&
-         RowRuns::run_as_one(at::empty(shape, part.parameters.options()));
+  const auto runs_as_one = [&](int64_t outputs) {
+    return RowRuns::run_as_one(
+        at::empty({0, outputs, part.config.hidden_size}, part.parameters.options()));
+  };
+  const bool adapts = ExpertLinear::has_adapters(part.config, ExpertLinear::Kind::kGateUp) ||
+                      ExpertLinear::has_adapters(part.config, ExpertLinear::Kind::kDown);
+  return part.grid.expert.size() == 1 && runs_as_one(part.own_shape().experts->mlp_size) &&
+         (!adapts || runs_as_one(part.config.lora->rank));
 }
 
 Tensor MixtureOfExperts::operator()(const Operand& input, bool selective,
                                     const RouterWatch& watch) const {
-  const Tensor logits = router_.with_fp32_output(input);
-  const auto [chosen, weights] =
+  return (*this)(input, input, selective, watch);
+}
+
+Tensor MixtureOfExperts::operator()(const Operand& input, const Operand& router_input,
+                                    bool selective, const RouterWatch& watch) const {
+  const Tensor logits = router_.with_fp32_output(router_input);
+  auto [chosen, weights] =
       config_.sigmoid_router
           ? route_by_sigmoid(logits, choice_bias_->read(), config_, layer_, watch)
           : route_by_softmax(logits, config_, layer_, watch);
+  if (scales_ != nullptr) weights = weights * scales_of(scales_, chosen);
   const Routing routing = Routing::of(chosen, config_.count);
   const Tensor outputs = through_all_experts(dispatched(routing, input), routing.runs);
   Tensor mixed = combined(routing, outputs, weights);
@@ -193,35 +210,47 @@ Tensor MixtureOfExperts::through_all_experts(const Operand& rows, const RowRuns&
 }
 
 Tensor MixtureOfExperts::through_own_experts(const Operand& rows, const RowRuns& runs) const {
-  const auto by_expert = [own = runs.sizes().numel()](const Tensor& stacked) {
-    return stacked.unflatten(0, {own, -1});
-  };
+  std::vector<Parameter*> parameters = up_.parameters();
+  std::ranges::copy(down_.parameters(), std::back_inserter(parameters));
   const Tensor x = rows.value.detach();
   if (x.numel() == 0) {
-    // Under full sharding, using a weight or its gradient can start collectives. A rank without
-    // rows uses them as the others do, so that all ranks start their collectives in one order.
-    up_->read();
-    down_->read();
-    return with_backward(x, rows.value, {up_, down_}, [this](const Tensor& grad) {
-      for (const Parameter* parameter : {down_, up_}) {
-        if (trains(parameter)) parameter->grad();
-        parameter->read();
-      }
+    up_.prepare_forward();
+    down_.prepare_forward();
+    const auto backward = [this, adapts_up = up_.adapts(),
+                           adapts_down = down_.adapts()](const Tensor& grad) {
+      down_.prepare_backward(adapts_down);
+      up_.prepare_backward(adapts_up);
       return grad;
-    });
+    };
+    return with_backward(x, rows.value, parameters, backward);
   }
-  const detail::Gated gated =
-      runs.linear_swiglu(x, by_expert(up_->read()), /*keeps_gate_up=*/at::GradMode::is_enabled());
-  const auto backward = [this, runs, by_expert, gate_up = gated.gate_up,
-                         inputs = trains(up_) ? rows.kept() : nullptr](const Tensor& grad) {
-    if (trains(down_)) runs.accumulate(by_expert(down_->grad()), grad, swiglu(gate_up));
+  const auto activation = detail::GatedActivation::of(activation_);
+  const bool is_swiglu = activation_ == Activation::kSwiGlu;
+  ExpertLinear::Output up;
+  Tensor activated;
+  if (is_swiglu && up_.is_plain()) {
+    const detail::Gated gated =
+        runs.linear_swiglu(x, up_.weights(), /*keeps_gate_up=*/at::GradMode::is_enabled());
+    up.values = gated.gate_up;
+    activated = gated.out;
+  } else {
+    up = up_.forward(x, runs);
+    activated = activation.forward(up.values);
+  }
+  const ExpertLinear::Output down = down_.forward(activated, runs);
+  const auto backward = [this, runs, activation, is_swiglu, up, narrow = down.narrow,
+                         inputs = up_.needs_input() ? rows.kept() : nullptr](const Tensor& grad) {
+    Tensor term =
+        down_.accumulate(grad, [&] { return activation.forward(up.values); }, narrow, runs);
     const Tensor grad_gate_up =
-        runs.linear_swiglu_backward(grad, by_expert(down_->read()).mT(), gate_up);
-    if (trains(up_)) runs.accumulate(by_expert(up_->grad()), grad_gate_up, inputs());
-    return runs.linear(grad_gate_up, by_expert(up_->read()).mT());
+        is_swiglu && !term.defined()
+            ? runs.linear_swiglu_backward(grad, down_.weights().mT(), up.values)
+            : activation.backward(down_.input_grad(grad, term, runs), up.values);
+    term.reset();
+    term = up_.accumulate(grad_gate_up, inputs, up.narrow, runs);
+    return up_.input_grad(grad_gate_up, term, runs);
   };
-  return with_backward(runs.linear(gated.out, by_expert(down_->read())), rows.value, {up_, down_},
-                       backward);
+  return with_backward(down.values, rows.value, parameters, backward);
 }
 
 }  // namespace ebb

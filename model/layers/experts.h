@@ -1,7 +1,7 @@
 #pragma once
 
-#include "kernels/grouped_products.h"
 #include "model/layers/block_pass.h"
+#include "model/layers/expert_linear.h"
 #include "model/layers/mlp.h"
 
 namespace ebb {
@@ -15,6 +15,10 @@ class MixtureOfExperts {
   /// This tensor rank's term of the output. All the expert ranks must call it together.
   Tensor operator()(const Operand& input, bool selective, const RouterWatch& watch) const;
 
+  /// The same for a router that reads another input than the experts do.
+  Tensor operator()(const Operand& input, const Operand& router_input, bool selective,
+                    const RouterWatch& watch) const;
+
   /// Whether a pass reads nothing on the host, so that a graph can capture it.
   static bool stays_on_device(const ModelPart& part);
 
@@ -24,12 +28,14 @@ class MixtureOfExperts {
   Tensor through_own_experts(const Operand& rows, const RowRuns& runs) const;
 
   ExpertsConfig config_;
+  Activation activation_;
   int64_t layer_;
   Group group_;
   Linear router_;
   Parameter* choice_bias_;  // Only a sigmoid router has one.
-  Parameter* up_;
-  Parameter* down_;
+  Parameter* scales_;
+  detail::ExpertLinear up_;
+  detail::ExpertLinear down_;
   std::optional<Mlp> shared_;
   std::optional<Linear> shared_gate_;
 };

@@ -3,23 +3,13 @@
 #include "kernels/products.h"
 #include "kernels/swiglu.h"
 #include "model/autograd.h"
+#include "model/layers/weight_shards.h"
 
 namespace ebb {
-namespace {
-
-/// Ranks that hold the same rows but other columns hold no copies.
-std::vector<RowShard> weight_shards(std::vector<RowShard> outputs, Columns inputs) {
-  for (RowShard& shard : outputs) {
-    if (inputs.own.size() < inputs.whole) shard.copies = {};
-  }
-  return outputs;
-}
-
-}  // namespace
 
 Linear::Linear(ModelPart& part, const std::string& name, Columns inputs,
                const std::vector<RowShard>& outputs, bool bias)
-    : weight_(&part.add(name, ".weight", weight_shards(outputs, inputs), inputs)),
+    : weight_(&part.add(name, ".weight", detail::weight_shards(outputs, inputs), inputs)),
       bias_(bias ? &part.add(name, ".bias", outputs) : nullptr),
       adds_bias_(bias && inputs.own.begin == 0),
       adapters_(LowRank::of(part, name, inputs, outputs)) {}

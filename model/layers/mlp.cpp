@@ -1,6 +1,9 @@
 #include "model/layers/mlp.h"
 
+#include "core/error.h"
+#include "kernels/clamped_swiglu.h"
 #include "kernels/geglu.h"
+#include "kernels/swiglu.h"
 #include "model/architectures/registry.h"
 #include "model/autograd.h"
 
@@ -8,14 +11,14 @@ namespace ebb {
 namespace {
 
 Tensor activate(const Tensor& input, Activation activation) {
-  if (activation == Activation::kGeGlu) {
-    const Tensor gate_up = input.detach();
-    return with_backward(detail::geglu(gate_up), input, {}, [gate_up](const Tensor& grad) {
-      return detail::geglu_backward(grad, gate_up);
-    });
-  }
   if (activation == Activation::kRelu) return at::relu(input);
-  return at::gelu(input, activation == Activation::kGeluTanh ? "tanh" : "none");
+  if (activation == Activation::kGelu) return at::gelu(input);
+  if (activation == Activation::kGeluTanh) return at::gelu(input, "tanh");
+  const auto gated = detail::GatedActivation::of(activation);
+  const Tensor gate_up = input.detach();
+  return with_backward(gated.forward(gate_up), input, {}, [gated, gate_up](const Tensor& grad) {
+    return gated.backward(grad, gate_up);
+  });
 }
 
 std::vector<RowShard> up_shards(const ModelPart& part, const std::string& name, int64_t size) {
@@ -28,6 +31,13 @@ std::vector<RowShard> up_shards(const ModelPart& part, const std::string& name, 
 }
 
 }  // namespace
+
+detail::GatedActivation detail::GatedActivation::of(Activation activation) {
+  if (activation == Activation::kGeGlu) return {geglu, geglu_backward};
+  if (activation == Activation::kClampedSwiGlu) return {clamped_swiglu, clamped_swiglu_backward};
+  require(activation == Activation::kSwiGlu, "expected an activation function that has a gate");
+  return {swiglu, swiglu_backward};
+}
 
 Mlp::Mlp(ModelPart& part, const std::string& name, int64_t size)
     : activation_(part.config.activation),

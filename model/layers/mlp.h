@@ -4,6 +4,18 @@
 
 namespace ebb {
 
+namespace detail {
+
+/// The kernels of an activation whose input has the gates, and then the values that they multiply.
+struct GatedActivation {
+  static GatedActivation of(Activation activation);
+
+  Tensor (*forward)(const Tensor& gate_up);
+  Tensor (*backward)(const Tensor& grad, const Tensor& gate_up);
+};
+
+}  // namespace detail
+
 class Mlp {
  public:
   Mlp(ModelPart& part, const std::string& name, int64_t size);

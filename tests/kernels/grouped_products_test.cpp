@@ -1,6 +1,7 @@
 #include "kernels/grouped_products.h"
 
 #include "core/error.h"
+#include "kernels/clamped_swiglu.h"
 #include "kernels/routing.h"
 #include "kernels/swiglu.h"
 #include "tests/kernels/kernel_test.h"
@@ -44,6 +45,15 @@ TEST_P(GroupedKernels, MatchOneProductForEachRun) {
     runs.accumulate(total, grad, x);
     EXPECT_TRUE(close(total, exact_weights.grad() + 1, 2e-5));
 
+    const Tensor biases = random({count, outputs});
+    const Tensor run_of_row = at::repeat_interleave(at::tensor(sizes));
+    EXPECT_TRUE(close(runs.linear(x, weights, biases),
+                      truth + exact(biases).index_select(0, run_of_row), tolerance));
+    const Tensor sums = at::ones(biases.sizes(), device);
+    runs.accumulate_sums(sums, grad);
+    EXPECT_TRUE(close(
+        sums, at::ones(biases.sizes(), at::kDouble).index_add(0, run_of_row, exact(grad)), 2e-5));
+
     const detail::Gated gated = runs.linear_swiglu(x, weights, /*keeps_gate_up=*/true);
     EXPECT_TRUE(close(gated.gate_up, truth, tolerance));
     EXPECT_TRUE(same_bits(gated.out, swiglu(gated.gate_up)));
@@ -51,6 +61,21 @@ TEST_P(GroupedKernels, MatchOneProductForEachRun) {
     const Tensor gate_up = random({rows, 2 * inputs});
     EXPECT_TRUE(close(runs.linear_swiglu_backward(grad, weights.mT(), gate_up),
                       swiglu_backward(exact_x.grad().to(x), gate_up), tolerance));
+  }
+}
+
+TEST_P(GroupedKernels, ClampedSwiGluMatchesItsFormula) {
+  for (const int64_t width : {5, 72}) {
+    Tensor gate_up = random({37, 2 * width}, 6);
+    gate_up.masked_fill_(gate_up.abs() == 7, 1);  // The derivative is undefined at the limits.
+    const Tensor grad = random({37, width});
+    const Tensor input = exact(gate_up);
+    const Tensor gate = input.narrow(1, 0, width).clamp_max(7);
+    const Tensor truth =
+        gate * (1.702 * gate).sigmoid() * (input.narrow(1, width, width).clamp(-7, 7) + 1);
+    truth.backward(exact(grad));
+    EXPECT_TRUE(close(detail::clamped_swiglu(gate_up), truth, tolerance));
+    EXPECT_TRUE(close(detail::clamped_swiglu_backward(grad, gate_up), input.grad(), tolerance));
   }
 }
 

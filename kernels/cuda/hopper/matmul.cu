@@ -8,11 +8,12 @@ struct Store : PlainEpilogue {
   __device__ void start(TileSums& sums, const MatmulTile& tile) const {
     const int first = tile.column + sums.column_of(0);
     const int left = bias != nullptr ? outputs - first : 0;
+    const int own = tile.group * outputs + first;
 #pragma unroll
     for (int i = 0; i < sums.kCount; i += 4) {
       using Pair = Pack<Bf16, 2>;
       const Pair pair = sums.offset_of(i) < left
-                            ? *reinterpret_cast<const Pair*>(bias + first + sums.offset_of(i))
+                            ? *reinterpret_cast<const Pair*>(bias + own + sums.offset_of(i))
                             : Pair{};
       for (int j = 0; j < 4; ++j) sums[i + j] = pair[j % 2];
     }
