@@ -10,6 +10,7 @@ Architecture gemma3();
 Architecture gemma3_text();
 Architecture glm4_moe();
 Architecture gpt2();
+Architecture gpt_oss();
 Architecture llama();
 Architecture mistral();
 Architecture olmo3();

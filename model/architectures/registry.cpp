@@ -58,6 +58,7 @@ detail::Registry<Architecture>& architectures() {
     built_in.add("gemma3_text", gemma3_text());
     built_in.add("glm4_moe", glm4_moe());
     built_in.add("gpt2", gpt2());
+    built_in.add("gpt_oss", gpt_oss());
     built_in.add("llama", llama());
     built_in.add("mistral", mistral());
     built_in.add("olmo3", olmo3());

@@ -1,8 +1,43 @@
 #include "model/files/block_scales.h"
 
+#include <ATen/Parallel.h>
+
+#include <cmath>
+
 #include "core/error.h"
 
 namespace ebb::detail {
+namespace {
+
+constexpr int64_t kMxfp4Block = 32;
+
+/// Each byte has two E2M1 numbers, the first in its low half. Their products with a power of 2 are
+/// exact in bf16.
+Tensor rows_of_mxfp4(const Tensor& blocks, const Tensor& exponents) {
+  static constexpr std::array<float, 16> kValues = {0,     0.5,  1,  1.5,  2,  3,  4,  6,
+                                                    -0.0F, -0.5, -1, -1.5, -2, -3, -4, -6};
+  constexpr int kExponentBias = 127;
+  constexpr int64_t kRowsPerTask = 64;
+  Tensor weights = at::empty({blocks.size(0), blocks.size(1) * kMxfp4Block}, at::kBFloat16);
+  const auto bytes = blocks.accessor<const uint8_t, 3>();
+  const auto powers = exponents.accessor<const uint8_t, 2>();
+  at::parallel_for(0, blocks.size(0), kRowsPerTask, [&](int64_t begin, int64_t end) {
+    auto* next = weights.data_ptr<at::BFloat16>() + begin * weights.size(1);
+    for (int64_t row = begin; row < end; ++row) {
+      for (int64_t block = 0; block < bytes.size(1); ++block) {
+        const float scale = std::ldexp(1.0F, powers[row][block] - kExponentBias);
+        const auto pairs = bytes[row][block];
+        for (int64_t i = 0; i < kMxfp4Block / 2; ++i) {
+          *next++ = kValues[pairs[i] % 16] * scale;
+          *next++ = kValues[pairs[i] / 16] * scale;
+        }
+      }
+    }
+  });
+  return weights;
+}
+
+}  // namespace
 
 std::optional<BlockScales> BlockScales::of(const std::string& name, const Tensor& values,
                                            const TensorMap& tensors, std::optional<Fp8Block> block,
@@ -10,6 +45,15 @@ std::optional<BlockScales> BlockScales::of(const std::string& name, const Tensor
   const std::string scales_name = concat(name, kScalesSuffix);
   const auto found = tensors.find(scales_name);
   const std::string origin = concat(folder.string(), ": tensor '", name, "'");
+  if (values.scalar_type() == at::kByte && values.dim() == 3) {
+    require_input(values.size(2) == kMxfp4Block / 2 && found != tensors.end() &&
+                      found->second.scalar_type() == at::kByte &&
+                      found->second.sizes() == values.sizes().slice(0, 2),
+                  origin,
+                  " is in MXFP4, so it needs blocks of 16 bytes, and one byte in its "
+                  "_scales tensor for each block");
+    return BlockScales{found->second, {1, kMxfp4Block}};
+  }
   if (values.scalar_type() != at::kFloat8_e4m3fn) {
     require_input(found == tensors.end(), origin, " has scales, but its dtype is not FP8");
     return std::nullopt;
@@ -27,7 +71,16 @@ std::optional<BlockScales> BlockScales::of(const std::string& name, const Tensor
   return BlockScales{scales, *block};
 }
 
+std::vector<int64_t> BlockScales::shape_of(const Tensor& values) const {
+  return {values.size(0), values.size(1) * (is_mxfp4() ? kMxfp4Block : 1)};
+}
+
 void BlockScales::dequantize(const Tensor& values, const Tile& tile, const Tensor& target) const {
+  if (is_mxfp4()) {
+    const Tensor rows = rows_of_mxfp4(part_of(values, tile.rows), part_of(scales, tile.rows));
+    target.copy_(part_of(rows, tile.columns, 1));
+    return;
+  }
   const Tensor block_of_column =
       at::arange(tile.columns.begin, tile.columns.end).div(block.columns, "floor");
   // One row of blocks at a time keeps the fp32 copy small.

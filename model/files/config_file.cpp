@@ -58,6 +58,11 @@ ModelConfig read_model_config(const fs::path& folder) {
   const ConfigFields fields = fields_of(folder, "config.json");
   detail::read_fp8_block(fields);  // It refuses every other kind of quantization.
   ModelConfig config = read_architecture(fields);
+  if (detail::states_mxfp4(fields) &&
+      architecture_of(config).expert_storage != ExpertStorage::kInterleaved) {
+    fields.child("quantization_config")
+        .refuse("quant_method", "that is supported only for gpt_oss");
+  }
   fields.only("add_cross_attention", false);
   read_head(fields, config);
   config.init_deviation = fields.positive<double>("initializer_range", 0.02);
@@ -78,7 +83,7 @@ void write_model_config(const fs::path& source, const fs::path& target, const st
                         bool new_scalar_head) {
   Json config = read_json_file(model_file(source, "config.json"));
   config["dtype"] = config["torch_dtype"] = dtype;  // As transformers 5 and 4 spell it.
-  config.erase("quantization_config");  // FP8 weights were dequantized when they were read.
+  config.erase("quantization_config");  // The weights were dequantized when they were read.
   if (new_scalar_head) {
     const ModelConfig described = read_model_config(source);
     const Architecture& family = architecture_of(described);

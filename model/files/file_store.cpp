@@ -47,7 +47,7 @@ void FileStore::read(Range bytes, char* buffer) const {
   if (covered < elements.size()) target.zero_();  // The parameter has rows of padding.
   for (const auto& [slice, whole, fp8] : parts_) {
     for (const Tile& tile : slice->tiles_in(elements)) {
-      fault_in(tile.of(whole));
+      fault_in(fp8 ? part_of(whole, tile.rows) : tile.of(whole));
       if (fp8) {
         fault_in(fp8->scales);
         fp8->dequantize(whole, tile, tile.in(target));

@@ -31,7 +31,7 @@ class FileStore : public BackingStore {
   struct Part {
     const Slice* slice;
     Tensor whole;                    ///< The slice's whole tensor, as a view of its mapped file.
-    std::optional<BlockScales> fp8;  ///< It is set if that tensor is in FP8.
+    std::optional<BlockScales> fp8;  ///< It is set if that tensor is in FP8 or MXFP4.
   };
 
   FileStore(std::shared_ptr<const WeightFiles> files, std::vector<Part> parts, at::ScalarType dtype)

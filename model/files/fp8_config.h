@@ -10,13 +10,17 @@ struct Fp8Block {
   int64_t columns = 0;
 };
 
-/// Reads `quantization_config`, and gives nothing for a model that has none. Every kind but
-/// block-wise FP8 is refused.
+inline bool states_mxfp4(const ConfigFields& config) {
+  return config.child("quantization_config").get<std::string>("quant_method", "") == "mxfp4";
+}
+
+/// Reads `quantization_config`, and gives nothing for a model that is not in FP8. Every kind but
+/// block-wise FP8 and MXFP4 is refused.
 inline std::optional<Fp8Block> read_fp8_block(const ConfigFields& config) {
-  if (!config.has("quantization_config")) return std::nullopt;
+  if (!config.has("quantization_config") || states_mxfp4(config)) return std::nullopt;
   const ConfigFields fields = config.child("quantization_config");
   if (fields.get<std::string>("quant_method", "") != "fp8") {
-    fields.refuse("quant_method", "of quantized weights, only fp8 is supported");
+    fields.refuse("quant_method", "of quantized weights, only fp8 and mxfp4 are supported");
   }
   fields.only<std::string>("fmt", "e4m3");
   fields.only<std::string>("activation_scheme", "dynamic");

@@ -9,6 +9,7 @@
 #include "model/files/file_store.h"
 #include "model/files/named_tensors.h"
 #include "model/files/safetensors.h"
+#include "model/files/stacked_experts.h"
 #include "model/files/stored_head.h"
 #include "model/files/weight_names.h"
 
@@ -58,32 +59,22 @@ Tensor take_value_head(TensorMap& tensors, const fs::path& folder) {
   return take(tensors, config.get<std::string>("value_head_prefix", "value_head") + ".weight");
 }
 
-/// Renames what old BERT files call gamma and beta, and parts experts that are stored as one.
-TensorMap in_usual_form(const TensorMap& stored) {
+/// Renames what old BERT files call gamma and beta.
+TensorMap with_usual_names(const TensorMap& stored) {
   TensorMap tensors;
   for (const auto& [name, tensor] : stored) {
     const std::string stem = name.substr(0, name.rfind('.') + 1);
     const std::string leaf = name.substr(stem.size());
-    if (!stem.ends_with(".experts.") || tensor.dim() != 3 || tensor.numel() == 0) {
-      tensors[stem + (leaf == "gamma" ? "weight" : leaf == "beta" ? "bias" : leaf)] = tensor;
-      continue;
-    }
-    const std::vector<std::string> parts = leaf == "gate_up_proj"
-                                               ? std::vector<std::string>{"gate_proj", "up_proj"}
-                                               : std::vector{leaf};
-    for (int64_t expert = 0; expert < tensor.size(0); ++expert) {
-      for (int64_t i = 0; i < std::ssize(parts); ++i) {
-        tensors[concat(stem, expert, ".", parts[i], ".weight")] =
-            part_of(tensor[expert], Range{0, tensor.size(1)}.part(i, std::ssize(parts)));
-      }
-    }
+    tensors[stem + (leaf == "gamma" ? "weight" : leaf == "beta" ? "bias" : leaf)] = tensor;
   }
   return tensors;
 }
 
 std::vector<Source> match(const Model& model, const fs::path& folder) {
-  TensorMap tensors = in_usual_form(detail::read_named_tensors(model.config(), folder));
-  const std::string& prefix = architecture_of(model.config()).naming.prefix;
+  const Architecture& family = architecture_of(model.config());
+  TensorMap tensors = detail::unstack_experts(
+      with_usual_names(detail::read_named_tensors(model.config(), folder)), family.expert_storage);
+  const std::string& prefix = family.naming.prefix;
   const auto block = detail::read_fp8_block(detail::read_config_fields(folder));
   std::vector<Source> sources;
   for (const StoredTensor& stored : stored_tensors(model)) {
@@ -98,13 +89,14 @@ std::vector<Source> match(const Model& model, const fs::path& folder) {
       values = merge_tied(values, take(tensors, kLanguageHead), folder);
     }
     if (values.defined()) {
-      require_input(values.sizes() == stored.shape(), folder.string(), ": tensor '", stored.name,
-                    "' has shape ", values.sizes(), ", but config.json implies ",
+      fp8 = detail::BlockScales::of(name, values, tensors, block, folder);
+      const std::vector<int64_t> shape = fp8 ? fp8->shape_of(values) : values.sizes().vec();
+      require_input(shape == stored.shape(), folder.string(), ": tensor '", stored.name,
+                    "' has shape ", at::IntArrayRef(shape), ", but config.json implies ",
                     at::IntArrayRef(stored.shape()),
                     stored.any().layer == "score" ? ". Check id2label and num_labels there" : "");
-      require_input(values.is_floating_point(), folder.string(), ": tensor '", stored.name,
+      require_input(fp8 || values.is_floating_point(), folder.string(), ": tensor '", stored.name,
                     "' has dtype ", values.scalar_type(), "; expected floating point");
-      fp8 = detail::BlockScales::of(name, values, tensors, block, folder);
       require_input(!fp8 || !stored.transposed, folder.string(), ": tensor '", name,
                     "' is in FP8, which is not supported for a family that stores it transposed");
       tensors.erase(concat(name, detail::kScalesSuffix));

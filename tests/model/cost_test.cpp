@@ -81,6 +81,9 @@ std::map<std::string, ModelConfig> configs() {
                           {"num_experts_per_tok", 2},
                           {"moe_intermediate_size", 96},
                           {"n_group", 2}});
+  add_family("gpt_oss", {{"num_local_experts", 4}, {"num_experts_per_tok", 2}, {"head_dim", 32}});
+  all["lora on experts"] = all["gpt_oss"];
+  all["lora on experts"].lora = {8, 8, {"mlp.experts.gate_up", "mlp.experts.down"}};
   return all;
 }
 

@@ -1,11 +1,14 @@
 """The spellings of published `config.json` files give the models that transformers builds."""
 
+import json
+
 import pytest
 import torch
-from ebb_binary import answers, as_overrides, run, tiny_job
+from ebb_binary import ROOT, SHARED, answers, as_overrides, run, tiny_job
 from random_models import edit_json, save_random_model
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
+QWEN3_5 = SHARED / "conformance/model-configs/Qwen3.5-27B"
 # An entry of `random_models`, the keys that are changed in its config, and those that are removed.
 SPELLINGS = {
     "phi-4-mini": (
@@ -55,6 +58,20 @@ SPELLINGS = {
         {"rope_theta": 1000.0, "n_group": 1, "topk_group": 1, "norm_topk_prob": False},
         ["rope_parameters", "partial_rotary_factor", "rms_norm_eps"],
     ),
+    "gpt-oss": (
+        "gpt_oss",
+        {
+            "rope_theta": 300,
+            "rope_scaling": {
+                "rope_type": "yarn",
+                "factor": 4.0,
+                "truncate": False,
+                "original_max_position_embeddings": 64,
+            },
+            "swiglu_limit": 7.0,
+        },
+        ["rope_parameters", "layer_types", "rms_norm_eps", "attention_bias"],
+    ),
 }
 REFUSALS = [
     ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor is 0.5"),
@@ -66,7 +83,8 @@ REFUSALS = [
     ("gemma3_text", {"final_logit_softcapping": 30.0}, "final_logit_softcapping is 30"),
     ("gemma3_text", {"use_bidirectional_attention": True}, "use_bidirectional_attention is true"),
     ("gemma3_text", {"rope_parameters": {"rope_theta": 5.0}}, "under full_attention"),
-    ("gemma3_text", {"model_type": "gemma4_text"}, '"gemma4_text"'),
+    ("gpt_oss", {"swiglu_limit": 5.0}, "swiglu_limit is 5"),
+    ("qwen3_moe", {"quantization_config": {"quant_method": "mxfp4"}}, "only for gpt_oss"),
 ]
 
 
@@ -94,6 +112,25 @@ def test_what_is_not_implemented_is_refused_by_name(tmp_path, architecture, chan
     save_random_model(tmp_path, architecture)
     edit_json(tmp_path / "config.json", changes)
     assert message in run("score", "--model", tmp_path, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "folder", [QWEN3_5, ROOT / "configs/bench/gpt-oss-20b"], ids=["qwen3.5", "gpt-oss"]
+)
+def test_a_published_shape_is_planned_with_the_weights_of_transformers(folder):
+    if not folder.exists():
+        pytest.skip(f"no {folder}")
+    settings = (f"models.policy.path={folder}", "parallel={data: 4, tensor: 2, sharding: full}")
+    plan = json.loads(
+        run("plan", ROOT / "configs/cluster/grpo-32b.yaml", *settings, "--json").stdout
+    )
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(
+            AutoConfig.from_pretrained(folder).get_text_config()
+        )
+    # A tensor rank's copy holds half of the weights, in bf16.
+    copy = plan["phases"][0]["device"]["inference_copy"]
+    assert copy == pytest.approx(model.num_parameters(), rel=0.01)
 
 
 def test_gemmas_image_placeholder_may_lie_beyond_the_embeddings(tmp_path):

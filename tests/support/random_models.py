@@ -83,6 +83,20 @@ QWEN3_5_VISION = {
     "out_hidden_size": 64,
     "num_position_embeddings": 16,
 }
+GPT_OSS = LLAMA_LIKE | {
+    "intermediate_size": 32,
+    "head_dim": 24,
+    "sliding_window": 8,
+    "num_local_experts": 6,
+    "num_experts_per_tok": 2,
+    "rope_parameters": {
+        "rope_type": "yarn",
+        "rope_theta": 500.0,
+        "factor": 8.0,
+        "truncate": False,
+        "original_max_position_embeddings": 32,
+    },
+}
 SIGLIP = {
     "hidden_size": 16,
     "intermediate_size": 16,
@@ -132,6 +146,7 @@ DECODERS = {
         "qwen3_5_moe",
         {"text_config": COMMON | QWEN3_5_MOE, "vision_config": QWEN3_5_VISION},
     ),
+    "gpt_oss": ("gpt_oss", GPT_OSS),
 }
 BERT_LIKE = {"hidden_size": 48, "intermediate_size": 80, "num_hidden_layers": 2}
 ARCHITECTURES = DECODERS | {
@@ -154,13 +169,18 @@ def save_random_model(folder, architecture, labels=0, seed=0, **saving):
     kind = AutoModelForSequenceClassification if labels else language_model_class(config)
     model = kind.from_config(config, attn_implementation="eager").eval()
     with torch.no_grad():
-        biases = [each for name, each in model.named_buffers() if name.endswith("correction_bias")]
-        for parameter in [*model.parameters(), *biases]:
+        stored = ("correction_bias", "layer_scalar")
+        buffers = [each for name, each in model.named_buffers() if name.endswith(stored)]
+        for parameter in [*model.parameters(), *buffers]:
             parameter.add_(0.1 * torch.randn_like(parameter))
         # Most heads of linear attention would otherwise forget everything within a token.
         for name, parameter in model.named_parameters():
             if name.endswith("A_log"):
                 parameter.copy_(torch.linspace(-5, 1, len(parameter)))
+            # These take some units of gpt-oss's experts to each limit of its SwiGLU.
+            if name.endswith("gate_up_proj_bias"):
+                parameter[:, :4] += torch.tensor([7, 0, 1, 7])
+                parameter[:, 4:6] += torch.tensor([1, -7])
     model.save_pretrained(folder, **saving)
     for name in ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"):
         shutil.copyfile(TINY_MODEL / name, folder / name)
