@@ -86,12 +86,14 @@ Architecture text_model(std::string class_stem, ModelConfig (*read_config)(const
           .read_config = read_config,
           .naming = names,
           .classifier_class = "TextForSequenceClassification",
-          .older_prefixes = {{"model.language_model.", names.prefix}}};
+          .older_prefixes = {{"model.language_model.", names.prefix}},
+          .expert_storage = ExpertStorage::kStacked};
 }
 
 /// The published folders wrap the text model together with a vision tower, which Ebb does not run.
 Architecture with_vision_tower(const Architecture& text) {
-  Architecture wrapped{.class_stem = text.class_stem, .naming = text.naming};
+  Architecture wrapped{
+      .class_stem = text.class_stem, .naming = text.naming, .expert_storage = text.expert_storage};
   wrapped.naming.prefix = "model.language_model.";
   wrapped.read_config = [read_text = text.read_config](const ConfigFields& fields) {
     ModelConfig config = read_text(fields.child("text_config"));

@@ -91,7 +91,9 @@ TEST(ModelConfig, ReadsOrRefusesThePublishedConfigs) {
   EXPECT_EQ(std::tuple(experts.count, experts.per_token, experts.mlp_size),
             std::tuple(128, 8, 768));
   EXPECT_EQ(read("Qwen3-32B-FP8").layers, 64);
-  EXPECT_REFUSED(read("Qwen3.5-27B"), InputError, "qwen3_5");
+  const ModelConfig qwen3_5 = read("Qwen3.5-27B");
+  EXPECT_EQ(std::ranges::count(qwen3_5.delta_net->in_layer, true), 48);
+  EXPECT_EQ(qwen3_5.rotary->rotated_share, 0.25);
 }
 
 }  // namespace

@@ -31,10 +31,13 @@ LAYOUTS = {
     "pipeline": {"parallel.pipeline": 2, "train.recompute": "full"},
     "sharded": {"parallel.sharding": "full"},
 }
+# These wrap a text model that goes through the layouts on its own.
+WRAPPERS = {"gemma3", "qwen3_5", "qwen3_5_moe"}
 
 
 @dataclass
 class Family:
+    model_type: str
     folder: Path
 
     def train(self, name, settings, ranks=1):
@@ -102,7 +105,7 @@ def family(request, tmp_path_factory):
         "train": {"steps": 2},
     }
     (folder / "job.yaml").write_text(json.dumps(job))
-    family = Family(folder)
+    family = Family(request.param, folder)
     family.train("plain", {"memory.offload": "none", "checkpoint": {"every": 1, "keep": 2}})
     return family
 
@@ -144,7 +147,10 @@ def test_offloading_and_a_resume_change_no_bit(family):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_layout_agrees_with_one_rank(family, layout):
-    folder, _ = family.train(layout, LAYOUTS[layout], ranks=2)
+    if family.model_type in WRAPPERS:
+        pytest.skip("its text model has this test")
+    settings, ranks = LAYOUTS[layout], 2
+    folder, _ = family.train(layout, settings, ranks)
     plain = family.folder / "plain"
     tokens = [column(each, "response_ids", "samples.jsonl") for each in (folder, plain)]
     assert tokens[0] == tokens[1]

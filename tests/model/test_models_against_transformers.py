@@ -6,11 +6,18 @@ import pytest
 import torch
 from ebb_binary import answers, on_devices, run, tiny_job
 from huggingface_hub import hf_hub_download
-from random_models import ARCHITECTURES, DECODERS, save_random_model
+from random_models import ARCHITECTURES, DECODERS, language_model_class, save_random_model
 from safetensors.torch import load_file, save_file
-from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
+from transformers import (
+    AutoModel,
+    AutoModelForCausalLM,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+)
 
 TOLERANCE = 1e-3
+# transformers has no class with a scalar head for these.
+WITHOUT_CLASSIFIER = ["glm4_moe", "qwen3_5_moe_text", "qwen3_5_moe"]
 SEQUENCES = [random.Random(length).choices(range(256), k=length) for length in (1, 2, 17, 90, 16)]
 TEXTS = ["The tide goes out twice a day, and", "A", "I hated every minute: café noir, 3.14 ☕"]
 PROSE = (
@@ -87,15 +94,32 @@ def test_language_models(tmp_path, architecture, device):
 
 
 @on_devices
-# transformers has no classifier of GLM-4's mixture of experts.
-@pytest.mark.parametrize("architecture", [name for name in ARCHITECTURES if name != "glm4_moe"])
+@pytest.mark.parametrize(
+    "architecture", [name for name in ARCHITECTURES if name not in WITHOUT_CLASSIFIER]
+)
 def test_classifiers(tmp_path, architecture, device):
     model = save_random_model(tmp_path, architecture, labels=3)
     assert_same_scores(tmp_path, model, [*SEQUENCES, [5, 256, 6, 256]], "--device", device)
 
 
+@pytest.mark.parametrize("architecture", ["qwen3_5_moe"])
+def test_a_reward_model_needs_no_class_in_transformers(tmp_path, architecture):
+    save_random_model(tmp_path / "model", architecture)
+    model = f"models.policy={{path: {tmp_path}/model, init: pretrained}}"
+    run(*tiny_job(tmp_path / "run", model, "train.steps=1", name="reward_model"))
+    folder = tmp_path / "run/policy"
+    head = load_file(folder / "model.safetensors")["score.weight"]
+    backbone = AutoModel.from_pretrained(folder, attn_implementation="eager")
+    for ids, line in zip(SEQUENCES, answers("score", folder, records(SEQUENCES)), strict=True):
+        truth = head @ backbone(torch.tensor([ids])).last_hidden_state[0, -1]
+        assert line["logits"] == pytest.approx(truth.tolist(), abs=1e-5)
+
+
 @on_devices
-@pytest.mark.parametrize("architecture", ["gpt2", "qwen2", "qwen3", "gemma3_text", "olmo3"])
+@pytest.mark.parametrize(
+    "architecture",
+    ["gpt2", "qwen2", "qwen3", "gemma3_text", "olmo3", "qwen3_5_text", "gpt_oss"],
+)
 def test_bf16_is_about_as_exact_as_in_transformers(tmp_path, architecture, device):
     model = save_random_model(tmp_path, architecture)
     sequences = [random.Random(seed).choices(range(256), k=100) for seed in range(4)]
@@ -152,18 +176,16 @@ def test_published_classifiers(name):
 
 @pytest.mark.parametrize("architecture", DECODERS)
 def test_a_step_at_rate_zero_exports_the_loaded_weights(tmp_path, architecture):
-    save_random_model(tmp_path / "model", architecture)
+    kind = language_model_class(save_random_model(tmp_path / "model", architecture).config)
     policy = f"models.policy={{path: {tmp_path}/model, init: pretrained, optimizer: {{lr: 0}}}}"
     run(
         *tiny_job(
             tmp_path / "run", policy, "train={steps: 1, precision: bf16}", "memory.offload=all"
         )
     )
-    exported, report = AutoModelForCausalLM.from_pretrained(
-        tmp_path / "run/policy", output_loading_info=True
-    )
+    exported, report = kind.from_pretrained(tmp_path / "run/policy", output_loading_info=True)
     assert not any(report.values())
-    rounded = AutoModelForCausalLM.from_pretrained(tmp_path / "model", dtype=torch.bfloat16)
+    rounded = kind.from_pretrained(tmp_path / "model", dtype=torch.bfloat16)
     torch.testing.assert_close(exported.state_dict(), rounded.state_dict(), rtol=0, atol=0)
 
 

@@ -59,6 +59,23 @@ def test_the_export_of_a_checkpoint_takes_the_tower_from_the_base(project, tmp_p
     assert (tmp_path / "out/processor_config.json").read_text() == PROCESSOR
 
 
+@pytest.mark.parametrize(
+    ("architecture", "unread"),
+    [
+        ("qwen3_5_moe", "mtp.layers.0.mlp.experts.gate_up_proj"),
+    ],
+)
+def test_an_export_keeps_every_tensor_under_its_name(tmp_path, architecture, unread):
+    save_random_model(tmp_path / "model", architecture, save_original_format=False)
+    stored = load_file(tmp_path / "model/model.safetensors") | {unread: torch.randn(2, 4, 3)}
+    save_file(stored, tmp_path / "model/model.safetensors")
+    policy = {"path": str(tmp_path / "model"), "init": "pretrained", "optimizer": {"lr": 0}}
+    job = {"models.policy": policy, "train.steps": 1}
+    run(*tiny_job(tmp_path / "run", *as_overrides(job), name="sft"))
+    exported = load_file(tmp_path / "run/policy/model.safetensors")
+    torch.testing.assert_close(exported, stored, rtol=0, atol=0)
+
+
 def test_an_image_is_refused(project):
     lines = [{"messages": [{"role": "user", "content": [{"type": "image", "url": "a.png"}]}]}]
     result = run("generate", "--model", project[0] / "model", lines=lines, status=2)
