@@ -33,6 +33,7 @@ LAYOUTS = {
 }
 # These wrap a text model that goes through the layouts on its own.
 WRAPPERS = {"gemma3", "qwen3_5", "qwen3_5_moe"}
+EXPERTS = ["experts.gate_up_proj", "experts.down_proj"]
 
 
 @dataclass
@@ -170,3 +171,33 @@ def test_lora_gives_an_adapter_for_peft_and_the_same_model_merged(family):
     merged = adapted.merge_and_unload().state_dict()
     exported, initial = (family.load(name).state_dict() for name in ("lora/policy", "model"))
     assert_moved_alike(exported, merged, initial)
+
+
+@pytest.mark.parametrize(
+    ("family", "targets", "layout"),
+    [
+        ("gpt_oss", EXPERTS, {"parallel.tensor": 2}),
+        ("qwen3_moe", ["q_proj", *EXPERTS], {"parallel.expert": 2, "parallel.sharding": "full"}),
+        ("qwen3_5_moe", EXPERTS[1:], None),
+    ],
+    indirect=["family"],
+    ids=["tensor", "expert", "down"],
+)
+def test_lora_on_experts_trains_as_in_peft(family, targets, layout):
+    lora = {"models.policy.lora": {"rank": 4, "alpha": 64, "targets": targets}}
+    settings = lora | (layout or {}) | {"checkpoint": {"every": 1, "keep": 2}}
+    folder, _ = family.train("experts", settings, ranks=2 if layout else 1)
+    run("export", folder / "checkpoints/step-1", folder / "first", "--adapter")
+    # Both of an adapter's matrices have a gradient from the second step on.
+    first = PeftModel.from_pretrained(family.load("model"), folder / "first", is_trainable=True)
+    family.grpo_loss(first, samples_of(folder, 2)).backward()
+    truth = torch.nn.utils.clip_grad_norm_(first.parameters(), 1)
+    assert column(folder, "policy/grad_norm")[1] == pytest.approx(truth.item(), rel=1e-3)
+
+    adapted = PeftModel.from_pretrained(family.load("model"), folder / "adapter")
+    merged = adapted.merge_and_unload().state_dict()
+    exported, initial = (family.load(name).state_dict() for name in ("experts/policy", "model"))
+    assert_moved_alike(exported, merged, initial)
+    for name, tensor in exported.items():
+        is_target = name.removesuffix(".weight").endswith(tuple(targets))
+        assert torch.equal(tensor, initial[name]) != is_target, name
