@@ -15,6 +15,10 @@ constexpr int64_t kTileFloats = 4;
 
 }  // namespace
 
+Tensor soft_capped(const Tensor& logits, double cap) {
+  return cap == 0 ? logits : logits.div_(cap).tanh_().mul_(cap);
+}
+
 double HeadScores::logit_bytes(at::ScalarType dtype, bool fused) {
   if (fused) return 2 + static_cast<double>(kTileFloats * sizeof(float)) / hopper::kTileColumns;
   return dtype == at::kFloat ? 4 : 6;  // The logits, and their gradient in 16 bits.
@@ -26,14 +30,17 @@ bool HeadScores::is_fused(const Tensor& hidden, const Tensor& weight) {
 }
 
 HeadScores::HeadScores(const SplitSoftmax& softmax, const Tensor& hidden, const Tensor& weight,
-                       const Tensor& targets, SoftmaxRule rule, bool for_backward)
+                       const Tensor& targets, SoftmaxRule rule, bool for_backward, double cap)
     : tokens_(softmax.own_tokens(weight.size(0), rule)),
       rule_(SplitSoftmax::own_rule(tokens_, rule)),
       dtype_(weight.scalar_type()) {
   targets_ = tokens_.begin == 0 ? targets.contiguous() : targets - tokens_.begin;
   scores_ = softmax.score(tokens_, targets, [&](const Tensor& own_targets) {
-    if (is_fused(hidden, weight)) return score_fused(hidden, weight, own_targets, for_backward);
-    logits_ = compute_in_fp32({{{hidden, weight}}});
+    if (cap == 0 && is_fused(hidden, weight)) {
+      return score_fused(hidden, weight, own_targets, for_backward);
+    }
+    logits_ = soft_capped(compute_in_fp32({{{hidden, weight}}}), cap);
+    if (cap != 0 && for_backward) slopes_ = logits_.square().div_(-cap * cap).add_(1);
     return score_tokens(logits_, own_targets, rule_);
   });
 }
@@ -99,6 +106,7 @@ HeadScores::Grad HeadScores::backward(const Tensor& grad_logprob, const Tensor& 
          .row_factors = grad_entropy.defined() ? nullptr : row_factors.data_ptr<float>()});
   } else {
     score_tokens_backward(logits_, targets_, rule_, scores_, of_logprob, of_entropy);
+    if (slopes_.defined()) logits_.mul_(std::exchange(slopes_, {}));
   }
   return {std::exchange(logits_, {}).to(dtype_), row_factors};
 }

@@ -5,14 +5,17 @@
 
 namespace ebb::detail {
 
+/// Replaces each logit with cap * tanh(logit / cap), unless `cap` is 0.
+Tensor soft_capped(const Tensor& logits, double cap);
+
 /// Scores some rows with the language head, from logits that are never rounded to 16 bits. On
 /// Hopper, in bf16, the logits do not leave the matmul's registers.
 class HeadScores {
  public:
   /// `weight` has this tensor rank's rows of the head. `backward` may be called only if
-  /// `for_backward` is set.
+  /// `for_backward` is set. Unless `cap` is 0, the logits are soft-capped, and so kept in memory.
   HeadScores(const SplitSoftmax& softmax, const Tensor& hidden, const Tensor& weight,
-             const Tensor& targets, SoftmaxRule rule, bool for_backward);
+             const Tensor& targets, SoftmaxRule rule, bool for_backward, double cap = 0);
 
   /// The memory that it takes for each logit, in bytes.
   static double logit_bytes(at::ScalarType dtype, bool fused);
@@ -43,6 +46,7 @@ class HeadScores {
   SoftmaxRule rule_;  // It covers this rank's tokens.
   at::ScalarType dtype_;
   Tensor logits_;  // The fused kernel keeps scaled probabilities in their place.
+  Tensor slopes_;  // The derivative of the cap at each logit.
   // These two are defined only by the fused kernel.
   Tensor tiles_;
   Tensor target_logits_;

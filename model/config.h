@@ -147,6 +147,7 @@ struct ModelConfig {
   /// value.
   bool attention_sinks = false;
   std::optional<DeltaNetConfig> delta_net;
+  double logit_cap = 0;  ///< Each logit of the language head becomes cap * tanh(logit / cap).
 
   bool is_decoder() const { return family == Family::kGpt2 || family == Family::kLlama; }
   bool has_gated_mlp() const {

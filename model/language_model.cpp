@@ -27,28 +27,36 @@ Tensor LanguageModel::head_weight() const {
 }
 
 Tensor LanguageModel::logits(const Tensor& hidden) const {
-  return detail::compute_in_fp32({{{hidden.detach(), head_weight()}}});
+  return detail::soft_capped(detail::compute_in_fp32({{{hidden.detach(), head_weight()}}}),
+                             config().logit_cap);
 }
 
 Sampled LanguageModel::sample(const Tensor& hidden, const Tensor& keys, const Tensor& positions,
                               const SamplingRule& rule) const {
   const Tensor weight = head_weight();
-  if (grid().tensor.size() == 1 && detail::samples_in_head(hidden, weight, rule)) {
+  if (grid().tensor.size() == 1 && config().logit_cap == 0 &&
+      detail::samples_in_head(hidden, weight, rule)) {
     return detail::sample_in_head(hidden, weight, keys, positions, rule.softmax);
   }
   return softmax_.sample(logits(hidden), keys, positions, rule);
 }
 
+double LanguageModel::logit_bytes(bool fused) const {
+  // Soft-capped logits are never fused, and the backward pass needs the cap's slope at each.
+  if (config().logit_cap != 0) return 2 * sizeof(float);
+  return HeadScores::logit_bytes(dtype(), fused);
+}
+
 int64_t LanguageModel::most_chunk_rows(at::Device device) const {
   // Each chunk reads and writes the head's whole fp32 gradient, so a GPU's must be large.
-  const double bytes = HeadScores::logit_bytes(dtype(), /*fused=*/false) *
-                       static_cast<double>(part().own_shape().vocab_size);
+  const double bytes =
+      logit_bytes(/*fused=*/false) * static_cast<double>(part().own_shape().vocab_size);
   return round_up(divide_up(mebibytes(device.is_cuda() ? 1184 : 192), static_cast<int64_t>(bytes)),
                   128);
 }
 
 int64_t LanguageModel::chunk_bytes(at::Device device, int64_t rows) const {
-  const double bytes = HeadScores::logit_bytes(dtype(), /*fused=*/false);
+  const double bytes = logit_bytes(/*fused=*/false);
   return static_cast<int64_t>(bytes) * std::min(rows, most_chunk_rows(device)) *
          part().own_shape().vocab_size;
 }
@@ -58,8 +66,7 @@ int64_t LanguageModel::even_chunk_rows(const Tensor& hidden) const {
   const int64_t rows = hidden.size(0);
   if (rows == 0) return 1;
   const double saving =
-      HeadScores::logit_bytes(dtype(), /*fused=*/false) /
-      HeadScores::logit_bytes(dtype(), HeadScores::is_fused(hidden, head_weight()));
+      logit_bytes(/*fused=*/false) / logit_bytes(HeadScores::is_fused(hidden, head_weight()));
   const int64_t most =
       static_cast<int64_t>(static_cast<double>(most_chunk_rows(device())) * saving) / 128 * 128;
   return std::min(most,
@@ -68,7 +75,7 @@ int64_t LanguageModel::even_chunk_rows(const Tensor& hidden) const {
 
 HeadScores LanguageModel::score_chunk(const Tensor& hidden, const Tensor& targets, SoftmaxRule rule,
                                       bool for_backward) const {
-  return {softmax_, hidden, head_weight(), targets, rule, for_backward};
+  return {softmax_, hidden, head_weight(), targets, rule, for_backward, config().logit_cap};
 }
 
 Tensor LanguageModel::backward_chunk(HeadScores chunk, const Tensor& hidden,

@@ -48,6 +48,7 @@ class LanguageModel : public Model {
   int64_t chunk_bytes(at::Device device, int64_t rows) const;
 
  private:
+  double logit_bytes(bool fused) const;
   int64_t even_chunk_rows(const Tensor& hidden) const;
   Tensor head_weight() const;
 
