@@ -10,7 +10,8 @@ target_sources(ebb PRIVATE
   layers/built_in_blocks.cpp layers/delta_net.cpp
   layers/experts.cpp layers/linear.cpp layers/low_rank.cpp layers/mlp.cpp
   layers/norm.cpp layers/rotary_table.cpp layers/token_split.cpp
-  files/stacked_experts.cpp layers/expert_linear.cpp)
+  files/stacked_experts.cpp layers/expert_linear.cpp
+  kept_state.cpp layers/gemma4_block.cpp layers/layer_inputs.cpp)
 
 add_subdirectory(architectures)
 add_subdirectory(hub)

@@ -50,6 +50,8 @@ struct RotaryConfig {
 
   /// The share of each head's columns that is rotated. They are the first ones.
   double rotated_share = 1;
+  /// Proportional RoPE keeps this share of the frequencies, the highest, and sets the others to 0.
+  double kept_frequency_share = 1;
 };
 
 /// A mixture of experts, in place of the MLP of some layers.
@@ -74,6 +76,7 @@ struct ExpertsConfig {
   bool biases = false;  ///< The router and each expert's projections have biases.
 
   bool learned_scales = false;  ///< Each expert has a learned factor for its output.
+  bool beside_mlp = false;      ///< A layer with experts keeps its MLP too.
 };
 
 /// Gated DeltaNet, in place of the attention of some layers.
@@ -147,6 +150,22 @@ struct ModelConfig {
   /// value.
   bool attention_sinks = false;
   std::optional<DeltaNetConfig> delta_net;
+
+  struct Heads {
+    int64_t kv_heads = 0;
+    int64_t head_size = 0;
+  };
+  /// If it is set, the layers that have a sliding window take it in place of `kv_heads` and
+  /// `head_size`. Their logits have the same scale as those of the other layers.
+  std::optional<Heads> sliding_heads;
+  /// In the layers without a window, one projection gives both the keys and the values.
+  bool keys_are_values = false;
+  /// This many layers at the end project no keys and values. Each takes those of the last layer
+  /// before them that has the same window.
+  int64_t shared_kv_layers = 0;
+  bool doubles_shared_kv_mlp = false;  ///< The MLPs of those layers have twice the `mlp_size`.
+  /// The width of the per-layer embeddings, from which each block gets a further input. 0 is none.
+  int64_t layer_input_size = 0;
   double logit_cap = 0;  ///< Each logit of the language head becomes cap * tanh(logit / cap).
 
   bool is_decoder() const { return family == Family::kGpt2 || family == Family::kLlama; }
@@ -156,6 +175,10 @@ struct ModelConfig {
   }
   bool has_experts_in(int64_t layer) const { return experts && experts->in_layer[layer]; }
   bool has_delta_net_in(int64_t layer) const { return delta_net && delta_net->in_layer[layer]; }
+  bool shares_kv_in(int64_t layer) const { return layer >= layers - shared_kv_layers; }
+  Heads heads_of(bool sliding) const {
+    return sliding && sliding_heads ? *sliding_heads : Heads{kv_heads, head_size};
+  }
 };
 
 }  // namespace ebb

@@ -77,6 +77,30 @@ int64_t two_angle_tables_bytes(const ModelConfig& config) {
   return config.sliding_rotary ? 2 * config.head_size * kFloatBytes : 0;
 }
 
+/// The bytes of a token's per-layer embeddings for one block.
+int64_t layer_input_bytes(const ModelPart& part) {
+  return divide_up(part.config.layer_input_size * part.element_bytes(), part.grid.tensor.size());
+}
+
+/// The most bytes of a token's keys and values that pass from one block to the next.
+int64_t shared_kv_bytes(const ModelPart& part) {
+  if (part.config.shared_kv_layers == 0) return 0;
+  int64_t values = 0;
+  for (const bool sliding : {false, true}) {
+    const auto [kv_heads, head_size] = part.config.heads_of(sliding);
+    values += 2 * divide_up(kv_heads, part.grid.tensor.size()) * head_size;
+  }
+  return values * part.element_bytes();
+}
+
+/// What a token has beside its hidden state throughout a pass. The per-layer embeddings of all the
+/// blocks are made at once, from several terms of their size, and so are their gradients.
+int64_t side_bytes(const ModelPart& part) {
+  constexpr int64_t kTerms = 6;
+  return two_angle_tables_bytes(part.config) + 3 * shared_kv_bytes(part) +
+         kTerms * part.config.layers * part.config.layer_input_size * part.element_bytes();
+}
+
 int64_t segments_of(const MicrobatchShape& shape) {
   return std::max(shape.segments,
                   divide_up(shape.tokens, std::max<int64_t>(shape.longest_sequence, 1)));
@@ -108,7 +132,10 @@ int64_t matmul_scratch_bytes(const Model& model, const BlockCosts& blocks,
 
 /// Where flash attention cannot run, the attention scores of a sequence exist whole.
 int64_t score_bytes(const Model& model, const BlockCosts& blocks, const MicrobatchShape& shape) {
-  if (shape.device.is_cuda() && model.dtype() != at::kFloat) return 0;
+  constexpr int64_t kLargestFlashHead = 256;
+  if (shape.device.is_cuda() && model.dtype() != at::kFloat &&
+      blocks.head_size <= kLargestFlashHead)
+    return 0;
   return 4 * blocks.attention_heads * shape.longest_sequence * shape.longest_sequence * kFloatBytes;
 }
 
@@ -140,8 +167,8 @@ int64_t Model::inference_bytes(const MicrobatchShape& shape) const {
       blocks.forward_temporaries * (shape.device.is_cpu() && dtype() != at::kFloat ? 2 : 1);
   // A forward pass holds at most a third of what a recurrent layer's backward pass does.
   const int64_t recurrent = recurrent_bytes(blocks, segments_of(shape)) / 3;
-  const int64_t in_block = shape.tokens * (9 * hidden + two_angle_tables_bytes(config()) +
-                                           blocks.communication + temporaries);
+  const int64_t in_block =
+      shape.tokens * (9 * hidden + side_bytes(part_) + blocks.communication + temporaries);
   return std::max(in_block + std::max(score_bytes(*this, blocks, shape), recurrent) +
                       matmul_scratch_bytes(*this, blocks, shape),
                   shape.tokens * hidden + head_bytes(*this, shape));
@@ -161,9 +188,8 @@ int64_t Model::training_bytes(const MicrobatchShape& shape, Recompute recompute)
   }
   // In a pipeline, a stage holds one microbatch for itself and one for each later stage.
   const Group& stages = grid().pipeline;
-  const int64_t kept =
-      (stages.size() - stages.rank()) * shape.tokens *
-      (of_blocks + two_angle_tables_bytes(config()) + (stages.size() > 1 ? 7 : 3) * hidden);
+  const int64_t kept = (stages.size() - stages.rank()) * shape.tokens *
+                       (of_blocks + side_bytes(part_) + (stages.size() > 1 ? 7 : 3) * hidden);
   const int64_t temporaries =
       shape.device.is_cpu() ? blocks.backward_temporaries_on_cpu : blocks.backward_temporaries;
   const int64_t backward =
@@ -178,13 +204,16 @@ int64_t Model::wave_member_bytes(const MicrobatchShape& shape) const {
   // A token has a state in three parts, its embeddings and its rotary angles. It also has a few
   // indices of its own, and some for each key that attention reads.
   const auto indices = static_cast<int64_t>(64 + 16 * shape.context_ratio);
-  const int64_t angles =
-      std::max(config().head_size * kFloatBytes, two_angle_tables_bytes(config()));
-  return shape.tokens * (5 * part_.hidden_bytes() + angles + indices);
+  const int64_t beside = std::max(config().head_size * kFloatBytes, side_bytes(part_));
+  return shape.tokens * (5 * part_.hidden_bytes() + beside + indices);
 }
 
 int64_t Model::block_input_bytes(const MicrobatchShape& shape) const {
-  return round_up(shape.tokens, grid().tensor.size()) * 2 * part_.hidden_bytes();
+  const int64_t tokens = round_up(shape.tokens, grid().tensor.size());
+  const int64_t further = layer_input_bytes(part_) + shared_kv_bytes(part_);
+  // Each of the three further tensors may be padded where it is stored.
+  constexpr int64_t kPadding = 3 * 4096;
+  return tokens * (2 * part_.hidden_bytes() + further) + (further > 0 ? kPadding : 0);
 }
 
 int64_t Model::decode_bytes(const MicrobatchShape& shape, bool truncates) const {
@@ -199,7 +228,7 @@ int64_t Model::decode_bytes(const MicrobatchShape& shape, bool truncates) const 
   // All of this exists once in the graphs' pool, and once from the run before their capture.
   return 2 * shape.tokens *
              (own.vocab_size * logit + attention_workspace + blocks.largest_block +
-              blocks.forward_temporaries + blocks.communication) +
+              blocks.forward_temporaries + blocks.communication + side_bytes(part_)) +
          2 * recurrent_bytes(blocks, detail::kReferenceStepRows);
 }
 

@@ -1,9 +1,9 @@
 #include "model/decoder.h"
 
 #include "core/error.h"
-#include "kernels/exact_sum.h"
 #include "model/architectures/registry.h"
 #include "model/autograd.h"
+#include "model/kept_state.h"
 #include "model/layers/built_in_blocks.h"
 #include "model/layers/rotary_table.h"
 
@@ -11,9 +11,9 @@ namespace ebb {
 namespace {
 
 Parameter* add_frequencies(ModelPart& part, const std::string& name,
-                           const std::optional<RotaryConfig>& rotary) {
+                           const std::optional<RotaryConfig>& rotary, int64_t head_size) {
   if (!rotary) return nullptr;
-  return &part.parameters.add(name, {detail::rotated_pairs(*rotary, part.config.head_size)},
+  return &part.parameters.add(name, {detail::rotated_pairs(*rotary, head_size)},
                               {.trainable = false, .derived = true}, at::kFloat);
 }
 
@@ -23,59 +23,40 @@ void fill_frequencies(Parameter* table, const std::optional<RotaryConfig>& rotar
   table->read().copy_(detail::rotary_frequencies(*rotary, table->weight.numel()));
 }
 
-/// Keeps the three parts of a state as their sum in fp32, which is smaller.
-std::function<Tensors()> kept_as_one(const HiddenState& state) {
-  const at::NoGradGuard no_grad;
-  return
-      [sum = detail::exact_sum(state.hidden, state.residual), dtype = state.hidden.scalar_type()] {
-        const auto [hidden, residual] = detail::split_exact_sum(sum, dtype);
-        return Tensors{hidden, residual.rounded, residual.remainder};
-      };
-}
-
 /// Activation checkpointing: keeps only the block's input, and runs it again in the backward pass.
 HiddenState checkpointed(const DecoderBlock& block, const HiddenState& input, const BlockPass& pass,
                          const PackedAttention& attention) {
   // Under frozen embeddings no gradient flows in, but the second pass needs one to hang on.
-  const Tensor hidden =
-      input.hidden.requires_grad() ? input.hidden : input.hidden.detach().requires_grad_();
-  const Tensors inputs = {hidden, input.residual.rounded, input.residual.remainder};
+  Tensors inputs = input.tensors();
+  if (!inputs[0].requires_grad()) inputs[0] = inputs[0].detach().requires_grad_();
   const auto forward = [&block, attention, cos_sin = pass.cos_sin, split = pass.split,
                         watch = pass.watch,
                         sliding_cos_sin = pass.sliding_cos_sin](const Tensors& in) {
     PackedAttention own = attention;
-    const HiddenState next =
-        block.forward({in[0], {in[1], in[2]}},
-                      {own, cos_sin, split, /*selective=*/false, watch,
-                       /*output_is_unused=*/at::GradMode::is_enabled(), sliding_cos_sin});
-    return Tensors{next.hidden, next.residual.rounded, next.residual.remainder};
+    const BlockPass again{own,
+                          cos_sin,
+                          split,
+                          /*selective=*/false,
+                          watch,
+                          /*output_is_unused=*/at::GradMode::is_enabled(),
+                          sliding_cos_sin};
+    return block.forward(HiddenState::of_tensors(in), again).tensors();
   };
-  const Tensors out = input.residual.remainder.defined()
-                          ? recomputed(inputs, forward, kept_as_one(input))
-                          : recomputed(inputs, forward);
-  return {out[0], {out[1], out[2]}};
-}
-
-/// Between pipeline stages the state travels as one fp32 tensor, which keeps all the residual's
-/// bits.
-Tensor for_next_stage(const HiddenState& state) {
-  const Tensor sum = state.hidden.to(at::kFloat) + state.residual.rounded;
-  return state.residual.remainder.defined() ? sum + state.residual.remainder.detach() : sum;
-}
-
-HiddenState from_previous_stage(const Tensor& carried, caffe2::TypeMeta dtype) {
-  const Tensor rounded = carried.to(dtype);
-  if (rounded.is_same(carried)) return {carried};
-  return {rounded, {(carried.detach() - rounded.detach()).to(dtype)}};
+  const auto restore = [kept = detail::compacted(input), dtype = input.hidden.scalar_type()] {
+    return detail::expanded(kept, dtype);
+  };
+  return HiddenState::of_tensors(recomputed(inputs, forward, restore));
 }
 
 }  // namespace
 
 Decoder::Decoder(ModelPart& part, bool tied_head)
     : part_(part),
-      frequencies_(add_frequencies(part, "rotary_frequencies", part.config.rotary)),
-      sliding_frequencies_(
-          add_frequencies(part, "sliding_rotary_frequencies", part.config.sliding_rotary)) {
+      frequencies_(
+          add_frequencies(part, "rotary_frequencies", part.config.rotary, part.config.head_size)),
+      sliding_frequencies_(add_frequencies(part, "sliding_rotary_frequencies",
+                                           part.config.sliding_rotary,
+                                           part.config.heads_of(/*sliding=*/true).head_size)) {
   const RankGrid& grid = part.grid;
   if (grid.is_first_stage() || (tied_head && grid.is_last_stage())) {
     tokens_.emplace(part, "tokens", part.config.vocab_size,
@@ -84,6 +65,10 @@ Decoder::Decoder(ModelPart& part, bool tied_head)
   if (grid.is_first_stage() && !part.config.rotary) {
     positions_.emplace(part, "positions", part.config.max_positions);
   }
+  require(grid.pipeline.size() == 1 ||
+              (part.config.layer_input_size == 0 && part.config.shared_kv_layers == 0),
+          "per-layer embeddings and shared keys and values do not cross pipeline stages");
+  if (part.config.layer_input_size > 0) layer_inputs_.emplace(part, "layer_inputs");
   const Architecture& family = architecture_of(part.config);
   for (int64_t layer = part.own_layers().begin; layer < part.own_layers().end; ++layer) {
     const std::string name = concat("layers.", layer);
@@ -113,6 +98,12 @@ HiddenState Decoder::embed(const Tensor& tokens, const Tensor& positions,
           {positions_ ? split.reduce((*positions_)(positions)) : Tensor()}};
 }
 
+Tensors Decoder::layer_inputs_of(const Tensor& tokens, const HiddenState& embedded,
+                                 const TokenSplit& split) const {
+  return layer_inputs_ ? layer_inputs_->forward(tokens, embedded.hidden, split)
+                       : Tensors(blocks_.size());
+}
+
 Tensor Decoder::forward(const Tensor& tokens, const Tensor& positions, Attention& attention) const {
   require(part_.grid.pipeline.size() == 1, "forward: a pipeline stage takes packed batches only");
   const BlockPass pass{.attention = attention,
@@ -120,7 +111,11 @@ Tensor Decoder::forward(const Tensor& tokens, const Tensor& positions, Attention
                        .split = {part_.grid.tensor, tokens.numel(), /*scattered=*/false},
                        .sliding_cos_sin = sliding_angles_of(positions)};
   HiddenState state = embed(tokens, positions, pass.split);
-  for (const auto& block : blocks_) state = block->forward(state, pass);
+  const Tensors layer_inputs = layer_inputs_of(tokens, state, pass.split);
+  for (size_t i = 0; i < blocks_.size(); ++i) {
+    state.layer_input = layer_inputs[i];
+    state = blocks_[i]->forward(state, pass);
+  }
   return (*final_norm_)(state.hidden, state.residual).normed;
 }
 
@@ -133,15 +128,19 @@ Tensor Decoder::forward_packed(const PackedBatch& batch, const PassOptions& opti
                        options.watch,
                        /*output_is_unused=*/false,
                        sliding_angles_of(batch.positions)};
+  // Between pipeline stages the state travels as one fp32 tensor.
   HiddenState state =
       part_.grid.is_first_stage()
           ? embed(batch.tokens, batch.positions, pass.split)
-          : from_previous_stage(options.carried, part_.parameters.options().dtype());
-  for (const auto& block : blocks_) {
-    state = options.recompute == Recompute::kFull ? checkpointed(*block, state, pass, attention)
-                                                  : block->forward(state, pass);
+          : HiddenState::of_exact_sum(options.carried, part_.parameters.options().dtype());
+  const Tensors layer_inputs = layer_inputs_of(batch.tokens, state, pass.split);
+  for (size_t i = 0; i < blocks_.size(); ++i) {
+    state.layer_input = layer_inputs[i];
+    state = options.recompute == Recompute::kFull
+                ? checkpointed(*blocks_[i], state, pass, attention)
+                : blocks_[i]->forward(state, pass);
   }
-  if (!final_norm_) return for_next_stage(state);
+  if (!final_norm_) return state.exact_sum();
   return pass.split.gather((*final_norm_)(state.hidden, state.residual).normed).value;
 }
 

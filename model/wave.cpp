@@ -5,8 +5,8 @@
 #include <ranges>
 
 #include "core/error.h"
-#include "kernels/exact_sum.h"
 #include "model/decoder.h"
+#include "model/kept_state.h"
 
 namespace ebb {
 namespace {
@@ -23,27 +23,11 @@ struct InFlight {
 
   PackedAttention attention;
   BlockPass pass;
-  Tensors embedded;  ///< The embeddings' output, which holds their backward pass.
-  Tensors state;     ///< The hidden state, and on the way back its gradient.
+  /// The embeddings' output and then each block's `layer_input`, which hold their backward pass.
+  Tensors embedded;
+  Tensors layer_inputs;  ///< Each block's, and on the way back its gradient.
+  HiddenState state;     ///< On the way back it is the gradient.
 };
-
-Tensors tensors_of(const HiddenState& state) {
-  return {state.hidden, state.residual.rounded, state.residual.remainder};
-}
-
-HiddenState state_of(const Tensors& tensors) { return {tensors[0], {tensors[1], tensors[2]}}; }
-
-/// The three parts of a state are kept as their sum in fp32, which is smaller.
-Tensors compacted(const Tensors& state) {
-  if (!state[2].defined()) return state;
-  return {detail::exact_sum(state[0], {state[1], state[2]})};
-}
-
-Tensors expanded(const Tensors& kept, at::ScalarType dtype) {
-  if (kept.size() > 1) return kept;
-  const auto [hidden, residual] = detail::split_exact_sum(kept[0], dtype);
-  return tensors_of({hidden, residual});
-}
 
 }  // namespace
 
@@ -54,19 +38,24 @@ void Decoder::run_wave(const detail::Wave& wave) const {
     const PackedBatch& batch = *member.batch;
     InFlight& flight = flights.emplace_back(member, angles_of(batch.positions), part_.grid.tensor);
     flight.pass.sliding_cos_sin = sliding_angles_of(batch.positions);
-    flight.state = tensors_of(embed(batch.tokens, batch.positions, flight.pass.split));
-    if (wave.activations != nullptr) flight.embedded = flight.state;
-    std::ranges::transform(flight.state, flight.state.begin(), detached);
+    const HiddenState embedded = embed(batch.tokens, batch.positions, flight.pass.split);
+    flight.layer_inputs = layer_inputs_of(batch.tokens, embedded, flight.pass.split);
+    if (wave.activations != nullptr) {
+      flight.embedded = embedded.tensors();
+      std::ranges::copy(flight.layer_inputs, std::back_inserter(flight.embedded));
+    }
+    flight.state = {embedded.hidden.detach(), {detached(embedded.residual.rounded)}};
   }
   if (wave.activations != nullptr) {
     wave.activations->begin(std::ssize(blocks_) * std::ssize(flights), std::ssize(flights));
   }
-  for (const auto& block : blocks_) {
+  for (size_t layer = 0; layer < blocks_.size(); ++layer) {
     const at::NoGradGuard no_grad;
     // The last microbatch goes first, so that the backward pass pops them in their own order.
     for (InFlight& flight : std::views::reverse(flights)) {
-      if (wave.activations != nullptr) wave.activations->push(compacted(flight.state));
-      flight.state = tensors_of(block->forward(state_of(flight.state), flight.pass));
+      flight.state.layer_input = detached(flight.layer_inputs[layer]);
+      if (wave.activations != nullptr) wave.activations->push(detail::compacted(flight.state));
+      flight.state = blocks_[layer]->forward(flight.state, flight.pass);
     }
   }
 
@@ -77,23 +66,32 @@ void Decoder::run_wave(const detail::Wave& wave) const {
                 flight.pass.split.gather((*final_norm_)(in[0], {in[1], in[2]}).normed).value);
       return Tensors();
     };
-    flight.state = wave.activations != nullptr ? forward_and_backward(flight.state, head, {})
-                                               : head(flight.state);
+    const Tensors last = std::exchange(flight.state, {}).tensors();
+    if (wave.activations == nullptr) {
+      head(last);
+    } else {
+      flight.state = HiddenState::of_tensors(forward_and_backward(last, head, {}));
+    }
   }
   if (wave.activations == nullptr) return;
 
   const at::ScalarType dtype = part_.parameters.options().dtype().toScalarType();
-  for (const auto& block : std::views::reverse(blocks_)) {
+  for (int64_t layer = std::ssize(blocks_) - 1; layer >= 0; --layer) {
     for (InFlight& flight : flights) {
       flight.pass.output_is_unused = true;
       const auto forward = [&](const Tensors& in) {
-        return tensors_of(block->forward(state_of(in), flight.pass));
+        return blocks_[layer]->forward(HiddenState::of_tensors(in), flight.pass).tensors();
       };
-      flight.state =
-          forward_and_backward(expanded(wave.activations->pop(), dtype), forward, flight.state);
+      flight.state = HiddenState::of_tensors(forward_and_backward(
+          detail::expanded(wave.activations->pop(), dtype), forward, flight.state.tensors()));
+      flight.layer_inputs[layer] = std::exchange(flight.state.layer_input, {});
     }
   }
-  for (const InFlight& flight : flights) backward_from(flight.embedded, flight.state);
+  for (const InFlight& flight : flights) {
+    Tensors grads = flight.state.tensors();
+    std::ranges::copy(flight.layer_inputs, std::back_inserter(grads));
+    backward_from(flight.embedded, grads);
+  }
 }
 
 }  // namespace ebb

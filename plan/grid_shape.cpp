@@ -19,20 +19,28 @@ std::optional<Obstacle> obstacle_in(const std::string& name, const ModelConfig& 
   };
   const int tensor = shape.tensor;
   if (model.heads % tensor != 0) return undivided("tensor", tensor, model.heads, "heads");
-  if (model.kv_heads % tensor != 0 && tensor % model.kv_heads != 0) {
-    return undivided("tensor", tensor, model.kv_heads, "KV heads");
+  for (const int64_t kv_heads : {model.kv_heads, model.heads_of(/*sliding=*/true).kv_heads}) {
+    if (kv_heads % tensor != 0 && tensor % kv_heads != 0)
+      return undivided("tensor", tensor, kv_heads, "KV heads");
   }
   if (model.delta_net && model.delta_net->key_heads % tensor != 0) {
     return undivided("tensor", tensor, model.delta_net->key_heads, "key heads of linear attention");
   }
   const ExpertsConfig experts = model.experts.value_or(ExpertsConfig());
-  const bool has_dense = !model.experts || std::ranges::count(experts.in_layer, false) > 0;
+  const bool has_dense =
+      !model.experts || experts.beside_mlp || std::ranges::count(experts.in_layer, false) > 0;
   for (const int64_t size :
        {has_dense ? model.mlp_size : 0, experts.mlp_size, experts.shared_mlp_size}) {
     if (size % tensor != 0) return undivided("tensor", tensor, size, "MLP units");
   }
   if (model.layers < shape.pipeline) {
     return Obstacle{"pipeline", concat(name, " has only ", model.layers, " layers")};
+  }
+  if (shape.pipeline > 1 && (model.layer_input_size > 0 || model.shared_kv_layers > 0)) {
+    const char* what =
+        model.layer_input_size > 0 ? "per-layer embeddings" : "shared keys and values";
+    return Obstacle{"pipeline",
+                    concat(name, " has ", what, ", which do not cross pipeline stages")};
   }
   if (experts.count % shape.expert != 0)
     return undivided("expert", shape.expert, experts.count, "experts");

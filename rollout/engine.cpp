@@ -216,8 +216,10 @@ void RolloutEngine::prefill(const Admission& admission, const std::function<bool
   std::vector<int64_t> lengths;
   // A cached token takes only its keys and values, and a new one at least 4 hidden states.
   const ModelConfig& config = model_.config();
-  const int64_t cached_per_new =
-      std::max<int64_t>(4 * config.hidden_size / (2 * config.kv_heads * config.head_size), 1);
+  const ModelConfig::Heads sliding = config.heads_of(/*sliding=*/true);
+  const int64_t keys =
+      std::max(config.kv_heads * config.head_size, sliding.kv_heads * sliding.head_size);
+  const int64_t cached_per_new = std::max<int64_t>(4 * config.hidden_size / (2 * keys), 1);
   const auto add_row = [&](const Row& row, int64_t cached) {
     const Sequence& own = sequence(row.id());
     const int64_t end = own.length() - 1;

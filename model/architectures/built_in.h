@@ -8,6 +8,8 @@ Architecture bert();
 Architecture distilbert();
 Architecture gemma3();
 Architecture gemma3_text();
+Architecture gemma4();
+Architecture gemma4_text();
 Architecture glm4_moe();
 Architecture gpt2();
 Architecture gpt_oss();
@@ -25,5 +27,8 @@ Architecture qwen3_5_text();
 Architecture qwen3_moe();
 Architecture roberta();
 Architecture smollm3();
+
+/// The names that Gemma 3 and Gemma 4 share.
+Naming sandwich_norm_naming();
 
 }  // namespace ebb::detail::architectures

@@ -51,7 +51,9 @@ ModelConfig read_gemma3_with_vision(const ConfigFields& fields) {
   return config;
 }
 
-Naming gemma3_naming() {
+}  // namespace
+
+Naming detail::architectures::sandwich_norm_naming() {
   Naming names = llama_naming();
   names.block["attention_output_norm"] = "post_attention_layernorm";
   names.block["mlp_norm"] = "pre_feedforward_layernorm";
@@ -59,18 +61,16 @@ Naming gemma3_naming() {
   return names;
 }
 
-}  // namespace
-
 Architecture detail::architectures::gemma3_text() {
   return {.class_stem = "Gemma3",
           .read_config = read_gemma3_text,
-          .naming = gemma3_naming(),
+          .naming = sandwich_norm_naming(),
           .norm_placement = NormPlacement::kInputAndOutput,
           .classifier_class = "TextForSequenceClassification"};
 }
 
 Architecture detail::architectures::gemma3() {
-  Naming names = gemma3_naming();
+  Naming names = sandwich_norm_naming();
   names.prefix = "model.language_model.";
   return {.class_stem = "Gemma3",
           .read_config = read_gemma3_with_vision,

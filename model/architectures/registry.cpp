@@ -56,6 +56,8 @@ detail::Registry<Architecture>& architectures() {
     built_in.add("distilbert", distilbert());
     built_in.add("gemma3", gemma3());
     built_in.add("gemma3_text", gemma3_text());
+    built_in.add("gemma4", gemma4());
+    built_in.add("gemma4_text", gemma4_text());
     built_in.add("glm4_moe", glm4_moe());
     built_in.add("gpt2", gpt2());
     built_in.add("gpt_oss", gpt_oss());
@@ -98,7 +100,9 @@ ModelConfig read_architecture(const ConfigFields& fields) {
   ModelConfig config = architecture->read_config(fields);
   check_scale(config, fields);
   if (config.rotary) check_rotary(*config.rotary, config.head_size, fields);
-  if (config.sliding_rotary) check_rotary(*config.sliding_rotary, config.head_size, fields);
+  if (config.sliding_rotary) {
+    check_rotary(*config.sliding_rotary, config.heads_of(/*sliding=*/true).head_size, fields);
+  }
   config.model_type = model_type;
   config.family = architecture->family;
   config.class_stem = architecture->class_stem;

@@ -20,6 +20,7 @@ enum class NormPlacement {
   kInput,           ///< x + f(norm(x)), as in Llama.
   kInputAndOutput,  ///< x + norm(f(norm(x))), as in Gemma.
   kOutput,          ///< x + norm(f(x)), as in OLMo.
+  kGemma4,          ///< Gemma's places, in a block with the further layers of Gemma 4.
 };
 
 /// How a family's checkpoints hold the experts of a block.

@@ -1,28 +1,45 @@
 #include "model/layers/attention.h"
 
+#include <cmath>
+
 #include "core/error.h"
 #include "kernels/head_norm.h"
 #include "kernels/projection_norm.h"
 #include "kernels/rotary.h"
 #include "model/architectures/registry.h"
 #include "model/autograd.h"
+#include "model/layers/norm.h"
 
 namespace ebb {
 namespace {
 
+ModelConfig::Heads heads_in(const ModelConfig& config, int64_t layer) {
+  return config.heads_of(/*sliding=*/config.windows.at(layer) > 0);
+}
+
+/// How many of the keys and the values a layer has a projection for.
+int64_t kv_projections(const ModelConfig& config, int64_t layer) {
+  if (config.shares_kv_in(layer)) return 0;
+  return config.keys_are_values && config.windows.at(layer) == 0 ? 1 : 2;
+}
+
 /// With fewer KV heads than tensor ranks, several ranks hold each.
-std::vector<RowShard> qkv_shards(const ModelPart& part, const std::string& name) {
+std::vector<RowShard> qkv_shards(const ModelPart& part, const std::string& name, int64_t layer) {
   const ModelConfig& config = part.config;
   const Group& ranks = part.grid.tensor;
-  const int sharing = static_cast<int>(divide_up(ranks.size(), config.kv_heads));
-  const int64_t queries = config.heads * config.head_size;
-  const int64_t keys = config.kv_heads * config.head_size;
+  const auto [kv_heads, head_size] = heads_in(config, layer);
+  const int sharing = static_cast<int>(divide_up(ranks.size(), kv_heads));
+  const int64_t queries = config.heads * head_size;
+  const int64_t keys = kv_heads * head_size;
   const Range own = Range{0, keys}.part(ranks.rank() / sharing, ranks.size() / sharing);
   const Group copies = ranks.split("kv-head", sharing);
   if (!architecture_of(config).fused_qkv) {
-    return {part.divided(name + ".query", config.gates_attention ? 2 * queries : queries),
-            {name + ".key", keys, own, copies},
-            {name + ".value", keys, own, copies}};
+    std::vector<RowShard> shards = {
+        part.divided(name + ".query", config.gates_attention ? 2 * queries : queries),
+        {name + ".key", keys, own, copies},
+        {name + ".value", keys, own, copies}};
+    shards.resize(1 + kv_projections(config, layer));
+    return shards;
   }
   require(!config.gates_attention, "gates_attention does not work with fused_qkv");
   const int64_t all = queries + 2 * keys;
@@ -34,15 +51,16 @@ std::vector<RowShard> qkv_shards(const ModelPart& part, const std::string& name)
 enum class Projection { kQuery, kKey };
 
 /// `attention` is the name of the attention layer.
-Parameter* add_norm_of(Projection projection, ModelPart& part, const std::string& attention) {
-  if (!part.config.query_key_norm) return nullptr;
+Parameter* add_norm_of(Projection projection, ModelPart& part, const std::string& attention,
+                       int64_t layer) {
   const bool of_keys = projection == Projection::kKey;
+  if (!part.config.query_key_norm || (of_keys && part.config.shares_kv_in(layer))) return nullptr;
   const std::string name = attention + (of_keys ? ".key_norm" : ".query_norm");
   if (!part.config.norm_spans_heads) {
-    return &part.add(name, ".weight", {part.copied(name, part.config.head_size)});
+    return &part.add(name, ".weight", {part.copied(name, heads_in(part.config, layer).head_size)});
   }
   require(!architecture_of(part.config).fused_qkv, "norm_spans_heads does not work with fused_qkv");
-  RowShard shard = qkv_shards(part, attention)[of_keys ? 1 : 0];
+  RowShard shard = qkv_shards(part, attention, layer)[of_keys ? 1 : 0];
   shard.layer = name;
   return &part.add(name, ".weight", {shard});
 }
@@ -99,21 +117,23 @@ Tensor PackedAttention::attend(int64_t /*layer*/, const Tensor& input, const Ten
 SelfAttention::SelfAttention(ModelPart& part, const std::string& name, int64_t layer)
     : part_(&part),
       layer_(layer),
-      head_size_(part.config.head_size),
+      head_size_(heads_in(part.config, layer).head_size),
       norm_eps_(part.config.norm_eps),
       rule_{.heads = part.own_shape().heads,
-            .kv_heads = part.own_shape().kv_heads,
+            .kv_heads = divide_up(heads_in(part.config, layer).kv_heads, part.grid.tensor.size()),
             .causal = part.config.is_decoder(),
             .window = part.config.windows.at(layer)},
-      qkv_(part, name + ".qkv", part.config.hidden_size, qkv_shards(part, name),
+      qkv_(part, name + ".qkv", part.config.hidden_size, qkv_shards(part, name, layer),
            part.config.qkv_bias),
-      query_norm_(add_norm_of(Projection::kQuery, part, name)),
-      key_norm_(add_norm_of(Projection::kKey, part, name)),
+      query_norm_(add_norm_of(Projection::kQuery, part, name, layer)),
+      key_norm_(add_norm_of(Projection::kKey, part, name, layer)),
       sinks_(add_sinks(part, name + "_sinks")),
       out_(Linear::row_parallel(part, name + ".out", part.config.heads * head_size_,
                                 part.config.hidden_size, part.config.attention_out_bias)) {
   const int64_t queries = rule_.heads * head_size_;
   const int64_t qkv = queries + 2 * rule_.kv_heads * head_size_;
+  const int64_t projected =
+      queries + kv_projections(part.config, layer) * rule_.kv_heads * head_size_;
   const int64_t query_bytes = queries * part.element_bytes();
   // A norm of the queries and keys makes a second copy.
   const int64_t qkv_bytes = qkv * part.element_bytes() * (query_norm_ != nullptr ? 2 : 1);
@@ -131,13 +151,30 @@ SelfAttention::SelfAttention(ModelPart& part, const std::string& name, int64_t l
                        .backward_temporaries = 5 * query_bytes + qkv_bytes + 3 * gate_bytes,
                        .backward_per_key = 2 * query_bytes,
                        .attention_heads = rule_.heads,
-                       .matmul_weights = part.config.hidden_size * (qkv + gates + queries),
+                       .matmul_weights = part.config.hidden_size * (projected + gates + queries),
                        .attention_width = queries});
   part.caches[layer] = {rule_.kv_heads, head_size_, rule_.window};
 }
 
 Tensor SelfAttention::forward(const Operand& input, const BlockPass& pass) const {
   return pass.split.reduce((*this)(pass.split.gather(input), angles_in(pass), pass.attention));
+}
+
+Tensor SelfAttention::forward(const Operand& input, const BlockPass& pass,
+                              Tensor& keys_and_values) const {
+  const Tensor qkv = [&] {
+    const Tensor heads = qkv_(pass.split.gather(input)).unflatten(1, {-1, head_size_});
+    std::vector<int64_t> sizes(1 + kv_projections(part_->config, layer_), rule_.kv_heads);
+    sizes[0] = rule_.heads;
+    const Tensors parts = heads.split_with_sizes(sizes, 1);
+    if (parts.size() > 1) {
+      keys_and_values = at::cat({detail::rms_norm(parts[1], key_norm_, norm_eps_),
+                                 detail::rms_norm(parts.back(), nullptr, norm_eps_)},
+                                1);
+    }
+    return at::cat({detail::rms_norm(parts[0], query_norm_, norm_eps_), keys_and_values}, 1);
+  }();
+  return pass.split.reduce(out_(attend(qkv, angles_in(pass), pass.attention).flatten(1)));
 }
 
 Tensor SelfAttention::angles_in(const BlockPass& pass) const {
@@ -149,21 +186,27 @@ Tensor SelfAttention::angles_in(const BlockPass& pass) const {
 Tensor SelfAttention::operator()(const Operand& input, const Tensor& cos_sin,
                                  Attention& attention) const {
   const Tensor heads = qkv_(input).unflatten(1, {-1, head_size_});
-  if (!part_->config.gates_attention) return out_(attend(heads, cos_sin, attention).flatten(1));
+  if (!part_->config.gates_attention) {
+    return out_(attend(normalized(heads), cos_sin, attention).flatten(1));
+  }
   const auto parts = heads.split_with_sizes({2 * rule_.heads, 2 * rule_.kv_heads}, 1);
   const auto queries_and_gates = parts[0].unflatten(1, {-1, 2}).unbind(2);
-  const Tensor attended = attend(at::cat({queries_and_gates[0], parts[1]}, 1), cos_sin, attention);
+  const Tensor attended =
+      attend(normalized(at::cat({queries_and_gates[0], parts[1]}, 1)), cos_sin, attention);
   return out_((attended * queries_and_gates[1].sigmoid()).flatten(1));
 }
 
+Tensor SelfAttention::normalized(const Tensor& qkv) const {
+  if (query_norm_ == nullptr) return qkv;
+  return part_->config.norm_spans_heads ? normalize_across_heads(qkv)
+                                        : normalize_queries_and_keys(qkv);
+}
+
 Tensor SelfAttention::attend(Tensor qkv, const Tensor& cos_sin, Attention& attention) const {
-  if (query_norm_ != nullptr) {
-    qkv = part_->config.norm_spans_heads ? normalize_across_heads(qkv)
-                                         : normalize_queries_and_keys(qkv);
-  }
-  if (const double scale = part_->config.query_scale; scale != 1) {
-    qkv = with_scaled_queries(qkv, rule_, scale);
-  }
+  const ModelConfig& config = part_->config;
+  const double scale = config.query_scale * std::sqrt(static_cast<double>(head_size_) /
+                                                      static_cast<double>(config.head_size));
+  if (scale != 1) qkv = with_scaled_queries(qkv, rule_, scale);
   if (sinks_ == nullptr) return attention.attend(layer_, qkv, cos_sin, rule_);
   AttentionRule rule = rule_;
   rule.sinks = sinks_->read().to(at::kFloat, /*non_blocking=*/false, /*copy=*/true);

@@ -45,6 +45,10 @@ class SelfAttention {
   /// The output for this tensor rank's tokens. It runs the collectives of tensor parallelism.
   Tensor forward(const Operand& input, const BlockPass& pass) const;
 
+  /// The same with an RMSNorm of the values too, which has no weight. It sets `keys_and_values` to
+  /// this rank's, normalised but not rotated. A layer that projects none reads them from there.
+  Tensor forward(const Operand& input, const BlockPass& pass, Tensor& keys_and_values) const;
+
   /// This tensor rank's term of the output, from its heads. `cos_sin` is undefined for a model
   /// without rotary positions.
   Tensor operator()(const Operand& input, const Tensor& cos_sin, Attention& attention) const;
@@ -54,6 +58,7 @@ class SelfAttention {
   Tensor normalize_across_heads(const Tensor& qkv) const;
   Tensor normalize_queries_and_keys(const Tensor& qkv) const;
   Tensor attend(Tensor qkv, const Tensor& cos_sin, Attention& attention) const;
+  Tensor normalized(const Tensor& qkv) const;
 
   const ModelPart* part_;
   int64_t layer_;

@@ -1,6 +1,7 @@
 #include "model/layers/built_in_blocks.h"
 
 #include "model/layers/delta_net.h"
+#include "model/layers/gemma4_block.h"
 
 namespace ebb::detail {
 namespace {
@@ -84,6 +85,7 @@ std::unique_ptr<DecoderBlock> make_built_in_block(NormPlacement placement, Model
                                                   int64_t layer, const std::string& name) {
   if (part.config.has_delta_net_in(layer))
     return std::make_unique<DeltaNetBlock>(part, layer, name);
+  if (placement == NormPlacement::kGemma4) return make_gemma4_block(part, layer, name);
   if (placement == NormPlacement::kInputAndOutput) {
     return std::make_unique<SandwichNormBlock>(part, layer, name);
   }

@@ -22,6 +22,26 @@ Residual HiddenState::as_residual() const {
           exact.sub_(rounded).to(hidden.dtype())};
 }
 
+Tensor HiddenState::exact_sum() const {
+  Tensor exact = hidden.to(at::kFloat);
+  if (residual.rounded.defined()) exact = exact + residual.rounded;
+  return residual.remainder.defined() ? exact + residual.remainder.detach() : exact;
+}
+
+HiddenState HiddenState::of_exact_sum(const Tensor& sum, caffe2::TypeMeta dtype) {
+  const Tensor rounded = sum.to(dtype);
+  if (rounded.is_same(sum)) return {sum};
+  return {rounded, {(sum.detach() - rounded.detach()).to(dtype)}};
+}
+
+Tensors HiddenState::tensors() const {
+  return {hidden, residual.rounded, residual.remainder, layer_input, full_kv, sliding_kv};
+}
+
+HiddenState HiddenState::of_tensors(const Tensors& tensors) {
+  return {tensors[0], {tensors[1], tensors[2]}, tensors[3], tensors[4], tensors[5]};
+}
+
 PreNorm::PreNorm(ModelPart& part, const std::string& name) : norm_(part, name) {
   // The next layer counts its input as kept. After this norm, that input can be recomputed.
   part.add_cost(name, {.kept = -part.hidden_bytes(), .recomputable = part.hidden_bytes()});

@@ -13,8 +13,21 @@ struct HiddenState {
   /// The same sum with its rounding error, for a block that hands it on as the residual.
   Residual as_residual() const;
 
+  /// The same sum in fp32, which keeps all the residual's bits, and the state that has such a sum.
+  Tensor exact_sum() const;
+  static HiddenState of_exact_sum(const Tensor& sum, caffe2::TypeMeta dtype);
+
+  /// The fields in their order, with the residual's two parts, and the state that has these fields.
+  std::vector<Tensor> tensors() const;
+  static HiddenState of_tensors(const std::vector<Tensor>& tensors);
+
   Tensor hidden;
   Residual residual;
+
+  Tensor layer_input;  ///< The decoder sets it to the next block's per-layer embeddings.
+  /// The keys and values that later layers share: those of full attention, and of sliding windows.
+  Tensor full_kv;
+  Tensor sliding_kv;
 };
 
 /// One transformer layer of a decoder. It serves training, scoring and decoding alike. Its layers

@@ -7,12 +7,16 @@
 namespace ebb {
 
 Embedding::Embedding(ModelPart& part, const std::string& name, int64_t count, const Group& stages)
+    : Embedding(part, name, count, part.config.hidden_size, stages) {}
+
+Embedding::Embedding(ModelPart& part, const std::string& name, int64_t count, int64_t width,
+                     const Group& stages)
     : rows_(part.grid.tensor.shard(SplitSoftmax::width(count, part.grid.tensor.size()) *
                                    part.grid.tensor.size())),
       whole_(part.grid.tensor.size() == 1),
       table_(&part.add(name, ".weight",
                        {{name, count, rows_.intersect({0, count}), stages, stages.size() > 1}},
-                       Columns{part.config.hidden_size}, /*expert=*/false, rows_.size())) {}
+                       Columns{width}, /*expert=*/false, rows_.size())) {}
 
 Tensor Embedding::operator()(const Tensor& ids) const {
   const Tensor rows = whole_ ? ids : (ids - rows_.begin).clamp(0, rows_.size() - 1);

@@ -37,4 +37,18 @@ Operand Norm::recomputable(const Normed& output) const {
           [*this, sum = output.sum.rounded.detach()] { return normalize(sum, {}).normed; }};
 }
 
+Tensor detail::rms_norm(const Tensor& input, Parameter* weight, double eps) {
+  const Tensor rows = input.detach().contiguous().view({-1, input.size(-1)});
+  const auto gain = [weight, rows] {
+    return weight != nullptr ? weight->read() : rows.new_ones({rows.size(1)});
+  };
+  const Tensor normed = add_norm(rows, {}, gain(), {}, {.eps = eps}).normed;
+  return with_backward(normed.view(input.sizes()), input, {weight}, [=](const Tensor& grad) {
+    const NormGrads grads =
+        add_norm_backward(grad.view(rows.sizes()), {}, rows, gain(), {.eps = eps});
+    if (trains(weight)) weight->grad().add_(grads.weight);
+    return grads.input.view(grad.sizes());
+  });
+}
+
 }  // namespace ebb

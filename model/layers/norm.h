@@ -26,4 +26,10 @@ class Norm {
   Parameter* bias_;
 };
 
+namespace detail {
+
+/// RMSNorm over the last dimension, whatever its size. A null `weight` stands for ones.
+Tensor rms_norm(const Tensor& input, Parameter* weight, double eps);
+
+}  // namespace detail
 }  // namespace ebb

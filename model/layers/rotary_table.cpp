@@ -28,6 +28,8 @@ Tensor yarn_ramp(const RotaryConfig::Yarn& yarn, double theta, int64_t count) {
 /// In fp32 throughout, as the models were trained with.
 Tensor rotary_frequencies(const RotaryConfig& rotary, int64_t count) {
   const Tensor plain = at::pow(rotary.theta, at::arange(count, at::kFloat) / count).reciprocal();
+  plain.slice(0, static_cast<int64_t>(static_cast<double>(count) * rotary.kept_frequency_share))
+      .zero_();
   if (const auto& lists = rotary.long_rope) {
     return plain / at::tensor(lists->uses_long_factors ? lists->long_factors : lists->short_factors,
                               at::kDouble)

@@ -84,6 +84,19 @@ std::map<std::string, ModelConfig> configs() {
   add_family("gpt_oss", {{"num_local_experts", 4}, {"num_experts_per_tok", 2}, {"head_dim", 32}});
   all["lora on experts"] = all["gpt_oss"];
   all["lora on experts"].lora = {8, 8, {"mlp.experts.gate_up", "mlp.experts.down"}};
+  add_family("gemma4_text",
+             {{"head_dim", 32},
+              {"global_head_dim", 64},
+              {"layer_types",
+               {"sliding_attention", "full_attention", "sliding_attention", "full_attention"}},
+              {"num_kv_shared_layers", 2},
+              {"hidden_size_per_layer_input", 16},
+              {"vocab_size_per_layer_input", dense.vocab_size},
+              {"enable_moe_block", true},
+              {"num_experts", 4},
+              {"top_k_experts", 2},
+              {"moe_intermediate_size", 96},
+              {"final_logit_softcapping", 30}});
   return all;
 }
 

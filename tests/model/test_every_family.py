@@ -151,6 +151,10 @@ def test_a_layout_agrees_with_one_rank(family, layout):
     if family.model_type in WRAPPERS:
         pytest.skip("its text model has this test")
     settings, ranks = LAYOUTS[layout], 2
+    if (family.model_type, layout) == ("gemma4", "pipeline"):
+        command = ("plan", family.folder / "job.yaml", "--nproc", 2, *as_overrides(settings))
+        assert "per-layer embeddings, which do not cross" in run(*command, status=2).stderr
+        settings, ranks = settings | {"parallel.pipeline": 1}, 1
     folder, _ = family.train(layout, settings, ranks)
     plain = family.folder / "plain"
     tokens = [column(each, "response_ids", "samples.jsonl") for each in (folder, plain)]
@@ -179,9 +183,10 @@ def test_lora_gives_an_adapter_for_peft_and_the_same_model_merged(family):
         ("gpt_oss", EXPERTS, {"parallel.tensor": 2}),
         ("qwen3_moe", ["q_proj", *EXPERTS], {"parallel.expert": 2, "parallel.sharding": "full"}),
         ("qwen3_5_moe", EXPERTS[1:], None),
+        ("gemma4_text", EXPERTS[:1], None),
     ],
     indirect=["family"],
-    ids=["tensor", "expert", "down"],
+    ids=["tensor", "expert", "down", "gate_up"],
 )
 def test_lora_on_experts_trains_as_in_peft(family, targets, layout):
     lora = {"models.policy.lora": {"rank": 4, "alpha": 64, "targets": targets}}

@@ -17,7 +17,7 @@ from transformers import (
 
 TOLERANCE = 1e-3
 # transformers has no class with a scalar head for these.
-WITHOUT_CLASSIFIER = ["glm4_moe", "qwen3_5_moe_text", "qwen3_5_moe"]
+WITHOUT_CLASSIFIER = ["glm4_moe", "qwen3_5_moe_text", "qwen3_5_moe", "gemma4_text", "gemma4"]
 SEQUENCES = [random.Random(length).choices(range(256), k=length) for length in (1, 2, 17, 90, 16)]
 TEXTS = ["The tide goes out twice a day, and", "A", "I hated every minute: café noir, 3.14 ☕"]
 PROSE = (
@@ -102,7 +102,7 @@ def test_classifiers(tmp_path, architecture, device):
     assert_same_scores(tmp_path, model, [*SEQUENCES, [5, 256, 6, 256]], "--device", device)
 
 
-@pytest.mark.parametrize("architecture", ["qwen3_5_moe"])
+@pytest.mark.parametrize("architecture", ["qwen3_5_moe", "gemma4"])
 def test_a_reward_model_needs_no_class_in_transformers(tmp_path, architecture):
     save_random_model(tmp_path / "model", architecture)
     model = f"models.policy={{path: {tmp_path}/model, init: pretrained}}"
@@ -118,7 +118,7 @@ def test_a_reward_model_needs_no_class_in_transformers(tmp_path, architecture):
 @on_devices
 @pytest.mark.parametrize(
     "architecture",
-    ["gpt2", "qwen2", "qwen3", "gemma3_text", "olmo3", "qwen3_5_text", "gpt_oss"],
+    ["gpt2", "qwen2", "qwen3", "gemma3_text", "olmo3", "qwen3_5_text", "gpt_oss", "gemma4"],
 )
 def test_bf16_is_about_as_exact_as_in_transformers(tmp_path, architecture, device):
     model = save_random_model(tmp_path, architecture)

@@ -72,6 +72,11 @@ SPELLINGS = {
         },
         ["rope_parameters", "layer_types", "rms_norm_eps", "attention_bias"],
     ),
+    "gemma-4": (
+        "gemma4_text",
+        {"global_head_dim": 16, "num_global_key_value_heads": 1},
+        ["per_layer_config", "rope_parameters", "layer_types", "tie_word_embeddings"],
+    ),
 }
 REFUSALS = [
     ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor is 0.5"),
@@ -85,6 +90,10 @@ REFUSALS = [
     ("gemma3_text", {"rope_parameters": {"rope_theta": 5.0}}, "under full_attention"),
     ("gpt_oss", {"swiglu_limit": 5.0}, "swiglu_limit is 5"),
     ("qwen3_moe", {"quantization_config": {"quant_method": "mxfp4"}}, "only for gpt_oss"),
+    ("gemma4_text", {"use_bidirectional_attention": "all"}, 'use_bidirectional_attention is "all"'),
+    ("gemma4_text", {"num_kv_shared_layers": 1}, "layer 2 has no earlier layer"),
+    ("gemma4_text", {"per_layer_config": {"0": {"head_dim": 4}}}, "none for the others"),
+    ("gemma4_text", {"per_layer_config": {"2": {"sliding_window": 4}}}, "may differ by layer"),
 ]
 
 

@@ -63,6 +63,7 @@ def test_the_export_of_a_checkpoint_takes_the_tower_from_the_base(project, tmp_p
     ("architecture", "unread"),
     [
         ("qwen3_5_moe", "mtp.layers.0.mlp.experts.gate_up_proj"),
+        ("gemma4", "model.language_model.layers.5.self_attn.k_proj.weight"),
     ],
 )
 def test_an_export_keeps_every_tensor_under_its_name(tmp_path, architecture, unread):

@@ -97,6 +97,49 @@ GPT_OSS = LLAMA_LIKE | {
         "original_max_position_embeddings": 32,
     },
 }
+GEMMA4 = LLAMA_LIKE | {
+    "head_dim": 8,
+    "global_head_dim": 16,
+    "sliding_window": 8,
+    "final_logit_softcapping": 4.0,
+    "rope_parameters": {
+        "full_attention": {
+            "rope_type": "proportional",
+            "partial_rotary_factor": 0.25,
+            "rope_theta": 2000.0,
+        },
+        "sliding_attention": {"rope_type": "default", "rope_theta": 100.0},
+    },
+}
+# These have the parts of Gemma 4 26B-A4B, and of Gemma 4 E2B.
+GEMMA4_LARGE = GEMMA4 | {
+    "hidden_size_per_layer_input": 0,
+    "attention_k_eq_v": True,
+    "num_global_key_value_heads": 1,
+    "enable_moe_block": True,
+    "num_experts": 6,
+    "top_k_experts": 2,
+    "moe_intermediate_size": 24,
+}
+GEMMA4_SMALL = GEMMA4 | {
+    "num_hidden_layers": 6,
+    "layer_types": ["sliding_attention", "sliding_attention", "full_attention"] * 2,
+    "intermediate_size": 32,
+    "hidden_size_per_layer_input": 12,
+    "vocab_size_per_layer_input": COMMON["vocab_size"],
+    "num_kv_shared_layers": 3,
+    "use_double_wide_mlp": True,
+}
+GEMMA4_VISION = {
+    "hidden_size": 16,
+    "intermediate_size": 16,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "num_key_value_heads": 2,
+    "head_dim": 8,
+    "patch_size": 2,
+    "position_embedding_size": 16,
+}
 SIGLIP = {
     "hidden_size": 16,
     "intermediate_size": 16,
@@ -147,6 +190,8 @@ DECODERS = {
         {"text_config": COMMON | QWEN3_5_MOE, "vision_config": QWEN3_5_VISION},
     ),
     "gpt_oss": ("gpt_oss", GPT_OSS),
+    "gemma4_text": ("gemma4_text", GEMMA4_LARGE),
+    "gemma4": ("gemma4", {"text_config": COMMON | GEMMA4_SMALL, "vision_config": GEMMA4_VISION}),
 }
 BERT_LIKE = {"hidden_size": 48, "intermediate_size": 80, "num_hidden_layers": 2}
 ARCHITECTURES = DECODERS | {
