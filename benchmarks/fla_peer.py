@@ -1,7 +1,8 @@
 """Times Ebb's kernels for the gated delta rule beside those of the fla-core package.
 
 Both sides get normalised queries and keys, and leave out the convolution and the output's norm.
-Ebb's decode step is one kernel, so there its time includes those too.
+Ebb's decode step is one kernel, so there its time includes those too. The backward pass is
+not compared, because on Hopper fla refuses to run it with the Triton that torch 2.11 needs.
 """
 
 import argparse
@@ -17,8 +18,6 @@ import torch
 from fla.ops.gated_delta_rule import chunk_gated_delta_rule, fused_recurrent_gated_delta_rule
 
 KEY_HEADS, VALUE_HEADS, SIZE = 16, 32, 128
-FORWARD = ["matrices", "scan"]
-BACKWARD = ["matrices", "saving_scan", "scan_backward", "chunk_grads"]
 
 
 def microseconds(call: Callable[[], Any]) -> float:
@@ -43,15 +42,11 @@ def random_inputs(*tokens: int) -> list[torch.Tensor]:
 
 def compare_packed(own: dict[str, Any]) -> None:
     sequences, length = own["sequences"], own["length"]
-    inputs = [each.requires_grad_() for each in random_inputs(1, sequences * length)]
+    inputs = random_inputs(1, sequences * length)
     starts = torch.arange(sequences + 1, device="cuda") * length
-    forward = functools.partial(chunk_gated_delta_rule, *inputs, cu_seqlens=starts)
-    output = forward()[0]
-    grad = torch.randn_like(output)
-    backward = functools.partial(torch.autograd.grad, output, inputs, grad, retain_graph=True)
-    for name, kernels, peer in (("forward", FORWARD, forward), ("backward", BACKWARD, backward)):
-        ebb = sum(own[kernel] for kernel in kernels)
-        print(f"{sequences} x {length}, {name}: Ebb {ebb:.0f} us, fla {microseconds(peer):.0f} us")
+    peer = microseconds(lambda: chunk_gated_delta_rule(*inputs, cu_seqlens=starts))
+    ebb = own["matrices"] + own["scan"]
+    print(f"A forward pass of {sequences} x {length}: Ebb {ebb:.0f} us, fla {peer:.0f} us")
 
 
 def compare_step(own: dict[str, Any]) -> None:
