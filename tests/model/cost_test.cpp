@@ -86,7 +86,7 @@ std::map<std::string, ModelConfig> configs() {
   all["lora on experts"].lora = {8, 8, {"mlp.experts.gate_up", "mlp.experts.down"}};
   add_family("gemma4_text",
              {{"head_dim", 32},
-              {"global_head_dim", 64},
+              {"global_head_dim", 48},
               {"layer_types",
                {"sliding_attention", "full_attention", "sliding_attention", "full_attention"}},
               {"num_kv_shared_layers", 2},
