@@ -115,6 +115,7 @@ TEST_P(Slots, EqualPromptsArePrefilledOnceAndALaterTurnGoesOnFromTheSavedState) 
     const auto prefilled_by_a_turn = [&] {
       const int64_t before = engine.prefilled_tokens();
       std::vector<int64_t> requests;
+      requests.reserve(episodes.size());
       for (const Tokens& tokens : episodes) {
         requests.push_back(engine.add({.prompt = tokens,
                                        .max_new_tokens = 10,
