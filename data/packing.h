@@ -14,6 +14,9 @@ struct PackedBatch {
   Tensor tokens;
   Tensor positions;  ///< From 0 in each sequence, or from its prefix's end.
   Boundaries boundaries;
+  /// If it is defined, the experts that the tokens must take, [tokens, layers, experts for each
+  /// token]. A token with -1 takes those that its router chooses.
+  Tensor routing;
 };
 
 /// `prefixes` is as for Boundaries.

@@ -158,7 +158,8 @@ void EngineLoop::publish() {
           {.sample = id.sample,
            .tokens = {response.tokens.begin() + sequence.published, response.tokens.end()},
            .logprobs = {response.logprobs.begin() + sequence.published, response.logprobs.end()},
-           .finish = response.finish});
+           .finish = response.finish,
+           .routing = response.routing});
       sequence.published = response.tokens.size();
     }
     if (response.finish) {

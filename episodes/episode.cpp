@@ -63,9 +63,10 @@ std::vector<bool> Trajectory::loss_mask() const {
 Json Episode::to_json() const {
   Json fields = {{"trajectories", Json::array()}};
   for_each_field(*this, [&](const char* name, const auto& field) { fields[name] = field; });
-  for (const auto& [tokens, logprobs, turns] : trajectories) {
+  for (const auto& [tokens, logprobs, turns, routing] : trajectories) {
     fields["trajectories"].push_back(
         {{"tokens", packed(tokens)}, {"logprobs", packed(logprobs)}, {"turns", packed(turns)}});
+    if (!routing.empty()) fields["trajectories"].back()["routing"] = packed(routing);
   }
   return fields;
 }
@@ -80,6 +81,7 @@ Episode Episode::from_json(const Json& fields, const Prompt* record) {
     unpack(saved.at("tokens"), trajectory.tokens);
     unpack(saved.at("logprobs"), trajectory.logprobs);
     unpack(saved.at("turns"), trajectory.turns);
+    if (saved.contains("routing")) unpack(saved.at("routing"), trajectory.routing);
   }
   return episode;
 }

@@ -24,8 +24,9 @@ struct Trajectory {
   std::vector<bool> loss_mask() const;
 
   Tokens tokens;
-  std::vector<float> logprobs;  ///< One for each token. It is 0 unless the token was sampled.
-  std::vector<Range> turns;     ///< The positions of the sampled tokens.
+  std::vector<float> logprobs;   ///< One for each token. It is 0 unless the token was sampled.
+  std::vector<Range> turns;      ///< The positions of the sampled tokens.
+  std::vector<int16_t> routing;  ///< For routing replay: that of the last turn that has ended.
 };
 
 /// One sample of a prompt, however far it has come. It is plain data, so that it can pass between

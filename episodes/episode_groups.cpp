@@ -38,8 +38,14 @@ TrajectoryBatch batch_of(const std::vector<EpisodeGroup>& groups, bool has_episo
   std::vector<float> logprobs;
   for (const EpisodeGroup& group : groups) {
     batch.groups.push_back({batch.size(), batch.size()});
-    for (const Episode& episode : group.episodes)
+    for (const Episode& episode : group.episodes) {
+      int64_t sample = batch.size();
       add_episode(episode, has_episodes, batch, logprobs);
+      for (const Trajectory& trajectory : episode.trajectories) {
+        if (!trajectory.routing.empty()) batch.routing[sample] = at::tensor(trajectory.routing);
+        ++sample;
+      }
+    }
   }
   batch.rollout_logprobs = at::tensor(logprobs);
   return batch;

@@ -71,6 +71,7 @@ void EpisodeRunner::read_turn(Episode& episode, Live& live) {
   for (const SampleUpdate& update : live.generation->take_updates({})) {
     episode.trajectories.back().add_sampled(update.tokens, update.logprobs);
     if (!update.finish) continue;
+    episode.trajectories.back().routing = update.routing;
     episode.finish = *update.finish;
     episode.state = State::kWaiting;
   }

@@ -38,6 +38,7 @@ struct SampleUpdate {
   Tokens tokens;
   std::vector<float> logprobs;
   std::optional<FinishReason> finish;  ///< It is set in the sample's last update.
+  std::vector<int16_t> routing;        ///< The last update has that of the engine's Response.
 };
 
 /// One request on its way through the engine. Every method is safe across threads.

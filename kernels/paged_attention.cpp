@@ -8,13 +8,15 @@
 #include "kernels/rotary.h"
 
 namespace ebb {
-namespace {
 
-/// The slots of `positions` [rows, n].
-Tensor cache_slots(const Tensor& page_table, const Tensor& positions) {
+Tensor detail::cache_slots(const Tensor& page_table, const Tensor& positions) {
   const Tensor pages = page_table.gather(1, at::div(positions, kPageTokens, "floor"));
   return at::add(positions.remainder(kPageTokens), pages, kPageTokens);
 }
+
+namespace {
+
+using detail::cache_slots;
 
 Tensor attend_paged_reference(const Tensor& qkv, const Tensor& cache, const Tensor& page_table,
                               const Tensor& positions, const AttentionRule& rule) {

@@ -17,4 +17,10 @@ using cuda::kPageTokens;
 Tensor attend_paged(const Tensor& qkv, const Tensor& cos_sin, const Tensor& cache,
                     const Tensor& page_table, const Tensor& positions, const AttentionRule& rule);
 
+namespace detail {
+
+/// The cache's slots of `positions`, which is [rows, n].
+Tensor cache_slots(const Tensor& page_table, const Tensor& positions);
+
+}  // namespace detail
 }  // namespace ebb

@@ -120,7 +120,7 @@ Tensor Decoder::forward(const Tensor& tokens, const Tensor& positions, Attention
 }
 
 Tensor Decoder::forward_packed(const PackedBatch& batch, const PassOptions& options) const {
-  PackedAttention attention(batch.boundaries);
+  PackedAttention attention(batch.boundaries, batch.routing);
   const BlockPass pass{attention,
                        angles_of(batch.positions),
                        {part_.grid.tensor, batch.tokens.numel(), /*scattered=*/true},

@@ -14,7 +14,7 @@ namespace {
 /// A microbatch on its way through the blocks.
 struct InFlight {
   InFlight(const detail::Wave::Member& member, const Tensor& cos_sin, const Group& tensor_ranks)
-      : attention(member.batch->boundaries),
+      : attention(member.batch->boundaries, member.batch->routing),
         pass{attention,
              cos_sin,
              {tensor_ranks, member.batch->tokens.numel(), /*scattered=*/true},

@@ -71,7 +71,7 @@ detail::CacheSize Generator::cache_size(int64_t pages, int64_t rows) const {
   // An episode keeps its slot while it waits for its environment, and another takes its row.
   const int64_t most = std::min(rollout_.has_episodes ? 2 * rows : rows, samples_in_flight());
   return {pages, std::clamp<int64_t>(2 * (pages - Scheduler::kScratchPages) / own_pages, 1, most),
-          longest_sequence()};
+          longest_sequence(), rollout_.routing_replay};
 }
 
 std::vector<int64_t> Generator::cache_page_choices(int64_t prompts, int64_t rows) const {

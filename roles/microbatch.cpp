@@ -83,6 +83,28 @@ Microbatch::Microbatch(const TrajectoryBatch& batch, const Indices& given, at::D
   entries_ = at::tensor(entries);
 }
 
+Microbatch::Microbatch(const TrajectoryBatch& batch, const Indices& samples, const Model& model,
+                       bool replays_routing)
+    : Microbatch(batch, samples, model.device()) {
+  if (!replays_routing || batch.routing.empty() || filler_) return;
+  const ModelConfig& config = model.config();
+  const Tensor routing = at::full(
+      {batch_.tokens.numel(), config.layers, config.experts.value().per_token}, -1, at::kShort);
+  int64_t row = 0;
+  for (size_t i = 0; i < samples.size(); ++i) {
+    // A shared prompt lies just before the response of its first sample.
+    const Range positions{continues_group(batch, samples, i) ? batch.shared[samples[i]] : 0,
+                          batch.lengths[samples[i]] - 1};
+    if (const auto all = batch.routing.find(samples[i]); all != batch.routing.end()) {
+      const Tensor own = all->second.view({-1, routing.size(1), routing.size(2)})
+                             .slice(0, positions.begin, positions.end);
+      routing.narrow(0, row, own.size(0)).copy_(own);
+    }
+    row += positions.size();
+  }
+  batch_.routing = upload(routing, model.device());
+}
+
 Tensor Microbatch::response_sums(const Tensor& values) const {
   // "Unsafe" skips checks that would read the lengths back.
   return at::segment_reduce(values, "sum", upload(target_counts_, values.device()), {}, {}, 0,

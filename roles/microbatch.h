@@ -14,6 +14,11 @@ class Microbatch {
   /// ranks that have more work. It repeats some samples, and must count for nothing.
   Microbatch(const TrajectoryBatch& batch, const Indices& samples, at::Device device);
 
+  /// The same on a model's device. With `replays_routing`, the tokens take the experts that the
+  /// batch holds for them, if it holds any.
+  Microbatch(const TrajectoryBatch& batch, const Indices& samples, const Model& model,
+             bool replays_routing);
+
   bool is_filler() const { return filler_; }
   const PackedBatch& packed() const { return batch_; }
 

@@ -48,7 +48,8 @@ void Role::run_singly(const TrajectoryBatch& batch, const std::vector<Indices>& 
   const RankGrid& grid = model_.grid();
   StageWork work{.microbatches = std::ssize(parts), .grad_dtype = model_.dtype()};
   work.prepare = [&](int64_t index) {
-    const auto microbatch = std::make_shared<Microbatch>(batch, parts[index], model_.device());
+    const auto microbatch =
+        std::make_shared<Microbatch>(batch, parts[index], model_, name() == kPolicyRole);
     const PassOptions options(trains ? runtime().sizes.recompute : Recompute::kNone,
                               model_.room_to_carry(microbatch->packed()),
                               watch ? watch(*microbatch) : nullptr);
@@ -77,7 +78,8 @@ void Role::run_waves(const TrajectoryBatch& batch, const std::vector<Indices>& p
     std::deque<Microbatch> microbatches;
     detail::Wave wave{.activations = trains ? &runtime().runner.activations() : nullptr};
     for (int64_t part = own.begin; part < own.end; ++part) {
-      const Microbatch& microbatch = microbatches.emplace_back(batch, parts[part], model_.device());
+      const Microbatch& microbatch =
+          microbatches.emplace_back(batch, parts[part], model_, name() == kPolicyRole);
       wave.microbatches.push_back({&microbatch.packed(), watch ? watch(microbatch) : nullptr});
     }
     wave.head = [&](size_t member, const Tensor& hidden) {

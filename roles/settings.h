@@ -73,6 +73,7 @@ struct RolloutJob {
   int64_t max_turns = 8;
   std::optional<int64_t> max_episode_tokens;  ///< It counts the prompt and the observations too.
   PartialRolloutJob partial;
+  bool routing_replay = false;  ///< The policy's passes take the experts that the rollout chose.
 
   /// Whether the planner may raise `max_rows`, because neither the job nor a program has set it.
   bool plans_rows() const { return !max_rows_given && max_rows == kLeastPlannedRows; }

@@ -47,7 +47,10 @@ void TrajectoryBatch::copy_group(const TrajectoryBatch& from, Range group) {
     }
   }
   groups.push_back({size(), size()});
-  for (int64_t i = group.begin; i < group.end; ++i) add_to_group(from.prompt(i), from.response(i));
+  for (int64_t i = group.begin; i < group.end; ++i) {
+    if (from.routing.contains(i)) routing[size()] = from.routing.at(i);
+    add_to_group(from.prompt(i), from.response(i));
+  }
 
   const auto copy = [&](auto& to, const auto& all) {
     if (!all.empty()) to.insert(to.end(), all.begin() + group.begin, all.begin() + group.end);

@@ -122,6 +122,11 @@ struct TrajectoryBatch {
 
   /// Each sample's episode, if the job has tools, an environment or an agent.
   std::vector<std::shared_ptr<const EpisodeSummary>> episodes;
+
+  /// For routing replay, by sample: the experts that the rollout chose for its leading tokens,
+  /// flattened from [tokens, layers, experts for each token]. A failed episode may lack some or
+  /// all.
+  std::map<int64_t, Tensor> routing;
 };
 
 }  // namespace ebb

@@ -44,6 +44,10 @@ CacheLayout::CacheLayout(const Model& model, const CacheSize& size)
       add(index, counted({tokens, 2 * layer.kv_heads, layer.head_size}), model.dtype(), in_slots);
     }
   }
+  if (!size.records_routing) return;
+  const ModelConfig& config = model.config();
+  add(kRoutingRecord, {size.pages, kPageTokens, config.layers, config.experts.value().per_token},
+      at::kShort, /*in_slots=*/false);
 }
 
 void CacheLayout::add(int64_t layer, std::vector<int64_t> shape, at::ScalarType dtype,

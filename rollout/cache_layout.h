@@ -10,6 +10,7 @@ struct CacheSize {
   /// The most sequences that hold a state at once. It counts only if the layout has slots.
   int64_t sequences = 0;
   int64_t longest_sequence = 0;
+  bool records_routing = false;  ///< The pages also hold the experts that each token has chosen.
 };
 
 /// Where each layer of a model keeps what it caches.
@@ -28,6 +29,9 @@ class CacheLayout {
 
     int64_t bytes() const;
   };
+
+  /// The stack of the routing record has this in place of a layer's index.
+  static constexpr int64_t kRoutingRecord = -1;
 
   CacheLayout(const Model& model, const CacheSize& size);
 

@@ -40,12 +40,22 @@ class DecodeAttention : public Attention {
     return {.state = cache_.recurrent_state(layer), .row_slots = slots_};
   }
 
+  Tensor route(int64_t layer, const Tensor& chosen) override {
+    const detail::RoutingRecord record = cache_.routing();
+    if (!record.is_kept()) return chosen;
+    if (!places_.defined())
+      places_ = detail::cache_slots(page_table_, positions_.unsqueeze(1)).squeeze(1);
+    record.write(layer, places_, chosen);
+    return chosen;
+  }
+
  private:
   const KvCache& cache_;
   Tensor page_table_;
   Tensor positions_;
   Tensor slots_;
   Tensor ring_table_;
+  Tensor places_;  // Where the rows' tokens go in the pages.
 };
 
 /// Rows are padded to a few batch sizes, because each size needs a CUDA graph of its own.

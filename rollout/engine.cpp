@@ -198,8 +198,12 @@ std::vector<SequenceId> RolloutEngine::step_while(const std::function<bool()>& g
   if (!goes_on()) return {};
   decode_burst();
   std::vector<SequenceId> ended;
+  const detail::RoutingRecord routing = cache_.routing();
   for (const Row& row : scheduler_.running()) {
-    if (sequence(row.id()).response.finish) ended.push_back(row.id());
+    Sequence& own = sequence(row.id());
+    if (!own.response.finish) continue;
+    ended.push_back(row.id());
+    if (routing.is_kept()) own.response.routing = routing.read(row.pages, own.cached);
   }
   for (const SequenceId id : ended) {
     remember_prefix(id);

@@ -51,6 +51,9 @@ struct Response {
   std::vector<bool> sampled;    ///< It is false for such a token, so it can serve as a loss mask.
   /// Why the last turn ended. It is unset while that turn goes on.
   std::optional<FinishReason> finish;
+  /// If the cache records it, a turn's end sets this to the experts of every token but the last,
+  /// from the prompt's first on: [tokens, layers, experts for each token].
+  std::vector<int16_t> routing;
 };
 
 using EndedResponses = std::map<SequenceId, const Response*>;

@@ -5,6 +5,7 @@
 #include "memory/memory_manager.h"
 #include "model/model.h"
 #include "rollout/cache_layout.h"
+#include "rollout/routing_record.h"
 
 namespace ebb {
 
@@ -34,6 +35,11 @@ class KvCache : public MemoryManager {
 
   detail::RecurrentState recurrent_state(int64_t index) const {
     return {layers_.at(index).at(0), layers_.at(index).at(1)};
+  }
+
+  detail::RoutingRecord routing() const {
+    constexpr int64_t kRecord = detail::CacheLayout::kRoutingRecord;
+    return detail::RoutingRecord(layers_.contains(kRecord) ? layer(kRecord) : Tensor());
   }
 
   void copy_pages(const std::vector<int64_t>& sources, const std::vector<int64_t>& targets) const;

@@ -68,6 +68,8 @@ class CachedKeys {
     return attend_segments(qkv, queries, contexts, *contexts_, rule).out;
   }
 
+  const Tensor& written() const { return written_; }
+
  private:
   Tensor written_;
   Tensor kept_tokens_;  // The new tokens that the rings have room for.
@@ -89,9 +91,13 @@ class PrefillAttention : public Attention {
     const CacheLayout& layout = cache_.layout();
     const int64_t ring_tokens =
         layout.has_ring(rule.window) ? layout.ring_pages() * kPageTokens : 0;
-    const CachedKeys& keys =
-        keys_.try_emplace(ring_tokens, rows_, ring_tokens, qkv.device()).first->second;
-    return keys.attend(qkv, queries_, cache_.layer(layer), rule);
+    return keys_in(ring_tokens).attend(qkv, queries_, cache_.layer(layer), rule);
+  }
+
+  Tensor route(int64_t layer, const Tensor& chosen) override {
+    const RoutingRecord record = cache_.routing();
+    if (record.is_kept()) record.write(layer, keys_in(0).written(), chosen);
+    return chosen;
   }
 
   RecurrentContext recurrent_context(int64_t layer, int64_t history) override {
@@ -104,6 +110,11 @@ class PrefillAttention : public Attention {
   }
 
  private:
+  const CachedKeys& keys_in(int64_t ring_tokens) {
+    return keys_.try_emplace(ring_tokens, rows_, ring_tokens, queries_.device_offsets.device())
+        .first->second;
+  }
+
   const std::vector<PrefillRow>& rows_;
   const Boundaries& queries_;
   const KvCache& cache_;

@@ -102,6 +102,12 @@ detail::RecurrentContext PackedAttention::recurrent_context(int64_t /*layer*/, i
   return {segments_};
 }
 
+Tensor PackedAttention::route(int64_t layer, const Tensor& chosen) {
+  if (!routing_.defined()) return chosen;
+  const Tensor recorded = routing_.select(1, layer);
+  return at::where(recorded < 0, chosen, recorded);
+}
+
 Tensor PackedAttention::attend(int64_t /*layer*/, const Tensor& input, const Tensor& cos_sin,
                                const AttentionRule& rule) {
   const Tensor qkv =

@@ -20,21 +20,29 @@ class Attention {
   /// What a recurrent layer goes on from, whose convolution sees `history` earlier tokens. By
   /// default such a layer is refused.
   virtual detail::RecurrentContext recurrent_context(int64_t layer, int64_t history);
+
+  /// The experts that the tokens take in a layer whose router has `chosen` some. A rollout may
+  /// record them, and a later pass replay that record.
+  virtual Tensor route(int64_t /*layer*/, const Tensor& chosen) { return chosen; }
 };
 
 /// Each token attends within its own packed sequence. Differentiable.
 class PackedAttention : public Attention {
  public:
-  explicit PackedAttention(Boundaries boundaries)
-      : boundaries_(std::make_shared<const Boundaries>(std::move(boundaries))) {}
+  /// `routing` is that of a PackedBatch.
+  explicit PackedAttention(Boundaries boundaries, Tensor routing = {})
+      : boundaries_(std::make_shared<const Boundaries>(std::move(boundaries))),
+        routing_(std::move(routing)) {}
 
   Tensor attend(int64_t layer, const Tensor& qkv, const Tensor& cos_sin,
                 const AttentionRule& rule) override;
   detail::RecurrentContext recurrent_context(int64_t layer, int64_t history) override;
+  Tensor route(int64_t layer, const Tensor& chosen) override;
 
  private:
   std::shared_ptr<const Boundaries> boundaries_;           // Backward passes outlive this object.
   std::shared_ptr<const detail::DeltaSegments> segments_;  // The first recurrent layer makes them.
+  Tensor routing_;
 };
 
 /// A block's projections around an Attention.

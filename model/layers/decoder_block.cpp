@@ -59,9 +59,11 @@ FeedForward::FeedForward(ModelPart& part, const std::string& name, int64_t layer
 
 Tensor FeedForward::forward(const Operand& input, const BlockPass& pass, bool ends_block) const {
   Operand gathered = pass.split.gather(input);
-  gathered.output_is_unused =
-      ends_block && pass.output_is_unused && std::holds_alternative<Mlp>(mlp_);
-  return pass.split.reduce(run_mlp(mlp_, gathered, pass.selective, pass.watch));
+  if (const auto* experts = std::get_if<MixtureOfExperts>(&mlp_)) {
+    return pass.split.reduce(experts->forward(gathered, gathered, pass));
+  }
+  gathered.output_is_unused = ends_block && pass.output_is_unused;
+  return pass.split.reduce(std::get<Mlp>(mlp_)(gathered, pass.selective));
 }
 
 PreNormBlock::PreNormBlock(ModelPart& part, int64_t layer, const std::string& name)

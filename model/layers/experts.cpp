@@ -3,6 +3,7 @@
 #include "kernels/routing.h"
 #include "kernels/sigmoid_routing.h"
 #include "model/autograd.h"
+#include "model/layers/attention.h"
 
 namespace ebb {
 namespace {
@@ -71,9 +72,20 @@ Tensor scales_of(Parameter* scales, const Tensor& chosen) {
 }
 
 detail::ExpertChoice route_by_softmax(const Tensor& logits, const ExpertsConfig& config,
-                                      int64_t layer, const RouterWatch& watch) {
+                                      int64_t layer, const RouterWatch& watch,
+                                      Attention* attention) {
   auto [chosen, weights] =
       detail::choose_experts(logits.detach(), config.per_token, config.normalized);
+  if (const Tensor taken = attention != nullptr ? attention->route(layer, chosen) : chosen;
+      !taken.is_same(chosen)) {
+    // Replayed experts may have probabilities that underflow, so they are normalised as logits.
+    const Tensor probabilities = logits.softmax(1);
+    const Tensor watched =
+        (watch ? watch(layer, probabilities, taken) : probabilities).gather(1, taken);
+    if (!config.normalized) return {taken, watched};
+    return {taken,
+            logits.gather(1, taken).softmax(1) + 0 * watched};  // The watch may add a gradient.
+  }
   if (watch || logits.requires_grad()) {
     // The gradient goes through autograd. The values stay the kernel's, as in a pass without it.
     const Tensor probabilities = logits.softmax(1);
@@ -86,12 +98,13 @@ detail::ExpertChoice route_by_softmax(const Tensor& logits, const ExpertsConfig&
 
 detail::ExpertChoice route_by_sigmoid(const Tensor& logits, const Tensor& bias,
                                       const ExpertsConfig& config, int64_t layer,
-                                      const RouterWatch& watch) {
+                                      const RouterWatch& watch, Attention* attention) {
   constexpr double kTiny = 1e-20;  // Every score of a token may underflow to 0.
   const ExpertsConfig::SigmoidRouter& router = *config.sigmoid_router;
   Tensor scores = logits.sigmoid();
-  const Tensor chosen = detail::choose_experts_in_groups(scores.detach() + bias, config.per_token,
-                                                         router.groups, router.groups_per_token);
+  Tensor chosen = detail::choose_experts_in_groups(scores.detach() + bias, config.per_token,
+                                                   router.groups, router.groups_per_token);
+  if (attention != nullptr) chosen = attention->route(layer, chosen);
   if (watch) {
     // As in DeepSeek-V3, the balance loss sees the scores' shares. The values stay as they are.
     const Tensor total = scores.sum(1, /*keepdim=*/true) + kTiny;
@@ -174,16 +187,21 @@ bool MixtureOfExperts::stays_on_device(const ModelPart& part) {
 
 Tensor MixtureOfExperts::operator()(const Operand& input, bool selective,
                                     const RouterWatch& watch) const {
-  return (*this)(input, input, selective, watch);
+  return mix(input, input, selective, watch, /*attention=*/nullptr);
 }
 
-Tensor MixtureOfExperts::operator()(const Operand& input, const Operand& router_input,
-                                    bool selective, const RouterWatch& watch) const {
+Tensor MixtureOfExperts::forward(const Operand& input, const Operand& router_input,
+                                 const BlockPass& pass) const {
+  return mix(input, router_input, pass.selective, pass.watch, &pass.attention);
+}
+
+Tensor MixtureOfExperts::mix(const Operand& input, const Operand& router_input, bool selective,
+                             const RouterWatch& watch, Attention* attention) const {
   const Tensor logits = router_.with_fp32_output(router_input);
   auto [chosen, weights] =
       config_.sigmoid_router
-          ? route_by_sigmoid(logits, choice_bias_->read(), config_, layer_, watch)
-          : route_by_softmax(logits, config_, layer_, watch);
+          ? route_by_sigmoid(logits, choice_bias_->read(), config_, layer_, watch, attention)
+          : route_by_softmax(logits, config_, layer_, watch, attention);
   if (scales_ != nullptr) weights = weights * scales_of(scales_, chosen);
   const Routing routing = Routing::of(chosen, config_.count);
   const Tensor outputs = through_all_experts(dispatched(routing, input), routing.runs);

@@ -15,14 +15,17 @@ class MixtureOfExperts {
   /// This tensor rank's term of the output. All the expert ranks must call it together.
   Tensor operator()(const Operand& input, bool selective, const RouterWatch& watch) const;
 
-  /// The same for a router that reads another input than the experts do.
-  Tensor operator()(const Operand& input, const Operand& router_input, bool selective,
-                    const RouterWatch& watch) const;
+  /// The same within a decoder's pass, which may record or replay the routing. The router may read
+  /// another input than the experts do.
+  Tensor forward(const Operand& input, const Operand& router_input, const BlockPass& pass) const;
 
   /// Whether a pass reads nothing on the host, so that a graph can capture it.
   static bool stays_on_device(const ModelPart& part);
 
  private:
+  /// `attention` may be null.
+  Tensor mix(const Operand& input, const Operand& router_input, bool selective,
+             const RouterWatch& watch, Attention* attention) const;
   /// `rows` are sorted by expert, and `runs` has each expert's number of them.
   Tensor through_all_experts(const Operand& rows, const RowRuns& runs) const;
   Tensor through_own_experts(const Operand& rows, const RowRuns& runs) const;

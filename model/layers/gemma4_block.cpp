@@ -28,8 +28,7 @@ class ExpertsBesideMlp {
     const Operand input = pass.split.gather(norm_(x).normed);
     const Operand router_input = pass.split.gather(rms_norm(x, router_norm_, config_->norm_eps) /
                                                    std::sqrt(config_->hidden_size));
-    const Tensor mixed =
-        pass.split.reduce(experts_(input, router_input, pass.selective, pass.watch));
+    const Tensor mixed = pass.split.reduce(experts_.forward(input, router_input, pass));
     return of_dense + output_norm_(mixed).normed;
   }
 

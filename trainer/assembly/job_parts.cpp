@@ -32,7 +32,13 @@ JobParts::JobParts(const Job& job, const JobInputs& inputs, const RoleOptions& o
   if (!job.algorithm.is_rl()) return;
   RolloutJob rollout = job.rollout;
   rollout.max_episode_tokens = inputs.data.longest_sequence(rollout);
-  if (rollout.has_episodes || rollout.partial.enabled) {
+  const std::optional<ExpertsConfig>& experts = inputs.policy.config.experts;
+  require_input(
+      !rollout.routing_replay || (experts && experts->count <= std::numeric_limits<int16_t>::max()),
+      job.record.locate("rollout.routing_replay"),
+      experts ? ": the policy has more than 32,767 experts in a layer"
+              : ": the policy has no experts");
+  if (rollout.has_episodes || rollout.partial.enabled || rollout.routing_replay) {
     episodes_ = std::make_unique<EpisodeRollouts>(
         EpisodeRollouts::Settings{job.episodes, rollout, job.validation.samples_per_prompt,
                                   job.data.format.template_variables},

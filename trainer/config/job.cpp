@@ -161,6 +161,7 @@ void read_rollout(Section& in, RolloutJob& rollout) {
   in.read("max_turns", rollout.max_turns, {.least = 1, .most = 65536});
   in.read("max_episode_tokens", rollout.max_episode_tokens, {.least = 2, .most = kMostCount});
   in.read("partial", rollout.partial.enabled);
+  in.read("routing_replay", rollout.routing_replay);
   in.read("extra_prompts", rollout.partial.extra_prompts, kCount);
   in.read("max_staleness", rollout.partial.max_staleness, kCount);
 }

@@ -105,6 +105,8 @@ class Checks {
            "is above prompts_per_step");
     expect(!rollout.partial.enabled || !episodes.agent, "rollout.partial",
            "cannot be combined with an agent, because a checkpoint cannot hold a running program");
+    expect(!rollout.routing_replay || !episodes.agent, "rollout.routing_replay",
+           "cannot be combined with an agent");
   }
 
   void offline() const {
