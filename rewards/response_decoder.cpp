@@ -33,11 +33,16 @@ ResponseDecoder::ResponseDecoder(const TextRewardOptions& reward, SpecialTokenRu
   may_warn_ = rule != kKeep;
 }
 
-std::string ResponseDecoder::decode(const Tokens& response, const Json& label) {
-  const std::string spelled = compares_with_label_ ? rewards::json_line(label) : pattern_text_;
-  std::string text = decode_keeping(response, rule_ == kSkip ? "" : spelled, rule_ == kKeep);
-  if (!may_warn_) return text;
-  const std::string whole = decode_keeping(response, spelled, /*all=*/true);
+std::string ResponseDecoder::decode(const Tokens& response, const Json& label) const {
+  return tokenizer_.decode(read_tokens(response, label), /*skip_special_tokens=*/false);
+}
+
+void ResponseDecoder::check(const Tokens& response, const Json& label) {
+  if (!may_warn_) return;
+  const Tokens all = kept_tokens(response, label, /*spelled=*/true, /*all=*/true);
+  if (all == read_tokens(response, label)) return;
+  const std::string text = decode(response, label);
+  const std::string whole = tokenizer_.decode(all, /*skip_special_tokens=*/false);
   if (whole != text && (!pattern_ || (pattern_->found_in(whole) && !pattern_->found_in(text)))) {
     may_warn_ = false;
     log::warning(name_, ": the response ", rewards::excerpt(whole), " has special tokens, which ",
@@ -45,17 +50,21 @@ std::string ResponseDecoder::decode(const Tokens& response, const Json& label) {
                  ". Set this reward's special_tokens to keep",
                  pattern_ ? "" : ", or to skip if that is meant");
   }
-  return text;
 }
 
-std::string ResponseDecoder::decode_keeping(Tokens response, const std::string& spelled,
-                                            bool all) const {
+Tokens ResponseDecoder::read_tokens(const Tokens& response, const Json& label) const {
+  return kept_tokens(response, label, /*spelled=*/rule_ != kSkip, /*all=*/rule_ == kKeep);
+}
+
+Tokens ResponseDecoder::kept_tokens(Tokens response, const Json& label, bool spelled,
+                                    bool all) const {
+  const std::string text = compares_with_label_ ? rewards::json_line(label) : pattern_text_;
   std::erase_if(response, [&](TokenId id) {
     const auto special = special_tokens_.find(id);
     if (special == special_tokens_.end() || (all && !is_end(id))) return false;
-    return spelled.find(special->second) == std::string::npos;
+    return !spelled || text.find(special->second) == std::string::npos;
   });
-  return tokenizer_.decode(response, /*skip_special_tokens=*/false);
+  return response;
 }
 
 bool ResponseDecoder::is_end(TokenId id) const {

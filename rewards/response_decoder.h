@@ -17,14 +17,17 @@ class ResponseDecoder {
   ResponseDecoder(const TextRewardOptions& reward, SpecialTokenRule rule, Tokenizer tokenizer,
                   Tokens end_tokens, std::string name);
 
-  std::string decode(const Tokens& response, const Json& label);
+  /// Several threads may call it at once.
+  std::string decode(const Tokens& response, const Json& label) const;
 
-  /// Unless this holds, `decode` changes nothing, and several threads may call it.
-  bool may_warn() const { return may_warn_; }
+  /// Gives the warning, if `decode` leaves out such a token of this response.
+  void check(const Tokens& response, const Json& label);
 
  private:
-  /// Keeps the special tokens that `spelled` holds, and with `all` those that end no sequence.
-  std::string decode_keeping(Tokens response, const std::string& spelled, bool all) const;
+  /// With `spelled` it keeps the special tokens that the reward spells, and with `all` those that
+  /// end no sequence.
+  Tokens kept_tokens(Tokens response, const Json& label, bool spelled, bool all) const;
+  Tokens read_tokens(const Tokens& response, const Json& label) const;
   bool is_end(TokenId id) const;
 
   SpecialTokenRule rule_;

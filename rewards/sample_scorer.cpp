@@ -92,8 +92,7 @@ std::vector<RewardQuery> SampleScorer::queries_for(const std::vector<const Ended
   constexpr int64_t kThreadTokens = 8192;
   int64_t tokens = 0;
   for (const EndedSample* sample : samples) tokens += std::ssize(sample->response);
-  const int64_t threads = std::clamp<int64_t>(tokens / kThreadTokens, 1,
-                                              decoder_.may_warn() ? 1 : at::get_num_threads());
+  const int64_t threads = std::clamp<int64_t>(tokens / kThreadTokens, 1, at::get_num_threads());
   std::vector<RewardQuery> queries(samples.size());
   const auto fill = [&](int64_t part) {
     const Range own = Range{0, std::ssize(samples)}.part(part, threads);
@@ -104,6 +103,9 @@ std::vector<RewardQuery> SampleScorer::queries_for(const std::vector<const Ended
     others.push_back(std::async(std::launch::async, fill, part));
   }
   fill(0);
+  for (const EndedSample* sample : samples) {
+    for (const Tokens& turn : turns_of(*sample)) decoder_.check(turn, sample->record->label);
+  }
   for (std::future<void>& other : others) other.get();
   return queries;
 }
