@@ -72,7 +72,11 @@ def print_report(folder: Path, plan: dict[str, Any], card: str) -> float:
         f"logprob gap {most('rollout/logprob_gap'):.4f},",
         f"microbatches of {plan['microbatch_tokens']}, recompute {plan['recompute']}",
     )
-    print(f"  {median('tokens_per_second'):.0f} tokens trained a second")
+    # With partial rollouts, long and short steps take turns, so a median would mislead.
+    rates, times = (
+        [step[key] for step in timed(steps)] for key in ("tokens_per_second", "time/step")
+    )
+    print(f"  {statistics.fmean(rates, times):.0f} tokens trained a second")
     if "episodes/turns" in steps[0]:
         print(
             f"  the longest wait of an episode is {median('time/episodes/longest_wait'):.2f} s,",
