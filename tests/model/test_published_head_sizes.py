@@ -39,7 +39,8 @@ def logprobs_of(model, ids):
 
 
 def test_bf16_is_no_further_from_fp32_than_in_transformers(tmp_path, model, record_property):
-    sequences = [random.Random(seed).choices(range(256), k=200) for seed in range(16)]
+    """With experts, a few flipped choices make much of the error, so it takes many tokens."""
+    sequences = [random.Random(seed).choices(range(256), k=200) for seed in range(256)]
     ids = torch.tensor(sequences).cuda()
     truth = logprobs_of(model, ids)
     rounded = type(model).from_pretrained(tmp_path / "model", dtype=torch.bfloat16).cuda()
