@@ -171,7 +171,7 @@ std::vector<std::string> peft_names(const ModelConfig& config, bool of_experts) 
 /// `peft` matches a list with the end of each module's name, and a string as a regular expression.
 Json target_modules(const ModelConfig& config) {
   const Naming& naming = architecture_of(config).naming;
-  const std::vector<std::string> modules = peft_names(config, /*of_experts=*/false);
+  std::vector<std::string> modules = peft_names(config, /*of_experts=*/false);
   const auto in_backbone = [&](const std::string& name) { return name.starts_with(naming.prefix); };
   if (modules.empty() || std::ranges::all_of(config.carried_prefixes, in_backbone)) return modules;
   // A vision tower has modules of the same names, and they have no adapters.

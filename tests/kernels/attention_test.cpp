@@ -154,7 +154,7 @@ const std::vector<PagedRow> kRaggedRows = {
 
 /// A cache whose pages are in a random order, and whose unused slots hold NaN.
 struct PagedBatch {
-  PagedBatch(const std::vector<PagedRow>& rows, AttentionRule rule, int64_t head_size,
+  PagedBatch(const std::vector<PagedRow>& rows, const AttentionRule& rule, int64_t head_size,
              at::TensorOptions options)
       : rule(rule) {
     std::vector<int64_t> lengths;
