@@ -65,13 +65,23 @@ RequestShape Generator::largest_request() const {
   return {shared, rollout_.samples_per_prompt, longest_sequence() - shared};
 }
 
-/// A cache has a slot for each sequence that its pages hold at half the longest length.
+/// The slots are counted so that rings never take more memory than pages for their layers would.
 detail::CacheSize Generator::cache_size(int64_t pages, int64_t rows) const {
-  const int64_t own_pages = largest_request().pages(1) - largest_request().pages(0);
-  // An episode keeps its slot while it waits for its environment, and another takes its row.
-  const int64_t most = std::min(rollout_.has_episodes ? 2 * rows : rows, samples_in_flight());
-  return {pages, std::clamp<int64_t>(2 * (pages - Scheduler::kScratchPages) / own_pages, 1, most),
-          longest_sequence(), rollout_.routing_replay};
+  // Sequences are often far shorter than their limit, so a high limit does not thin the slots out.
+  constexpr int64_t kMostPagesForASlot = 4096 / kPageTokens;
+  const int64_t samples = rollout_.samples_per_prompt;
+  const int64_t pages_each = divide_up(largest_request().pages(samples), samples);
+  int64_t window = 0;
+  for (const int64_t each : policy_.model().config().windows) window = std::max(window, each);
+  const int64_t pages_for_a_slot =
+      std::max(std::min(pages_each / 2, kMostPagesForASlot), divide_up(window, kPageTokens) + 1);
+  // An episode keeps its slot while it waits for its environment, and another takes its row. Pages
+  // beyond a step's own are there for validation.
+  const int64_t most = std::min(rollout_.has_episodes ? 2 * rows : rows,
+                                std::max(samples_in_flight(), pages / pages_each));
+  const int64_t beside_scratch = pages / pages_for_a_slot - 1;
+  return {pages, std::clamp<int64_t>(beside_scratch, 1, most), pages_each * kPageTokens,
+          rollout_.routing_replay};
 }
 
 std::vector<int64_t> Generator::cache_page_choices(int64_t prompts, int64_t rows) const {

@@ -1,6 +1,7 @@
 """The spellings of published `config.json` files give the models that transformers builds."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -140,6 +141,26 @@ def test_a_published_shape_is_planned_with_the_weights_of_transformers(folder):
     # A tensor rank's copy holds half of the weights, in bf16.
     copy = plan["phases"][0]["device"]["inference_copy"]
     assert copy == pytest.approx(model.num_parameters(), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "response", "most_share"), [(8192, 64, 1), (128, 2100, 1), (128, 32000, 0.4)]
+)
+def test_a_sliding_window_never_enlarges_the_kv_cache(tmp_path, prompt, response, most_share):
+    def cache_bytes(pattern):
+        folder = shutil.copytree(ROOT / "configs/bench/gemma3-4b", tmp_path / str(pattern))
+        edit_json(folder / "config.json", {"sliding_window_pattern": pattern})
+        job = {
+            "models.policy": {"path": str(folder), "lora": {"rank": 8}},
+            "data.random_prompt_tokens": prompt,
+            "rollout": {"max_new_tokens": response, "cache_tokens": 65536},
+            "memory": {"device_budget": "78GiB", "host_budget": "120GiB"},
+        }
+        plan = run("plan", ROOT / "configs/bench/grpo-0.5b.yaml", *as_overrides(job), "--json")
+        return json.loads(plan.stdout)["phases"][0]["device"]["kv_cache"]
+
+    # With a pattern of 1, every layer has full attention.
+    assert cache_bytes(6) <= most_share * cache_bytes(1)
 
 
 def test_gemmas_image_placeholder_may_lie_beyond_the_embeddings(tmp_path):
