@@ -54,22 +54,27 @@ std::vector<Parameter*> ExpertLinear::parameters() const {
   return {weight_, bias_, lora_a_, lora_b_};
 }
 
-void ExpertLinear::prepare_forward() const {
-  for (const Parameter* parameter : parameters()) {
-    if (parameter != nullptr) parameter->read();
-  }
+void ExpertLinear::forward_without_rows() const {
+  if (bias_ != nullptr && adds_bias_) bias_->read();
+  weight_->read();
+  if (!adapts()) return;
+  lora_a_->read();
+  lora_b_->read();
 }
 
-void ExpertLinear::prepare_backward(bool adapted) const {
-  for (const Parameter* parameter :
-       {weight_, bias_, adapted ? lora_a_ : nullptr, adapted ? lora_b_ : nullptr}) {
-    if (trains(parameter)) parameter->grad();
-    if (parameter != nullptr) parameter->read();
+void ExpertLinear::backward_without_rows(bool adapted) const {
+  if (trains(weight_)) weight_->grad();
+  if (trains(bias_) && adds_bias_) bias_->grad();
+  if (adapted) {
+    for (const Parameter* adapter : {lora_b_, lora_a_}) {
+      adapter->grad();
+      adapter->read();
+    }
   }
+  weight_->read();
 }
 
 ExpertLinear::Output ExpertLinear::forward(const Tensor& x, const RowRuns& runs) const {
-  prepare_forward();
   const Tensor biases = bias_ != nullptr && adds_bias_ ? by_expert(bias_->read()) : Tensor();
   const Tensor values = runs.linear(x, weights(), biases);
   if (!adapts()) return {values};
@@ -79,7 +84,6 @@ ExpertLinear::Output ExpertLinear::forward(const Tensor& x, const RowRuns& runs)
 
 Tensor ExpertLinear::accumulate(const Tensor& grad, const std::function<Tensor()>& input,
                                 const Tensor& narrow, const RowRuns& runs) const {
-  prepare_backward(narrow.defined());
   if (trains(weight_)) runs.accumulate(by_expert(weight_->grad()), grad, input());
   if (trains(bias_) && adds_bias_) runs.accumulate_sums(by_expert(bias_->grad()), grad);
   if (!narrow.defined()) return {};

@@ -35,10 +35,11 @@ class ExpertLinear {
   /// Those that a pass uses now.
   std::vector<Parameter*> parameters() const;
 
-  /// Under full sharding, using a weight or its gradient can start collectives. These use each in
-  /// one order, which a rank without rows must follow too.
-  void prepare_forward() const;
-  void prepare_backward(bool adapted) const;
+  /// Under full sharding, using a weight or its gradient can start collectives. So a rank without
+  /// rows calls these, which use them exactly as `forward` does, and as `accumulate` and
+  /// `input_grad` do.
+  void forward_without_rows() const;
+  void backward_without_rows(bool adapted) const;
 
   bool adapts() const { return lora_a_ != nullptr && *adapters_on_; }
 

@@ -232,12 +232,12 @@ Tensor MixtureOfExperts::through_own_experts(const Operand& rows, const RowRuns&
   std::ranges::copy(down_.parameters(), std::back_inserter(parameters));
   const Tensor x = rows.value.detach();
   if (x.numel() == 0) {
-    up_.prepare_forward();
-    down_.prepare_forward();
+    up_.forward_without_rows();
+    down_.forward_without_rows();
     const auto backward = [this, adapts_up = up_.adapts(),
                            adapts_down = down_.adapts()](const Tensor& grad) {
-      down_.prepare_backward(adapts_down);
-      up_.prepare_backward(adapts_up);
+      down_.backward_without_rows(adapts_down);
+      up_.backward_without_rows(adapts_up);
       return grad;
     };
     return with_backward(x, rows.value, parameters, backward);

@@ -1,6 +1,7 @@
 #include "optim/sharded_parameters.h"
 
 #include "model/files/weights.h"
+#include "model/naming.h"
 #include "optim/optimizers.h"
 #include "tests/support/devices.h"
 #include "tests/support/ranks.h"
@@ -116,11 +117,13 @@ TEST(FullSharding, EveryShardCanLeaveInTheMiddleOfAStep) {
 }
 
 // A use of a weight or of its gradient is what starts a unit's all-gathers and reduce-scatters.
-TEST(FullSharding, ARankWithoutRoutedRowsUsesItsWeightsInTheSameOrder) {
+void expect_the_same_uses_without_rows(bool biases, const std::optional<LoraConfig>& lora) {
   std::array<std::vector<std::string>, 2> uses;
   on_ranks(2, [&](const Rank& rank) {
     ModelConfig config = tiny_config();
     config.experts = {.count = 4, .per_token = 1, .mlp_size = 16, .in_layer = {true, true}};
+    config.experts->biases = biases;
+    config.lora = lora;
     const RankGrid grid = RankGrid::over(rank.world, {.expert = 2});
     LanguageModel model(config, at::kFloat, grid);
     ShardedParameters sharded(model.parameters(), wrap(model, {.layer_class = "Mlp"}),
@@ -144,12 +147,21 @@ TEST(FullSharding, ARankWithoutRoutedRowsUsesItsWeightsInTheSameOrder) {
 
     int64_t has_rows = 0;
     for (const Parameter& shard : sharded.shards()) {
-      if (shard.traits.expert && shard.main_grad.any().item<bool>()) has_rows = 1;
+      if (shard.traits.expert && shard.main_grad.defined() && shard.main_grad.any().item<bool>())
+        has_rows = 1;
     }
     EXPECT_EQ(rank.world.min(has_rows), 0);
     EXPECT_EQ(rank.world.max(has_rows), 1);
   });
   EXPECT_EQ(uses[0], uses[1]);
+}
+
+TEST(FullSharding, ARankWithoutRoutedRowsUsesItsWeightsInTheSameOrder) {
+  expect_the_same_uses_without_rows(/*biases=*/false, std::nullopt);
+  expect_the_same_uses_without_rows(/*biases=*/true, std::nullopt);
+  expect_the_same_uses_without_rows(
+      /*biases=*/true,
+      LoraConfig{4, 4, {std::string(detail::kExpertsGateUp), std::string(detail::kExpertsDown)}});
 }
 
 }  // namespace
