@@ -1,11 +1,11 @@
 """The experts of gpt-oss in MXFP4 are dequantized as transformers dequantizes them."""
 
-import json
 import shutil
 
 import pytest
 import torch
-from ebb_binary import as_overrides, column, run, tiny_job
+from ebb_binary import run
+from quantized_models import assert_streams_from_its_files, export_in_bf16
 from random_models import edit_json, save_random_model
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, Mxfp4Config
@@ -30,31 +30,15 @@ def folder(tmp_path_factory):
 
 def test_the_export_is_in_bf16_and_states_no_quantization(folder, tmp_path):
     """Two tensor ranks cut each block of the down projection in half."""
-    job = {
-        "models.policy": {"path": str(folder), "init": "pretrained", "optimizer": {"lr": 0}},
-        "train": {"steps": 1, "precision": "bf16"},
-        "parallel.tensor": 2,
-    }
-    run(*tiny_job(tmp_path, *as_overrides(job), name="sft"), "--nproc", 2)
-    assert "quantization_config" not in json.loads((tmp_path / "policy/config.json").read_text())
-    exported = AutoModelForCausalLM.from_pretrained(tmp_path / "policy")
+    exported = export_in_bf16(folder, tmp_path)
     truth = AutoModelForCausalLM.from_pretrained(
         folder, dtype=torch.bfloat16, quantization_config=Mxfp4Config(dequantize=True)
     )
-    torch.testing.assert_close(exported.state_dict(), truth.state_dict(), rtol=0, atol=0)
+    torch.testing.assert_close(exported, truth.state_dict(), rtol=0, atol=0)
 
 
 def test_a_frozen_model_streams_from_its_mxfp4_files(folder, tmp_path):
-    """The policy is loaded and its reference is streamed, so their divergence starts at 0."""
-    job = {
-        "models.policy": {"path": str(folder), "init": "pretrained"},
-        "train.steps": 1,
-        "memory": {"offload": "all", "stream_layers": "always", "host_budget": "600kB"},
-        "memory.disk_path": str(tmp_path / "disk"),
-    }
-    log = run(*tiny_job(tmp_path / "run", *as_overrides(job), name="grpo")).stderr
-    assert "the weights of reference from its files" in log
-    assert column(tmp_path / "run", "kl") == [0]
+    assert_streams_from_its_files(folder, tmp_path)
 
 
 @pytest.mark.parametrize(
