@@ -153,6 +153,11 @@ struct AlgorithmOptions {
   std::optional<RegisteredAlgorithm> registered;
 
   ImportanceRule importance;
+
+  enum class Whitening { kMinibatch, kStep } whiten_over = Whitening::kMinibatch;
+  std::optional<double> reward_min;
+  std::optional<double> reward_max;
+  bool mask_truncated = false;  ///< Responses that were cut off stay out of the losses.
 };
 
 }  // namespace ebb

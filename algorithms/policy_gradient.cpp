@@ -22,6 +22,14 @@ Stage logprobs_stage(Role& role, const std::string& phase, SoftmaxRule rule,
           }};
 }
 
+void mask_truncated(TrajectoryBatch& batch) {
+  batch.loss_mask.resize(batch.response_tokens(), true);
+  for (int64_t i = 0; i < batch.size(); ++i) {
+    if (batch.finish_reasons[i] != FinishReason::kLength) continue;
+    std::fill_n(batch.loss_mask.begin() + batch.offsets[i], batch.response_length(i), false);
+  }
+}
+
 Stage values_stage(Role& critic) {
   return {critic.inference_phase("values"),
           [&critic](TrajectoryBatch& batch, Metrics&) { batch.values = critic.values(batch); }};
@@ -106,12 +114,17 @@ class PolicyGradient : public TrainingAlgorithm {
                        options_.kl_clamps);
   }
 
-  /// The column of rewards: each token's KL penalty, and at a response's last token in the loss its
-  /// score and its penalty for length.
-  Tensor reward_column(const TrajectoryBatch& batch, int64_t length_cap, Metrics& metrics) const {
+  /// Each sample's score, clipped, with its penalty for length.
+  std::vector<float> shaped_scores(const TrajectoryBatch& batch, int64_t length_cap,
+                                   Metrics& metrics) const {
+    constexpr double kNoLimit = std::numeric_limits<double>::infinity();
     const int64_t buffer =
         options_.overlong_buffer.value_or(options_.name == Algorithm::kDapo ? length_cap / 5 : 0);
     std::vector<float> scores = batch.scores;
+    for (float& score : scores) {
+      score = static_cast<float>(std::clamp<double>(score, options_.reward_min.value_or(-kNoLimit),
+                                                    options_.reward_max.value_or(kNoLimit)));
+    }
     for (const Range episode : batch.episode_ranges()) {
       const double overlong = options_.overlong_penalty *
                               overlong_reward(batch.loss_tokens(episode), length_cap, buffer);
@@ -119,22 +132,33 @@ class PolicyGradient : public TrainingAlgorithm {
       for (int64_t i = episode.begin; i < episode.end; ++i)
         scores[i] += static_cast<float>(overlong);
     }
+    return scores;
+  }
+
+  /// The column of rewards: each token's KL penalty, and at a response's last token in the loss its
+  /// score.
+  Tensor reward_column(const TrajectoryBatch& batch) const {
     const Tensor& logprobs =
         batch.old_logprobs.defined() ? batch.old_logprobs : batch.rollout_logprobs;
     const Tensor penalties = options_.kl_in == KlPlace::kReward ? kl_of(logprobs, batch) * kl_coef_
                                                                 : at::zeros_like(logprobs);
     return batch.expand(
-        token_rewards(batch.compact(penalties), at::tensor(scores), batch.compact_offsets()));
+        token_rewards(batch.compact(penalties), at::tensor(batch.scores), batch.compact_offsets()));
   }
 
   Stage advantages_stage(const StageContext& context, bool warms_up) {
     return {std::nullopt, [this, context, warms_up](TrajectoryBatch& batch, Metrics& metrics) {
-              const int64_t count = minibatch_count(context);
-              std::vector<Range> minibatches(count);
-              for (int64_t i = 0; i < count; ++i) minibatches[i] = minibatch_of(batch, i, count);
-              estimate_advantages(
-                  batch, reward_column(batch, context.rollout.max_sampled_tokens(), metrics),
-                  minibatches, options_);
+              const bool by_step = options_.whiten_over == AlgorithmOptions::Whitening::kStep;
+              const int64_t count = by_step ? 1 : minibatch_count(context);
+              std::vector<Range> whitened(count);
+              for (int64_t i = 0; i < count; ++i) whitened[i] = minibatch_of(batch, i, count);
+              std::vector<float> scores = std::exchange(
+                  batch.scores,
+                  shaped_scores(batch, context.rollout.max_sampled_tokens(), metrics));
+              rollout_mask_ = batch.loss_mask;
+              if (options_.mask_truncated) mask_truncated(batch);
+              estimate_advantages(batch, reward_column(batch), whitened, options_);
+              batch.scores = std::move(scores);  // The run reports the rewards as they were given.
               update_logprobs_ = context.roles.policy().zeros(batch.response_tokens());
               if (!warms_up) return;
               metrics.set("policy/loss", 0.0);
@@ -171,13 +195,14 @@ class PolicyGradient : public TrainingAlgorithm {
               }
               metrics.set("rollout/logprob_gap",
                           token_mean(batch, (batch.old_logprobs - batch.rollout_logprobs).abs()));
+              if (options_.importance.applies()) report_importance(batch, metrics);
+              report_and_adapt_kl(batch, metrics);
+              batch.loss_mask = std::move(rollout_mask_);
               metrics.set("rollout/response_tokens",
                           per_episode(batch, static_cast<double>(batch.loss_tokens())));
-              if (options_.importance.applies()) report_importance(batch, metrics);
               health_.report_truncation(batch, context.rollout, step, metrics);
               // The group filter has reported this share already, with the groups that it dropped.
               if (!options_.filter_groups) health_.report_equal_groups(batch, step, metrics);
-              report_and_adapt_kl(batch, metrics);
             }};
   }
 
@@ -192,8 +217,11 @@ class PolicyGradient : public TrainingAlgorithm {
 
   void report_and_adapt_kl(const TrajectoryBatch& batch, Metrics& metrics) {
     const Tensor kl = kl_of(batch.old_logprobs, batch);
-    const auto per_response =
-        response_sums(batch.compact(kl), batch.compact_offsets()).mean(at::kDouble).item<double>();
+    const int64_t masked = options_.mask_truncated
+                               ? std::ranges::count(batch.finish_reasons, FinishReason::kLength)
+                               : 0;
+    const double per_response = batch.compact(kl).sum(at::kDouble).item<double>() /
+                                static_cast<double>(std::max<int64_t>(batch.size() - masked, 1));
     metrics.set("kl", per_response);
     metrics.set("kl/per_token", token_mean(batch, kl));
     metrics.set("kl/coef", kl_coef_);
@@ -208,6 +236,7 @@ class PolicyGradient : public TrainingAlgorithm {
   double kl_coef_;
   Tensor
       update_logprobs_;  // The column that the current step's policy updates fill, on the device.
+  std::vector<bool> rollout_mask_;  // The step's loss mask before `mask_truncated`.
   RolloutHealth health_;
 };
 

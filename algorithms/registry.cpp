@@ -25,6 +25,10 @@ AlgorithmOptions read_built_in(Section& in, Algorithm algorithm) {
   in.read("lam", options.lam, kShare);
   in.read("group_epsilon", options.group_epsilon, kPositive);
   in.read("whiten_advantages", options.whiten_advantages);
+  in.read_choice("whiten_over", options.whiten_over, {"minibatch", "step"});
+  in.read("reward_min", options.reward_min, {.least = -1e30, .most = 1e30});
+  in.read("reward_max", options.reward_max, {.least = -1e30, .most = 1e30});
+  in.read("mask_truncated", options.mask_truncated);
   in.read_choice("ratio", options.ratio, {"token", "sequence"});
   std::optional<double> clip_high;
   if (options.clip.high != options.clip.low) clip_high = options.clip.high;

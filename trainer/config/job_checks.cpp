@@ -85,6 +85,11 @@ class Checks {
            "is for sft, reward_model and dpo; set data.max_prompt_tokens");
     expect(job_.validation.temperature != 0 || job_.validation.samples_per_prompt == 1,
            "validation.temperature", "greedy samples are all the same, so one is enough");
+    expect(!algorithm.reward_max || algorithm.reward_min < algorithm.reward_max,
+           "algorithm.reward_min", "is not below reward_max");
+    expect(!algorithm.mask_truncated || !rollout.ignore_eos || !rollout.stop.empty() ||
+               !rollout.stop_token_ids.empty(),
+           "algorithm.mask_truncated", "with rollout.ignore_eos, it would mask every response");
     if (!algorithm.kl_target) return;
     expect(algorithm.kl_coef > 0, "algorithm.kl_target", "a kl_coef of 0 cannot adapt");
     expect(algorithm.kl_horizon >= static_cast<double>(samples), "algorithm.kl_horizon",
