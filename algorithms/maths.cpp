@@ -6,9 +6,6 @@
 namespace ebb {
 namespace {
 
-/// exp of it is far outside any clip, and finite. An infinite ratio would turn gradients into NaN.
-constexpr double kMaxLogRatio = 20;
-
 Tensor clamp_both_ways(const Tensor& values, std::optional<double> limit) {
   return limit ? values.clamp(-*limit, *limit) : values;
 }
@@ -129,9 +126,14 @@ Tensor loss_weights(const std::vector<int64_t>& response_lengths, Aggregation ag
   return at::tensor(weights);
 }
 
+Tensor probability_ratio(const Tensor& logprobs, const Tensor& old_logprobs) {
+  constexpr double kMaxLogRatio = 20;
+  return (logprobs - old_logprobs).clamp_max(kMaxLogRatio).exp();
+}
+
 Tensor clipped_policy_loss(const Tensor& logprobs, const Tensor& old_logprobs,
                            const Tensor& advantages, ClipRule clip) {
-  const Tensor ratio = (logprobs - old_logprobs).clamp_max(kMaxLogRatio).exp();
+  const Tensor ratio = probability_ratio(logprobs, old_logprobs);
   const Tensor loss =
       at::maximum(-advantages * ratio, -advantages * ratio.clamp(1 - clip.low, 1 + clip.high));
   return clip.dual ? at::where(advantages < 0, at::minimum(loss, advantages * -*clip.dual), loss)

@@ -62,6 +62,9 @@ Tensor whiten(const Tensor& values);
 Tensor loss_weights(const std::vector<int64_t>& response_lengths, Aggregation aggregation,
                     int64_t length_cap = 1);
 
+/// It is capped far outside any clip, because an infinite ratio would turn gradients into NaN.
+Tensor probability_ratio(const Tensor& logprobs, const Tensor& old_logprobs);
+
 /// The loss per token.
 Tensor clipped_policy_loss(const Tensor& logprobs, const Tensor& old_logprobs,
                            const Tensor& advantages, ClipRule clip);

@@ -24,6 +24,16 @@ Tensor detail::importance_log_ratios(const TrajectoryBatch& batch, const Importa
       spread_over_tokens(response_sums(batch.compact(by_token), offsets), offsets).to(at::kFloat));
 }
 
+Tensor PolicyLoss::per_token(const Tensor& logprobs, const Tensor& old_logprobs,
+                             const Tensor& advantages, ClipRule clip) const {
+  return clipped_policy_loss(logprobs, old_logprobs, advantages, clip);
+}
+
+Tensor PolicyLoss::clipped(const Tensor& logprobs, const Tensor& old_logprobs,
+                           const Tensor& advantages, ClipRule clip) const {
+  return is_clipped(logprobs, old_logprobs, advantages, clip);
+}
+
 Objective policy_objective(const LanguageModel& policy, const TrajectoryBatch& batch,
                            Range minibatch, const AlgorithmOptions& options, int64_t length_cap,
                            const PolicyTerms& terms) {
@@ -40,6 +50,7 @@ Objective policy_objective(const LanguageModel& policy, const TrajectoryBatch& b
           : batch.advantages;
   const auto loss =
       [&, terms, weighs_late, all_advantages,
+       surrogate = options.policy_loss ? options.policy_loss : std::make_shared<const PolicyLoss>(),
        all_weights = loss_weight_column(batch, minibatch, options.aggregation, length_cap)](
           const Microbatch& microbatch, const Tensor& states, const Objective::Tally& tally) {
         const Tensor weights = microbatch.take(all_weights);
@@ -55,7 +66,7 @@ Objective policy_objective(const LanguageModel& policy, const TrajectoryBatch& b
           Tensor own = part_of(advantages, rows);
           if (weighs_late)
             own = own * importance_weights(now - part_of(sampled, rows), options.importance);
-          Tensor per_token = clipped_policy_loss(scores.logprob, before, own, options.clip);
+          Tensor per_token = surrogate->per_token(scores.logprob, before, own, options.clip);
           if (options.entropy_coef > 0)
             per_token = per_token - scores.entropy * options.entropy_coef;
           if (reference.defined()) {
@@ -64,7 +75,7 @@ Objective policy_objective(const LanguageModel& policy, const TrajectoryBatch& b
                                         terms.kl_coef;
           }
           return tally(per_token.dot(part_of(weights, rows)),
-                       {scores.entropy, is_clipped(now, before, own, options.clip)});
+                       {scores.entropy, surrogate->clipped(now, before, own, options.clip)});
         };
 
         Tensor total;

@@ -10,13 +10,28 @@ namespace ebb {
 Tensor loss_weight_column(const TrajectoryBatch& batch, Range minibatch, Aggregation aggregation,
                           int64_t length_cap = 1);
 
+/// The surrogate loss of a policy gradient algorithm. This class is PPO's, and a subclass that
+/// `register_policy_loss` names replaces it. All the tensors have one entry for each token.
+class PolicyLoss {
+ public:
+  virtual ~PolicyLoss() = default;
+
+  /// Only `logprobs` has a gradient.
+  virtual Tensor per_token(const Tensor& logprobs, const Tensor& old_logprobs,
+                           const Tensor& advantages, ClipRule clip) const;
+
+  /// Whether the clip binds. Its mean is the metric `policy/clip_fraction`.
+  virtual Tensor clipped(const Tensor& logprobs, const Tensor& old_logprobs,
+                         const Tensor& advantages, ClipRule clip) const;
+};
+
 struct PolicyTerms {
   SoftmaxRule softmax;
   double kl_coef = 0;   ///< Of the KL term in the loss.
   Tensor own_logprobs;  ///< A column on the device. The update leaves its log-probabilities there.
 };
 
-/// The clipped surrogate, with the entropy bonus and the KL term.
+/// The surrogate loss, with the entropy bonus and the KL term.
 Objective policy_objective(const LanguageModel& policy, const TrajectoryBatch& batch,
                            Range minibatch, const AlgorithmOptions& options, int64_t length_cap,
                            const PolicyTerms& terms);

@@ -65,6 +65,7 @@ enum class ExampleKind {
   kPreferences,     ///< A prompt with a chosen and a rejected response.
 };
 
+class PolicyLoss;
 class TrainingAlgorithm;
 using AlgorithmFactory = std::function<std::unique_ptr<TrainingAlgorithm>()>;
 
@@ -118,6 +119,7 @@ struct AlgorithmOptions {
     return is_rl() && advantage != Advantage::kGae && advantage != Advantage::kReturns;
   }
   const std::string& word() const {
+    if (!variant.empty()) return variant;
     return registered ? registered->name : algorithm_names().at(static_cast<size_t>(name));
   }
 
@@ -158,6 +160,10 @@ struct AlgorithmOptions {
   std::optional<double> reward_min;
   std::optional<double> reward_max;
   bool mask_truncated = false;  ///< Responses that were cut off stay out of the losses.
+
+  /// These are set for an algorithm that `register_policy_loss` has added.
+  std::string variant;
+  std::shared_ptr<const PolicyLoss> policy_loss;
 };
 
 }  // namespace ebb

@@ -10,8 +10,7 @@ namespace {
 using namespace bounds;
 using OptionsReader = std::function<AlgorithmOptions(Section&)>;
 
-AlgorithmOptions read_built_in(Section& in, Algorithm algorithm) {
-  AlgorithmOptions options = AlgorithmOptions::defaults_of(algorithm);
+AlgorithmOptions read_built_in(Section& in, AlgorithmOptions options) {
   in.read("kl_coef", options.kl_coef, kNotNegative);
   in.read_choice("kl_in", options.kl_in, {"reward", "loss"});
   in.read_choice("kl_estimator", options.kl_estimator, {"k1", "k2", "k3"});
@@ -57,8 +56,9 @@ detail::Registry<OptionsReader>& algorithms() {
   static detail::Registry<OptionsReader> registry = [] {
     detail::Registry<OptionsReader> built_in("algorithm");
     for (size_t i = 0; i < algorithm_names().size(); ++i) {
-      built_in.add(algorithm_names()[i],
-                   [i](Section& in) { return read_built_in(in, static_cast<Algorithm>(i)); });
+      built_in.add(algorithm_names()[i], [i](Section& in) {
+        return read_built_in(in, AlgorithmOptions::defaults_of(static_cast<Algorithm>(i)));
+      });
     }
     return built_in;
   }();
@@ -100,6 +100,18 @@ void register_algorithm(const std::string& name, AlgorithmReader read) {
                                        algorithm->uses_rewards(), algorithm->roles()};
     check_declaration(declared);
     return AlgorithmOptions{.name = Algorithm::kRegistered, .registered = declared};
+  });
+}
+
+void register_policy_loss(const std::string& name, AlgorithmOptions defaults,
+                          PolicyLossReader read) {
+  require(defaults.name < Algorithm::kSft, "the loss '", name,
+          "' needs the defaults of an RL algorithm");
+  defaults.variant = name;
+  algorithms().add(name, [defaults = std::move(defaults), read = std::move(read)](Section& in) {
+    AlgorithmOptions options = read_built_in(in, defaults);
+    options.policy_loss = read(in);
+    return options;
   });
 }
 

@@ -21,6 +21,14 @@ void register_algorithm(const std::string& name) {
   });
 }
 
+/// Reads a loss's own keys from the section `algorithm`, and returns the loss.
+using PolicyLossReader = std::function<std::shared_ptr<const PolicyLoss>(Section& settings)>;
+
+/// Makes `algorithm.name: <name>` select the built-in RL step with another surrogate loss. The job
+/// has all the keys of that step, which start from `defaults`.
+void register_policy_loss(const std::string& name, AlgorithmOptions defaults,
+                          PolicyLossReader read);
+
 /// Reads the section `algorithm` of a job, for a built-in or a registered algorithm.
 AlgorithmOptions read_algorithm(Section& in);
 

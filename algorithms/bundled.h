@@ -1,0 +1,9 @@
+#pragma once
+
+/// The algorithms that come with Ebb and are registered like a user's own. Each has one file.
+namespace ebb::detail {
+
+void register_cispo();
+void register_sapo();
+
+}  // namespace ebb::detail
