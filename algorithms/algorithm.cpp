@@ -12,6 +12,7 @@ namespace {
 [[maybe_unused]] const bool kBundledAreRegistered = [] {
   detail::register_cispo();
   detail::register_sapo();
+  detail::register_distill();
   return true;
 }();
 

@@ -38,6 +38,9 @@ class TrainingAlgorithm {
   /// Whether the job has to list `rewards`.
   virtual bool uses_rewards() const { return examples() == ExampleKind::kPrompts; }
 
+  /// Whether the job may list `rewards` that the algorithm only measures.
+  virtual bool reports_rewards() const { return false; }
+
   /// The models. The first is the policy, which is trained and exported.
   virtual std::vector<RoleSpec> roles() const = 0;
 

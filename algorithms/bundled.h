@@ -4,6 +4,7 @@
 namespace ebb::detail {
 
 void register_cispo();
+void register_distill();
 void register_sapo();
 
 }  // namespace ebb::detail

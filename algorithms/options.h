@@ -77,6 +77,7 @@ struct RegisteredAlgorithm {
   ExampleKind examples = ExampleKind::kPrompts;
   bool uses_rewards = false;
   std::vector<RoleSpec> roles;
+  bool reports_rewards = false;
 };
 
 /// The built-in algorithms.

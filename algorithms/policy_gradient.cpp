@@ -15,13 +15,6 @@ double token_mean(const TrajectoryBatch& batch, const Tensor& column) {
   return batch.loss_tokens() > 0 ? batch.compact(column).mean(at::kDouble).item<double>() : 0;
 }
 
-Stage logprobs_stage(Role& role, const std::string& phase, SoftmaxRule rule,
-                     Tensor TrajectoryBatch::* column) {
-  return {role.inference_phase(phase), [=, &role](TrajectoryBatch& batch, Metrics&) {
-            batch.*column = role.logprobs(batch, rule);
-          }};
-}
-
 void mask_truncated(TrajectoryBatch& batch) {
   batch.loss_mask.resize(batch.response_tokens(), true);
   for (int64_t i = 0; i < batch.size(); ++i) {

@@ -77,7 +77,8 @@ void check_declaration(const RegisteredAlgorithm& algorithm) {
   const bool samples = algorithm.examples == ExampleKind::kPrompts;
   expect(!samples || roles[0].head == HeadKind::kLanguage,
          "a policy that answers prompts needs a language head");
-  expect(samples || !algorithm.uses_rewards, "rewards score only responses to prompts");
+  expect(samples || !(algorithm.uses_rewards || algorithm.reports_rewards),
+         "rewards score only responses to prompts");
   std::set<std::string> taken = {"rollout"};
   for (const RoleSpec& role : roles) {
     expect(!role.name.empty() && role.name.find_first_not_of(
@@ -96,8 +97,12 @@ void register_algorithm(const std::string& name, AlgorithmReader read) {
   algorithms().add(name, [name, read = std::move(read)](Section& in) {
     const AlgorithmFactory create = read(in);
     const std::unique_ptr<TrainingAlgorithm> algorithm = create();
-    const RegisteredAlgorithm declared{name, create, algorithm->examples(),
-                                       algorithm->uses_rewards(), algorithm->roles()};
+    const RegisteredAlgorithm declared{name,
+                                       create,
+                                       algorithm->examples(),
+                                       algorithm->uses_rewards(),
+                                       algorithm->roles(),
+                                       algorithm->reports_rewards()};
     check_declaration(declared);
     return AlgorithmOptions{.name = Algorithm::kRegistered, .registered = declared};
   });

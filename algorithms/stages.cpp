@@ -72,6 +72,13 @@ Stages rollout_validation_stages(const StageContext& context) {
                     }};
 }
 
+Stage logprobs_stage(Role& role, const std::string& phase, SoftmaxRule rule,
+                     Tensor TrajectoryBatch::* column) {
+  return {role.inference_phase(phase), [=, &role](TrajectoryBatch& batch, Metrics&) {
+            batch.*column = role.logprobs(batch, rule);
+          }};
+}
+
 int64_t minibatch_count(const StageContext& context) {
   // Only a job that samples can set train.minibatch_samples.
   const int64_t samples = context.rollout.samples_per_step();

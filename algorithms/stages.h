@@ -16,6 +16,10 @@ Stages rollout_stages(const StageContext& context, int64_t step);
 /// and reports the rewards, pass@k and the lengths.
 Stages rollout_validation_stages(const StageContext& context);
 
+/// Fills a column of the batch with a role's log-probabilities of the responses.
+Stage logprobs_stage(Role& role, const std::string& phase, SoftmaxRule rule,
+                     Tensor TrajectoryBatch::* column);
+
 using ObjectiveFor = std::function<Objective(const TrajectoryBatch& batch, Range minibatch)>;
 
 /// Updates a role on the batch: `train.epochs` times over it, with one optimizer step for each

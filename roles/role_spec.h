@@ -26,7 +26,8 @@ struct RoleSpec {
   /// after them.
   int64_t idle_steps = 0;
   bool training_only =
-      false;  ///< Validation does not use the role, so `ebb eval` does not load it.
+      false;                ///< Validation does not use the role, so `ebb eval` does not load it.
+  bool needs_path = false;  ///< A copy of the policy would be of no use in this role.
 };
 
 }  // namespace ebb

@@ -17,9 +17,10 @@ class Checks {
     source(job_.critic, false);
     trained(job_.policy, "models.policy");
     trained(job_.critic, "models.critic");
-    for (const auto& [role, model] : job_.other_models) {
-      source(model, false);
-      trained(model, "models." + role);
+    for (const auto& [role, model] : job_.other_models) trained(model, "models." + role);
+    if (!job_.algorithm.registered) return;
+    for (const RoleSpec& role : job_.algorithm.registered->roles) {
+      source(job_.model(role.name), role.needs_path);
     }
   }
 
@@ -160,7 +161,8 @@ class Checks {
 void Job::check() const {
   const Checks checks(*this);
   checks.models();
-  if (algorithm.uses_rewards()) {
+  const bool reports_rewards = algorithm.registered && algorithm.registered->reports_rewards;
+  if (algorithm.uses_rewards() || (reports_rewards && !rewards.empty())) {
     checks.rewards();
   } else if (algorithm.registered && !rewards.empty()) {
     record.refuse("rewards", algorithm.word() + " uses no rewards");

@@ -260,7 +260,7 @@ JobInputs JobInputs::open(const Job& job, bool for_planning, ExampleStorage stor
   if (!for_planning && role_specs(job).front().head == HeadKind::kLanguage)
     add_stop_tokens(job, inputs.data, encoder, inputs.policy.config);
   check_stop_token_ids(job, inputs.policy.tokenizer);
-  for (size_t i = 0; job.algorithm.uses_rewards() && i < job.rewards.size(); ++i) {
+  for (size_t i = 0; job.algorithm.is_rl() && i < job.rewards.size(); ++i) {
     const RewardJob& reward = job.rewards[i];
     inputs.rewards.emplace_back();
     if (!reward.text)
