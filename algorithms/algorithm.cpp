@@ -13,6 +13,7 @@ namespace {
   detail::register_cispo();
   detail::register_sapo();
   detail::register_distill();
+  detail::register_kto();
   return true;
 }();
 

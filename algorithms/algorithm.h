@@ -24,6 +24,8 @@ struct StageContext {
   const ValidationJob& validation;
   /// It is set if the job has episodes or partial rollouts. `rollout_stages` then samples with it.
   detail::EpisodeRollouts* episodes = nullptr;
+  /// The most tokens that the plan allows in one sequence of fixed examples.
+  int64_t longest_example = 0;
 };
 
 /// An algorithm declares its models and the stages of its step. From these Ebb plans the memory,

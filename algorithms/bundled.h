@@ -5,6 +5,7 @@ namespace ebb::detail {
 
 void register_cispo();
 void register_distill();
+void register_kto();
 void register_sapo();
 
 }  // namespace ebb::detail

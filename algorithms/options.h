@@ -63,6 +63,7 @@ enum class ExampleKind {
   kPrompts,         ///< The policy samples responses to them.
   kDemonstrations,  ///< Texts or conversations to imitate.
   kPreferences,     ///< A prompt with a chosen and a rejected response.
+  kFeedback,        ///< A prompt with one response, which is desirable or undesirable.
 };
 
 class PolicyLoss;

@@ -38,6 +38,7 @@ const Role kCompletion = {"completion",
                           {{"completion"}, {"response", "output", "answer", "solution", "target"}}};
 const Role kChosen = {"chosen", &ColumnKeys::chosen, {{"chosen"}, {"chosen_response"}}};
 const Role kRejected = {"rejected", &ColumnKeys::rejected, {{"rejected"}, {"rejected_response"}}};
+const Role kFeedback = {"label", &ColumnKeys::label, {{"label"}, {"kto_tag"}}};
 
 bool has(const Names& names, const std::string& name) {
   return std::ranges::find(names, name) != names.end();
@@ -147,7 +148,8 @@ Name whole_column(const Json& record, const ColumnKeys& keys) {
 std::vector<const Role*> roles_of(Purpose purpose) {
   if (purpose == Purpose::kPrompts) return {&kPrompt, &kLabel};
   if (purpose == Purpose::kDemonstrations) return {&kPrompt, &kCompletion};
-  return {&kPrompt, &kChosen, &kRejected};
+  if (purpose == Purpose::kPreferences) return {&kPrompt, &kChosen, &kRejected};
+  return {&kPrompt, &kChosen, &kRejected, &kCompletion, &kFeedback};
 }
 
 }  // namespace
@@ -156,6 +158,11 @@ Columns Columns::recognise(const Json& record, const DataRule& rule, Purpose pur
   const ColumnKeys& keys = rule.keys;
   Columns columns;
   columns.ignored = keys.ignored;
+  if (purpose == Purpose::kFeedback) {
+    const bool is_pair = !keys.completion && !candidates(record, keys, kRejected).empty();
+    if (!is_pair) columns.label = required(record, keys, kFeedback);
+    purpose = is_pair ? Purpose::kPreferences : Purpose::kDemonstrations;
+  }
   if (purpose == Purpose::kPrompts) {
     columns.prompt = required(record, keys, kPrompt);
     recognise_label(record, rule, columns);

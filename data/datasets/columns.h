@@ -5,7 +5,7 @@
 
 namespace ebb::datasets {
 
-enum class Purpose { kPrompts, kDemonstrations, kPreferences };
+enum class Purpose { kPrompts, kDemonstrations, kPreferences, kFeedback };
 
 inline const std::string kToolsColumn = "tools";
 inline const std::string kVariablesColumn = "chat_template_kwargs";

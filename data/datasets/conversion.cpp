@@ -140,6 +140,22 @@ Preference convert_preference(const Row& row, const DataRule& rule, TextEncoder&
   return pair;
 }
 
+std::optional<Preference> convert_feedback(const Row& row, const DataRule& rule,
+                                           TextEncoder& encoder, Findings& findings) {
+  if (row.columns().chosen) return convert_preference(row, rule, encoder, findings);
+  const Json label = row.label(/*needed=*/false);
+  const std::optional<double> desirable = flag_value(label);
+  require_input(desirable == 0 || desirable == 1, "'", *row.columns().label,
+                "': expected true or false, found ", excerpt(label.dump()));
+  const std::optional<Demonstration> whole = convert_demonstration(row, rule, encoder, findings);
+  if (!whole) return std::nullopt;
+  // In a conversation of several turns, the label is of the last.
+  const auto response = whole->tokens.begin() + whole->trained.back().begin;
+  Preference example{.prompt = {whole->tokens.begin(), response}};
+  (desirable == 1 ? example.chosen : example.rejected).assign(response, whole->tokens.end());
+  return example;
+}
+
 bool is_request(const Json& record) {
   return record.contains("text") || conversation_column(record).has_value();
 }

@@ -23,6 +23,10 @@ std::optional<Demonstration> convert_demonstration(const datasets::Row& row, con
 Preference convert_preference(const datasets::Row& row, const DataRule& rule, TextEncoder& encoder,
                               Findings& findings);
 
+/// A record with a label gives only the chosen or only the rejected response.
+std::optional<Preference> convert_feedback(const datasets::Row& row, const DataRule& rule,
+                                           TextEncoder& encoder, Findings& findings);
+
 /// Whether a line given to `tokenize`, `score` or `generate` has a text or a conversation.
 bool is_request(const Json& record);
 

@@ -123,4 +123,17 @@ std::vector<Preference> read_preferences(const DataRule& rule, TextEncoder& enco
   return read_examples<Preference>(rule, encoder, Purpose::kPreferences, "pair", convert);
 }
 
+std::vector<Preference> read_feedback(const DataRule& rule, TextEncoder& encoder) {
+  const auto convert = [&](const Row& row, TextEncoder& encoder, Findings& findings) {
+    return detail::convert_feedback(row, rule, encoder, findings);
+  };
+  std::vector<Preference> examples;
+  for (Preference& pair :
+       read_examples<Preference>(rule, encoder, Purpose::kFeedback, "example", convert)) {
+    if (!pair.chosen.empty()) examples.push_back({pair.prompt, std::move(pair.chosen), {}});
+    if (!pair.rejected.empty()) examples.push_back({pair.prompt, {}, std::move(pair.rejected)});
+  }
+  return examples;
+}
+
 }  // namespace ebb

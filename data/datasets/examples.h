@@ -25,7 +25,7 @@ struct Demonstration {
   std::vector<Range> trained;
 };
 
-/// None of the three is empty.
+/// None of the three is empty, except that an example of feedback has only one of the responses.
 struct Preference {
   Tokens prompt;
   Tokens chosen;
@@ -38,5 +38,8 @@ std::vector<Prompt> read_prompts(const DataRule& rule, TextEncoder& encoder);
 /// A cut sequence keeps its start.
 std::vector<Demonstration> read_demonstrations(const DataRule& rule, TextEncoder& encoder);
 std::vector<Preference> read_preferences(const DataRule& rule, TextEncoder& encoder);
+
+/// A record is a response with a label of true or false, or a pair, which gives two examples.
+std::vector<Preference> read_feedback(const DataRule& rule, TextEncoder& encoder);
 
 }  // namespace ebb

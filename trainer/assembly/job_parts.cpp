@@ -18,6 +18,7 @@ RoleOptions role_options(const RunningJob& running) {
 
 JobParts::JobParts(const Job& job, const JobInputs& inputs, const RoleOptions& options)
     : job_(job),
+      longest_example_(inputs.data.longest),
       rewards_(job.rewards, roles_),
       examples_(inputs.data.train, inputs.data.validation, inputs.order(job)),
       algorithm_(make_algorithm(job)) {

@@ -38,11 +38,12 @@ class JobParts {
 
  private:
   StageContext context() {
-    return {roles_,       rewards_,        examples_,      job_.train,
-            job_.rollout, job_.validation, episodes_.get()};
+    return {roles_,       rewards_,        examples_,       job_.train,
+            job_.rollout, job_.validation, episodes_.get(), longest_example_};
   }
 
   const Job& job_;
+  int64_t longest_example_;
   Roles roles_;
   RewardScorer rewards_;
   ExampleSampler examples_;

@@ -19,7 +19,7 @@ const std::string kCloseMark = "⟧";
 
 /// One sequence that the model reads. A pair has two.
 struct Sequence {
-  std::string side;  ///< "chosen" or "rejected" in a pair, and otherwise empty.
+  std::string side;  ///< It is empty for a prompt or a demonstration.
   Tokens tokens;
   std::vector<Range> trained;
 
@@ -42,6 +42,8 @@ std::vector<Sequence> sequences_of(const Examples& examples, int64_t index) {
     const Range trained{std::ssize(pair.prompt), std::ssize(tokens)};
     return Sequence{name, std::move(tokens), {trained}};
   };
+  if (pair.rejected.empty()) return {side("desirable", pair.chosen)};
+  if (pair.chosen.empty()) return {side("undesirable", pair.rejected)};
   return {side("chosen", pair.chosen), side("rejected", pair.rejected)};
 }
 

@@ -125,6 +125,8 @@ Examples read_examples(const Job& job, const std::string& key, const std::vector
     load(examples.prompts, read_prompts, ask_for_labels(job, rule));
   } else if (job.algorithm.examples() == ExampleKind::kDemonstrations) {
     load(examples.demonstrations, read_demonstrations, "demonstrations");
+  } else if (job.algorithm.examples() == ExampleKind::kFeedback) {
+    load(examples.preferences, read_feedback, "feedback");
   } else {
     load(examples.preferences, read_preferences, "preferences");
   }
@@ -160,6 +162,18 @@ void measure(const Examples& examples, JobData& data) {
     data.longest = std::max(data.longest, datasets::length(example));
     data.shortest = std::min(data.shortest, datasets::length(example));
   });
+}
+
+/// KTO also reads each prompt with the response of another example.
+int64_t longest_mismatched_pair(const Examples& examples) {
+  int64_t prompt = 0;
+  int64_t response = 0;
+  for (int64_t i = 0; i < examples.size(); ++i) {
+    const Preference example = examples.preference(i);
+    prompt = std::max(prompt, std::ssize(example.prompt));
+    response = std::max({response, std::ssize(example.chosen), std::ssize(example.rejected)});
+  }
+  return prompt + response;
 }
 
 struct Fingerprint {
@@ -222,6 +236,10 @@ JobData JobData::read(const Job& job, TextEncoder& encoder, int64_t positions, b
   keep_first(data.validation.preferences);
   measure(data.train, data);
   measure(data.validation, data);
+  if (job.algorithm.examples() == ExampleKind::kFeedback) {
+    data.longest = std::min(limit, std::max(longest_mismatched_pair(data.train),
+                                            longest_mismatched_pair(data.validation)));
+  }
   data.episode_tokens = episode_token_limit(job, data.longest, positions);
   return data;
 }

@@ -15,7 +15,7 @@ bool some_example_ends_with(TokenId token, const Job& job, const Examples& examp
     const Tokens tokens = job.algorithm.examples() == ExampleKind::kDemonstrations
                               ? examples.demonstration(i).tokens
                               : examples.preference(i).chosen;
-    if (tokens.back() == token) return true;
+    if (!tokens.empty() && tokens.back() == token) return true;
   }
   return false;
 }

@@ -20,9 +20,10 @@ int64_t mean_tokens(const Job& job, const JobData& data) {
     const int64_t index = i * data.train.size() / count;
     if (job.algorithm.is_rl()) {
       tokens += std::ssize(data.train.prompts[index].tokens);
-    } else if (job.algorithm.examples() == ExampleKind::kPreferences) {
+    } else if (job.algorithm.examples() != ExampleKind::kDemonstrations) {
       const Preference pair = data.train.preference(index);
-      tokens += (std::ssize(pair.prompt) + std::ssize(pair.chosen) + std::ssize(pair.rejected)) / 2;
+      tokens += (std::ssize(pair.prompt) + std::ssize(pair.chosen) + std::ssize(pair.rejected)) /
+                (job.algorithm.examples() == ExampleKind::kPreferences ? 2 : 1);
     } else {
       tokens += std::ssize(data.train.demonstration(index).tokens);
     }
