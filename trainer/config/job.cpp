@@ -43,6 +43,7 @@ void read_optimizer(Section& in, TrainedModelJob& model) {
   in.read("lr", model.rate.peak, kNotNegative);
   in.read_choice("schedule", model.rate.decay, {"constant", "linear", "cosine"});
   in.read("warmup_steps", model.rate.warmup_steps, kCountOrZero);
+  in.read("warmup_ratio", model.rate.warmup_ratio, kShare);
   in.read("min_lr", model.rate.least, kNotNegative);
   in.read("beta1", model.optimizer.beta1, kBelowOne);
   in.read("beta2", model.optimizer.beta2, kBelowOne);

@@ -148,6 +148,8 @@ class Checks {
 
   void trained(const TrainedModelJob& model, const std::string& key) const {
     expect(model.rate.least <= model.rate.peak, key + ".optimizer.min_lr", "is above lr");
+    expect(model.rate.warmup_steps == 0 || model.rate.warmup_ratio == 0,
+           key + ".optimizer.warmup_ratio", "cannot be combined with warmup_steps");
     expect(model.lora.rank > 0 ||
                (!model.lora.alpha && model.lora.targets.empty() && model.lora.merge),
            key + ".lora.rank", "missing; without it, every parameter would be trained");
