@@ -88,10 +88,14 @@ class Kto : public Supervised {
       const Tensor losses =
           (desirable * desirable_weight_ + (1 - desirable) * undesirable_weight_) *
           (-margins).sigmoid();
+      const std::vector<Tensor> measures = {margins > 0, margins, log_ratios * beta_,
+                                            at::full_like(margins, baseline_)};
       return tally(losses.sum() / batch.size(),
-                   {margins > 0, margins, log_ratios * beta_, at::full_like(margins, baseline_)});
+                   LossBySource::after(measures, losses, by_source().factors(microbatch),
+                                       {0, losses.numel()}));
     };
-    return {{"policy/accuracy", "reward/margin", "reward/mean", "kl"}, batch.size(), loss};
+    return {by_source().after({"policy/accuracy", "reward/margin", "reward/mean", "kl"}),
+            batch.size(), loss};
   }
 
   double beta_ = 0.1;

@@ -18,6 +18,20 @@ std::string recurrence(int64_t steps) {
   return steps > 1 ? concat(" This has happened in ", steps, " steps.") : "";
 }
 
+void report_passes(const TrajectoryBatch& batch, Range group, double threshold,
+                   const std::string& prefix, Metrics& metrics) {
+  if (batch.scores.empty()) return;
+  const std::vector<Range> episodes = batch.episode_ranges(group);
+  const int64_t count = std::ssize(episodes);
+  const int64_t passed = std::ranges::count_if(episodes, [&](Range episode) {
+    return batch.scores[episode.begin] >= static_cast<float>(threshold);
+  });
+  for (int64_t power = 1; power < 2 * count; power *= 2) {
+    const int64_t k = std::min(power, count);
+    metrics.average(concat(prefix, "pass@", k), pass_at_k(count, passed, k));
+  }
+}
+
 }  // namespace
 
 double truncated_share(const TrajectoryBatch& batch) {
@@ -37,20 +51,28 @@ bool has_equal_scores(const TrajectoryBatch& batch, Range samples) {
   return std::ranges::count(scores, scores.front()) == samples.size();
 }
 
+void report_sources(const TrajectoryBatch& batch, const std::string& prefix,
+                    std::optional<double> pass_threshold, Metrics& metrics) {
+  std::map<std::string, int64_t> counts;
+  for (const Range group : batch.groups) {
+    if (batch.records.empty() || batch.records[group.begin]->source_name.empty()) continue;
+    const std::string own = concat(prefix, "source/", batch.records[group.begin]->source_name, "/");
+    ++counts[own];
+    for (const Range episode : batch.episode_ranges(group)) {
+      if (!batch.scores.empty()) metrics.average(own + "reward", batch.scores[episode.begin]);
+      metrics.average(own + "response_tokens", static_cast<double>(batch.loss_tokens(episode)));
+      metrics.average(own + "truncated",
+                      batch.finish_reasons[episode.begin] == FinishReason::kLength ? 1 : 0);
+    }
+    if (pass_threshold) report_passes(batch, group, *pass_threshold, own, metrics);
+  }
+  for (const auto& [own, count] : counts) metrics.set(own + "examples", count);
+}
+
 void report_validation(const TrajectoryBatch& batch, const ValidationJob& settings,
                        Metrics& metrics) {
-  for (const Range group : batch.groups) {
-    if (batch.scores.empty()) break;
-    const std::vector<Range> episodes = batch.episode_ranges(group);
-    const int64_t count = std::ssize(episodes);
-    const int64_t passed = std::ranges::count_if(episodes, [&](Range episode) {
-      return batch.scores[episode.begin] >= static_cast<float>(settings.pass_threshold);
-    });
-    for (int64_t power = 1; power < 2 * count; power *= 2) {
-      const int64_t k = std::min(power, count);
-      metrics.average(concat("val/pass@", k), pass_at_k(count, passed, k));
-    }
-  }
+  for (const Range group : batch.groups)
+    report_passes(batch, group, settings.pass_threshold, "val/", metrics);
   metrics.set("val/response_tokens", per_episode(batch, static_cast<double>(batch.loss_tokens())));
 }
 

@@ -20,6 +20,11 @@ bool has_equal_scores(const TrajectoryBatch& batch, Range samples);
 void report_validation(const TrajectoryBatch& batch, const ValidationJob& settings,
                        Metrics& metrics);
 
+/// Sets `<prefix>source/<name>/...` for each source that the batch has samples of. With a
+/// `pass_threshold`, that includes pass@k.
+void report_sources(const TrajectoryBatch& batch, const std::string& prefix,
+                    std::optional<double> pass_threshold, Metrics& metrics);
+
 /// Reports how many of a step's samples cannot teach the policy anything, and warns if most cannot.
 class RolloutHealth {
  public:

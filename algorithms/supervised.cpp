@@ -11,15 +11,19 @@ using Tally = Objective::Tally;
 
 /// The Bradley-Terry loss. `score` gives a value for each sample, and in each pair the chosen one
 /// comes first.
-Objective preference_objective(const TrajectoryBatch& batch, const Role::Head& score) {
+Objective preference_objective(const TrajectoryBatch& batch, const LossBySource& by_source,
+                               const Role::Head& score) {
   const int64_t pairs = batch.size() / 2;
-  return {{"policy/accuracy", "reward/margin", "reward/mean"},
-          pairs,
-          [pairs, score](const Microbatch& microbatch, const Tensor& states, const Tally& tally) {
-            const std::vector<Tensor> scores = score(microbatch, states).view({-1, 2}).unbind(1);
-            const Tensor margins = scores[0] - scores[1];
-            return tally(preference_loss(margins).sum() / pairs, {margins > 0, margins, scores[0]});
-          }};
+  const auto loss = [pairs, &by_source, score](const Microbatch& microbatch, const Tensor& states,
+                                               const Tally& tally) {
+    const std::vector<Tensor> scores = score(microbatch, states).view({-1, 2}).unbind(1);
+    const Tensor margins = scores[0] - scores[1];
+    const Tensor losses = preference_loss(margins);
+    return tally(losses.sum() / pairs,
+                 LossBySource::after({margins > 0, margins, scores[0]}, losses,
+                                     by_source.factors(microbatch), {0, losses.numel()}));
+  };
+  return {by_source.after({"policy/accuracy", "reward/margin", "reward/mean"}), pairs, loss};
 }
 
 class Sft : public Supervised {
@@ -48,19 +52,22 @@ class Sft : public Supervised {
 
   Objective objective(const Role& policy, const TrajectoryBatch& batch) const override {
     const Tensor all_weights = loss_weight_column(batch, {0, batch.size()}, aggregation_);
-    const auto loss = [&policy, all_weights](const Microbatch& microbatch, const Tensor& states,
-                                             const Tally& tally) {
+    const auto loss = [this, &policy, all_weights](const Microbatch& microbatch,
+                                                   const Tensor& states, const Tally& tally) {
       const LanguageModel& model = policy.language_model();
       const Tensor weights = microbatch.take(all_weights);
+      const Tensor factors = by_source().factors(microbatch);
       const auto of_chunk = [&](Range rows, const Logprobs& scores) {
-        return tally(-scores.logprob.dot(part_of(weights, rows)), {scores.entropy});
+        return tally(
+            -scores.logprob.dot(part_of(weights, rows)),
+            LossBySource::after({scores.entropy}, -scores.logprob.detach(), factors, rows));
       };
       return at::GradMode::is_enabled()
                  ? model.loss(states, microbatch.targets(), full_softmax(policy), of_chunk)
                  : of_chunk({0, weights.numel()},
                             model.logprobs(states, microbatch.targets(), full_softmax(policy)));
     };
-    return {{"policy/entropy"}, batch.loss_tokens(), loss};
+    return {by_source().after({"policy/entropy"}), batch.loss_tokens(), loss};
   }
 
   Aggregation aggregation_;
@@ -93,13 +100,15 @@ class Dpo : public Supervised {
   }
 
   Objective objective(const Role& policy, const TrajectoryBatch& batch) const override {
-    return preference_objective(batch, [this, &policy, &batch](const Microbatch& microbatch,
-                                                               const Tensor& states) {
-      const Tensor logprobs = policy.language_model()
-                                  .logprobs(states, microbatch.targets(), full_softmax(policy))
-                                  .logprob;
-      return microbatch.response_sums(logprobs - microbatch.take(batch.reference_logprobs)) * beta_;
-    });
+    return preference_objective(
+        batch, by_source(),
+        [this, &policy, &batch](const Microbatch& microbatch, const Tensor& states) {
+          const Tensor logprobs = policy.language_model()
+                                      .logprobs(states, microbatch.targets(), full_softmax(policy))
+                                      .logprob;
+          return microbatch.response_sums(logprobs - microbatch.take(batch.reference_logprobs)) *
+                 beta_;
+        });
   }
 
   double beta_;
@@ -130,9 +139,10 @@ class RewardModelTraining : public Supervised {
   }
 
   Objective objective(const Role& policy, const TrajectoryBatch& batch) const override {
-    return preference_objective(batch, [&policy](const Microbatch&, const Tensor& states) {
-      return policy.scalar_model().scores(states);
-    });
+    return preference_objective(batch, by_source(),
+                                [&policy](const Microbatch&, const Tensor& states) {
+                                  return policy.scalar_model().scores(states);
+                                });
   }
 };
 

@@ -93,8 +93,9 @@ void EnvironmentDriver::answer(Episode& episode, Session& session) const {
   summary.tool_errors += observation.tool_errors;
 
   if (observation.done) {
-    // With tools, a turn without a call ends the episode, even if it was only cut off.
-    const bool ends_by_itself = calls == 0 && offers_tools(episode.template_variables);
+    // A turn that nothing answers ends the episode, even if it was only cut off.
+    const bool ends_by_itself =
+        offers_tools(episode.template_variables) ? calls == 0 : !environment_->is_stateful();
     episode.end(ends_by_itself ? episode.finish : FinishReason::kStop);
   } else if (action.is_last) {
     episode.end(is_last_turn ? FinishReason::kMaxTurns : FinishReason::kLength);

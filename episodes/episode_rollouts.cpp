@@ -6,6 +6,7 @@
 #include "episodes/agent_driver.h"
 #include "episodes/engine_loop.h"
 #include "episodes/environment_driver.h"
+#include "episodes/environments/source_settings.h"
 
 namespace ebb::detail {
 namespace {
@@ -25,6 +26,30 @@ TurnFormat format_of(const ModelSource& policy, int64_t max_tokens) {
   }
   return {policy.tokenizer, std::move(chat), policy.config.stop_tokens};
 }
+
+/// Gives each episode to the driver of its source of data, or else to the job's.
+class DriversBySource : public EpisodeDriver {
+ public:
+  explicit DriversBySource(std::unique_ptr<EpisodeDriver> of_job) : of_job_(std::move(of_job)) {}
+
+  void add(int64_t source, std::unique_ptr<EpisodeDriver> driver) {
+    own_[source] = std::move(driver);
+  }
+
+  void advance(Episode& episode, std::unique_ptr<Session>& session) override {
+    const auto own = own_.find(episode.record->source);
+    (own != own_.end() ? own->second : of_job_)->advance(episode, session);
+  }
+
+  void cancel() override {
+    of_job_->cancel();
+    for (const auto& [source, driver] : own_) driver->cancel();
+  }
+
+ private:
+  std::unique_ptr<EpisodeDriver> of_job_;
+  std::map<int64_t, std::unique_ptr<EpisodeDriver>> own_;
+};
 
 }  // namespace
 
@@ -57,9 +82,21 @@ std::unique_ptr<EpisodeDriver> EpisodeRollouts::make_driver(const JobRecord& rec
   const TurnFormat& format =
       format_.emplace(format_of(roles_.policy().source(), limits.max_tokens));
   if (!job.agent) {
-    if (job.has_tools) with_context(record.locate("tools"), [&] { format.require_tool_calls(); });
-    return std::make_unique<EnvironmentDriver>(make_environment(*job.environment), format, limits,
-                                               settings_.template_variables);
+    const auto driver_of = [&](const EpisodeJob& own) -> std::unique_ptr<EpisodeDriver> {
+      if (own.has_tools) {
+        const std::string& key = own.environment->tools[0].key;
+        with_context(record.locate(key.substr(0, key.rfind('.'))),
+                     [&] { format.require_tool_calls(); });
+      }
+      return std::make_unique<EnvironmentDriver>(
+          make_environment(own.environment ? *own.environment : EnvironmentSettings()), format,
+          limits, settings_.template_variables);
+    };
+    auto drivers = std::make_unique<DriversBySource>(driver_of(job));
+    for (int64_t source = 0; source < std::ssize(job.of_sources); ++source) {
+      if (job.of_sources[source].enabled()) drivers->add(source, driver_of(job.of_sources[source]));
+    }
+    return drivers;
   }
   with_context(record.locate("agent"), [&] { format.chat(); });
   const HttpOptions http{.host = job.endpoint_host,
@@ -185,7 +222,8 @@ EpisodeRollouts::Costs EpisodeRollouts::run(RolloutEngine& engine, GroupSlots& s
 
 void EpisodeRollouts::settle_failure(Episode& episode) const {
   if (episode.finish != FinishReason::kError) return;
-  const std::optional<double>& on_error = settings_.episodes.on_error;
+  const std::optional<double>& on_error =
+      settings_.episodes.for_source(episode.record->source).on_error;
   require(on_error.has_value(), "episode ", episode.id, " has failed: ", episode.summary.failure);
   episode.summary.reward = *on_error;
 }

@@ -1,9 +1,11 @@
 // A job's `tools`, `environment` and `agent`. docs/episodes.md describes their keys.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace ebb {
 namespace detail {
@@ -25,7 +27,19 @@ struct EpisodeJob {
   bool gives_rewards = false;
   std::string endpoint_host = "127.0.0.1";  ///< Where the agent's chat endpoint listens.
 
-  bool enabled() const { return environment != nullptr || agent != nullptr; }
+  /// The `tools` and the `environment` of each entry of `data.sources`.
+  std::vector<EpisodeJob> of_sources;
+
+  bool enabled() const {
+    return environment != nullptr || agent != nullptr ||
+           std::ranges::any_of(of_sources, &EpisodeJob::enabled);
+  }
+
+  /// A source's own settings take the place of the job's.
+  const EpisodeJob& for_source(int64_t source) const {
+    return source < std::ssize(of_sources) && of_sources[source].enabled() ? of_sources[source]
+                                                                           : *this;
+  }
 };
 
 }  // namespace ebb

@@ -52,18 +52,24 @@ ClassifierReward::ClassifierReward(const RewardJob& settings, const RewardSource
 Tensor ClassifierReward::score(const TrajectoryBatch& batch) {
   const ScalarModel& model = role_.scalar_model();
   TrajectoryBatch inputs;
+  std::vector<int64_t> scored;
   for (int64_t i = 0; i < batch.size(); ++i) {
+    if (!settings_.applies_to(batch.records.at(i)->source)) continue;
     inputs.add_scored(model.needed_part(input_for(batch, i)));
+    scored.push_back(i);
   }
-  Tensor scores = role_.column(inputs, [&](const Microbatch& /*microbatch*/, const Tensor& states) {
-    return reward_of(model.scores(states));
-  });
+  Tensor all = at::zeros({batch.size()}, at::kFloat);
+  if (scored.empty()) return all;
+  const Tensor scores =
+      role_.column(inputs, [&](const Microbatch& /*microbatch*/, const Tensor& states) {
+        return reward_of(model.scores(states));
+      });
   if (!settings_.on_error && !scores.isfinite().all().item<bool>()) {
     throw detail::NotFinite(settings_.key, ": ", settings_.path,
                             " gave a score that is not a finite number, in ",
                             precision_name(model.dtype()));
   }
-  return scores;
+  return all.index_copy_(0, at::tensor(scored), scores);
 }
 
 bool ClassifierReward::reads_conversation(const Prompt& prompt) const {

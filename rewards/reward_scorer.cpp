@@ -67,6 +67,19 @@ double episode_mean(const TrajectoryBatch& batch, const Tensor& by_sample) {
   return by_episode(batch, by_sample).mean(at::kDouble).item<double>();
 }
 
+/// Reports the mean over the episodes that a reward applies to, if the batch has any.
+void report_mean(const TrajectoryBatch& batch, const RewardJob& reward, const Tensor& scores,
+                 const std::string& name, Metrics& metrics) {
+  std::vector<int64_t> scored;
+  for (const Range episode : batch.episode_ranges()) {
+    if (reward.applies_to(batch.records.at(episode.begin)->source))
+      scored.push_back(episode.end - 1);
+  }
+  if (scored.empty()) return;
+  metrics.average(name,
+                  scores.index_select(0, at::tensor(scored)).mean(at::kDouble).item<double>());
+}
+
 }  // namespace
 
 RewardScorer::~RewardScorer() {
@@ -154,7 +167,7 @@ Stages RewardScorer::stages(const std::string& prefix) {
                  const Tensor scores = rewards_[i].model
                                            ? score_model(i, batch, name, metrics)
                                            : score_text(i, batch, progress, name, metrics);
-                 metrics.average(name, episode_mean(batch, scores));
+                 report_mean(batch, settings_[i], scores, name, metrics);
                  const std::vector<float> values = to_vector<float>(scores);
                  batch.rewards.resize(batch.size(), std::vector<float>(settings_.size()));
                  for (const Range episode : batch.episode_ranges()) {

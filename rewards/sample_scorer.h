@@ -44,6 +44,10 @@ class SampleScorer {
   /// A registered reward is a user's code, which may rely on the trainer's thread and its device.
   bool needs_trainer_thread() const;
 
+  bool applies_to(const EndedSample& sample) const {
+    return settings_.applies_to(sample.record->source);
+  }
+
   Reward& reward() const { return *reward_; }
 
   /// Throws an Error if a sample cannot be scored, unless the reward has `on_error`.

@@ -28,7 +28,9 @@ void ScoringQueue::insert(EndedSample sample) {
   if (samples_.contains(index)) return;
   const EndedSample& kept = samples_[index] = std::move(sample);
   ++ended_in_group_[kept.group];
-  for (auto& [scorer, progress] : progress_) progress.waiting.push_back(&kept);
+  for (auto& [scorer, progress] : progress_) {
+    if (scorer->applies_to(kept)) progress.waiting.push_back(&kept);
+  }
 }
 
 void ScoringQueue::add(std::vector<EndedSample> samples) {

@@ -20,6 +20,9 @@ struct RewardJob : ModelJob {
   std::optional<bool> normalize;  ///< Unset, it is the model's `normalize_reward`.
   SpecialTokenRule special_tokens = SpecialTokenRule::kAuto;
   std::optional<double> on_error;  ///< The score of a sample that fails. Unset, the job stops.
+  std::optional<int64_t> source;   ///< The entry of `data.sources` that has it, if one does.
+
+  bool applies_to(int64_t data_source) const { return source.value_or(data_source) == data_source; }
 };
 
 }  // namespace ebb

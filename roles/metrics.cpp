@@ -32,8 +32,12 @@ std::string Metrics::progress_line(int64_t total_steps, double seconds_left, boo
 std::string Metrics::validation_line() const {
   const Json all = validation();
   std::vector<std::string> parts;
-  for (const auto& [name, value] : all.items())
+  for (const auto& [name, value] : all.items()) {
+    // One figure for each source keeps the line readable.
+    if (name.starts_with("source/") && !name.ends_with("/reward") && !name.ends_with("/loss"))
+      continue;
     parts.push_back(name + " " + format_fixed(value, 3));
+  }
   return join(parts, "  ");
 }
 

@@ -197,6 +197,7 @@ ColumnFilter candidate_columns(const DataRule& rule, Purpose purpose) {
   Names names = detail::optional_columns(rule.keys);
   if (rule.keys.prompt == kAlpacaPrompt) names.push_back(kAlpacaDetail);
   if (purpose == Purpose::kPrompts) names.push_back(detail::kFinalAnswerColumn);
+  if (rule.source_column) names.push_back(*rule.source_column);
   for (const Role* role : roles_of(purpose)) {
     const Name& named = rule.keys.*role->key;
     for (const Names& rank : named ? std::vector<Names>{{*named}} : role->ranks) {

@@ -53,6 +53,7 @@ struct DataRule {
   /// Receives the messages of the load.
   std::function<void(log::Level, const std::string&)> report = log::write;
   bool passes_label = false;  ///< A program or a server gets the label, if a record has one.
+  std::optional<std::string> source_column;  ///< It gives a prompt's `source_name`.
 };
 
 }  // namespace ebb

@@ -37,8 +37,8 @@ class Writer {
 
   void add(const Prompt& prompt) {
     add_fields(prompt.tokens,
-               Json::to_cbor(Json::array(
-                   {prompt.content, prompt.label, prompt.columns, prompt.template_variables})),
+               Json::to_cbor(Json::array({prompt.content, prompt.label, prompt.columns,
+                                          prompt.template_variables, prompt.source_name})),
                Tokens());
   }
   void add(const Demonstration& example) { add_fields(example.tokens, example.trained, Tokens()); }
@@ -139,8 +139,8 @@ Example ExampleFile::at(int64_t index) const {
   Tokens first = field<TokenId>(index, 0);
   if constexpr (std::is_same_v<Example, Prompt>) {
     Json values = Json::from_cbor(field<uint8_t>(index, 1));
-    return {std::move(first), std::move(values[0]), std::move(values[1]), std::move(values[2]),
-            std::move(values[3])};
+    return {std::move(first),     std::move(values[0]), std::move(values[1]),
+            std::move(values[2]), std::move(values[3]), values[4]};
   } else if constexpr (std::is_same_v<Example, Demonstration>) {
     return {std::move(first), field<Range>(index, 1)};
   } else {

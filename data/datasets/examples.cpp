@@ -7,6 +7,7 @@
 #include "data/datasets/conversion.h"
 #include "data/datasets/exchange.h"
 #include "data/datasets/findings.h"
+#include "data/datasets/json_values.h"
 #include "data/datasets/length_limit.h"
 #include "data/datasets/record_batches.h"
 
@@ -99,6 +100,10 @@ std::vector<Prompt> read_prompts(const DataRule& rule, TextEncoder& encoder) {
     std::optional<Json> label = usable_label(row, rule, findings);
     if (!label) return std::nullopt;
     Prompt prompt{std::move(tokens), std::move(content), std::move(*label)};
+    if (const Json* name =
+            rule.source_column ? find_field(row.record(), *rule.source_column) : nullptr) {
+      prompt.source_name = name->is_number() ? name->dump() : std::string(detail::text_of(*name));
+    }
     if (!rule.keeps_columns) return prompt;
     prompt.columns = row.record();
     if (prompt.content.is_array()) {

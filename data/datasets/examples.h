@@ -15,6 +15,8 @@ struct Prompt {
   /// The chat template's variables for this record. They are null for a text, or unless the rule
   /// keeps the record.
   Json template_variables;
+  std::string source_name;  ///< The name that its metrics by source have. It may be empty.
+  int64_t source = 0;       ///< In a mix, the index of the source that it is from.
 };
 
 /// A sequence for supervised tuning.

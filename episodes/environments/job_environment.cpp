@@ -67,6 +67,7 @@ class JobSession : public Session {
 
   Observation step(const Action& action) override {
     throw_if_cancelled(cancellation_);
+    if (sources_.names.empty() && !environment_) return {.done = true};
     if (offered_.empty() && environment_) {
       // Without tools, what looks like a call is only text.
       Action plain = action;

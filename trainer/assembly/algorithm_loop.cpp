@@ -1,5 +1,7 @@
 #include "trainer/assembly/algorithm_loop.h"
 
+#include "algorithms/rollout_statistics.h"
+
 namespace ebb {
 namespace {
 
@@ -33,6 +35,7 @@ StepOutcome AlgorithmLoop::run_step(int64_t step, Metrics& metrics) {
   take_flops();  // Those of a validation are not the step's.
   TrajectoryBatch batch;
   run_stages(parts_.stages(step), running_.runtime.runner, batch, metrics);
+  detail::report_sources(batch, "", std::nullopt, metrics);
   return {std::ssize(batch.tokens), take_flops(),
           sample_lines(batch, step, running_.job, running_.inputs.policy.tokenizer)};
 }
@@ -40,6 +43,7 @@ StepOutcome AlgorithmLoop::run_step(int64_t step, Metrics& metrics) {
 void AlgorithmLoop::validate_after(int64_t step, Metrics& metrics) {
   TrajectoryBatch batch;
   run_stages(parts_.validation_stages(step), running_.runtime.runner, batch, metrics);
+  detail::report_sources(batch, "val/", running_.job.validation.pass_threshold, metrics);
 }
 
 Json AlgorithmLoop::state() const {
@@ -81,6 +85,7 @@ std::string sample_lines(const TrajectoryBatch& batch, int64_t step, const Job& 
   for (int64_t i = 0; i < std::min(job.train.logged_samples, std::ssize(batch.records)); ++i) {
     Json rewards = Json::object();
     for (size_t each = 0; !batch.rewards.empty() && each < job.rewards.size(); ++each) {
+      if (!job.rewards[each].applies_to(batch.records[i]->source)) continue;
       rewards[job.rewards[each].name] = batch.rewards[i][each];
     }
     Json line = {{"step", step},
@@ -92,6 +97,8 @@ std::string sample_lines(const TrajectoryBatch& batch, int64_t step, const Job& 
                  {"rewards", rewards},
                  {"prompt_ids", listed(batch.prompt(i))},
                  {"response_ids", listed(batch.response(i))}};
+    if (const std::string& name = batch.records[i]->source_name; !name.empty())
+      line["source"] = name;
     if (!batch.episodes.empty()) add_episode(batch, i, line);
     lines += line.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
   }

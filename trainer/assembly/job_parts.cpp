@@ -70,7 +70,7 @@ Stages JobParts::validation_stages(int64_t after_step) {
 }
 
 std::vector<Phase> JobParts::planned_phases() {
-  const bool validates = job_.evaluates || !job_.data.validation.empty();
+  const bool validates = job_.evaluates || job_.data.has_validation();
   const Stages validation = validates ? validation_stages() : Stages();
   if (validates && validation.empty()) {
     job_.record.refuse(job_.evaluates ? "algorithm.name" : "data.validation",

@@ -8,6 +8,7 @@
 #include "model/files/fingerprint.h"
 #include "model/hub/hub.h"
 #include "trainer/checkpoint/same_command.h"
+#include "trainer/config/data_keys.h"
 
 namespace ebb::detail {
 namespace {
@@ -55,7 +56,7 @@ Sums fingerprint_columns(const std::vector<Prompt>& prompts) {
 Sums fingerprint_setting_files(const Job& job) {
   Sums sums;
   for (const auto& [key, paths] : job.record.paths) {
-    if (key != "data.train" && key != "data.validation" && fs::is_regular_file(paths[0])) {
+    if (!names_data(key) && fs::is_regular_file(paths[0])) {
       sums[key] = fingerprint_file(paths[0]);
     }
   }

@@ -16,10 +16,14 @@ namespace {
 /// The job's tools, environment and agent.
 std::vector<const SourceSettings*> sources_of(const Job& job) {
   std::vector<const SourceSettings*> sources;
-  if (const auto& settings = job.episodes.environment) {
+  const auto add = [&](const EpisodeJob& episodes) {
+    const auto& settings = episodes.environment;
+    if (!settings) return;
     for (const SourceSettings& tool : settings->tools) sources.push_back(&tool);
     if (settings->environment) sources.push_back(&*settings->environment);
-  }
+  };
+  add(job.episodes);
+  std::ranges::for_each(job.episodes.of_sources, add);
   if (job.episodes.agent) sources.push_back(&job.episodes.agent->source);
   return sources;
 }

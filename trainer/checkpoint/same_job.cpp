@@ -8,6 +8,7 @@
 #include "trainer/checkpoint/manifest.h"
 #include "trainer/checkpoint/run_files.h"
 #include "trainer/checkpoint/same_command.h"
+#include "trainer/config/data_keys.h"
 
 namespace ebb {
 namespace {
@@ -84,7 +85,7 @@ bool may_mean_the_same(const Job& job, const Job& earlier, const std::string& ke
   if (!job.record.paths.contains(key) || !earlier.record.paths.contains(key)) return false;
   // A resume compares the inputs with the checkpoint's fingerprints once it has opened them.
   return state_to_resume(job, earlier)
-             .contains(key == "data.train" ? "data_crc32c" : "fingerprints") ||
+             .contains(detail::names_training_data(key) ? "data_crc32c" : "fingerprints") ||
          same_inputs(job.record.paths.at(key), earlier.record.paths.at(key));
 }
 

@@ -32,10 +32,11 @@ struct Sequence {
 
 std::vector<Sequence> sequences_of(const Examples& examples, int64_t index) {
   if (!examples.prompts.empty()) return {{"", examples.prompts[index].tokens, {}}};
-  if (!examples.demonstrations.empty()) {
-    return {{"", examples.demonstrations[index].tokens, examples.demonstrations[index].trained}};
+  if (!examples.holds_preferences()) {
+    Demonstration example = examples.demonstration(index);
+    return {{"", std::move(example.tokens), std::move(example.trained)}};
   }
-  const Preference& pair = examples.preferences[index];
+  const Preference pair = examples.preference(index);
   const auto side = [&](const char* name, const Tokens& response) {
     Tokens tokens = pair.prompt;
     tokens.insert(tokens.end(), response.begin(), response.end());
@@ -114,14 +115,17 @@ Json example_as_json(const Examples& examples, int64_t index, const Tokenizer& t
     shown["loss_mask"] = mask;
   }
   if (!examples.prompts.empty()) example["label"] = examples.prompts[index].label;
+  if (!examples.sources.empty()) example["source"] = examples.source_of(index).name;
   return example;
 }
 
 void print_example(const Examples& examples, int64_t index, const Tokenizer& tokenizer,
                    std::ostream& out) {
   for (const Sequence& sequence : sequences_of(examples, index)) {
-    out << "--- example " << index + 1 << (sequence.side.empty() ? "" : ", ") << sequence.side
-        << ": " << sequence.tokens.size() << " tokens";
+    out << "--- example " << index + 1;
+    if (!examples.sources.empty()) out << ", of " << printable(examples.source_of(index).name);
+    out << (sequence.side.empty() ? "" : ", ") << sequence.side << ": " << sequence.tokens.size()
+        << " tokens";
     if (examples.prompts.empty()) {
       out << ", " << sequence.trained_tokens() << " trained";
     } else if (const Json& label = examples.prompts[index].label; !label.is_null()) {
@@ -136,6 +140,15 @@ void print_example(const Examples& examples, int64_t index, const Tokenizer& tok
     // The empty marks show where the policy's response will start.
     out << (examples.prompts.empty() ? "" : kOpenMark + kCloseMark) << "\n\n";
   }
+}
+
+std::vector<int64_t> first_of_each_source(const Examples& examples, int64_t count) {
+  std::vector<int64_t> indices;
+  for (int64_t i = 0; i < examples.size(); ++i) {
+    const int64_t first = examples.sources.empty() ? 0 : examples.source_of(i).range.begin;
+    if (i - first < count) indices.push_back(i);
+  }
+  return indices;
 }
 
 void print_lengths(const Json& lengths, std::ostream& out) {
@@ -154,7 +167,9 @@ void print_lengths(const Json& lengths, std::ostream& out) {
 
 void print_data(const Job& job, const PreviewOptions& options, std::ostream& out) {
   // A plan needs no weights either, but it would make up for missing data or a missing tokenizer.
-  with_context(job.record.locate("data.train"), [&] { find_data_files(job.data.train); });
+  for (const DataSourceJob& source : job.data.all_sources()) {
+    with_context(job.record.locate(source.key + ".train"), [&] { find_data_files(source.train); });
+  }
   const JobInputs inputs = JobInputs::open(job, /*for_planning=*/true);
   if (!job.policy.generated_tokenizer && !Tokenizer::exists_in(inputs.policy.folder)) {
     job.record.refuse(job.policy.path_key, "the model has no tokenizer");
@@ -163,17 +178,17 @@ void print_data(const Job& job, const PreviewOptions& options, std::ostream& out
   const Examples& examples = options.validation ? inputs.data.validation : inputs.data.train;
   if (examples.size() == 0) job.record.refuse(key, "the job has none");
   const Tokenizer& tokenizer = inputs.policy.tokenizer;
-  const int64_t shown = std::min(options.count, examples.size());
+  const std::vector<int64_t> shown = first_of_each_source(examples, options.count);
 
   if (options.as_json) {
     Json list = Json::array();
-    for (int64_t i = 0; i < shown; ++i) list.push_back(example_as_json(examples, i, tokenizer));
+    for (const int64_t i : shown) list.push_back(example_as_json(examples, i, tokenizer));
     const Json all = {
         {"count", examples.size()}, {"lengths", measure(examples)}, {"examples", list}};
     out << all.dump(-1, ' ', /*ensure_ascii=*/true) << '\n';
     return;
   }
-  for (int64_t i = 0; i < shown; ++i) print_example(examples, i, tokenizer, out);
+  for (const int64_t i : shown) print_example(examples, i, tokenizer, out);
   out << key << " has " << examples.size() << (examples.size() == 1 ? " example. " : " examples. ")
       << kOpenMark << " and " << kCloseMark
       << (examples.prompts.empty() ? " enclose the trained tokens.\n"

@@ -141,7 +141,7 @@ SourceSettings read_agent(Section& in) {
 
 }  // namespace
 
-void read_episodes(Section& root, EpisodeJob& episodes) {
+void read_tools_and_environment(Section& root, EpisodeJob& episodes) {
   EnvironmentSettings settings;
   root.list("tools", [&](Section& in) { settings.tools.push_back(read_tool(in)); });
   root.section("environment", [&](Section& in) {
@@ -150,11 +150,16 @@ void read_episodes(Section& root, EpisodeJob& episodes) {
     in.read("on_error", episodes.on_error, kScore);
   });
   episodes.has_tools = !settings.tools.empty();
-  episodes.gives_rewards = settings.environment || root.has("agent") ||
-                           std::ranges::any_of(settings.tools, gives_rewards);
+  episodes.gives_rewards =
+      settings.environment || std::ranges::any_of(settings.tools, gives_rewards);
   if (episodes.has_tools || settings.environment) {
     episodes.environment = std::make_shared<EnvironmentSettings>(std::move(settings));
   }
+}
+
+void read_episodes(Section& root, EpisodeJob& episodes) {
+  read_tools_and_environment(root, episodes);
+  episodes.gives_rewards |= root.has("agent");
   root.section("agent", [&](Section& in) {
     if (!root.has("agent")) return;
     if (episodes.environment) {

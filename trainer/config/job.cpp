@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "algorithms/registry.h"
+#include "trainer/config/data_keys.h"
 #include "trainer/config/episode_keys.h"
 #include "trainer/config/reward_keys.h"
 #include "trainer/config/saved_job.h"
@@ -89,7 +90,7 @@ void read_models(Section& in, Job& job) {
 
 void read_reward(Section& in, RewardJob& reward) {
   reward.key = in.name();
-  reward.name = reward.key.substr(reward.key.rfind('.') + 1);
+  if (reward.name.empty()) reward.name = reward.key.substr(reward.key.rfind('.') + 1);
   in.read("name", reward.name);
   in.read("weight", reward.weight);
   in.read("on_error", reward.on_error, {.least = -1e30, .most = 1e30});
@@ -100,34 +101,6 @@ void read_reward(Section& in, RewardJob& reward) {
   in.read_choice("output", reward.output, {"auto", "probability", "logit"});
   in.read_choice("input", reward.input, {"auto", "ids", "chat"});
   in.read("normalize", reward.normalize);
-}
-
-void read_data(Section& in, DataJob& data) {
-  in.read_paths("train", data.train);
-  in.read_paths("validation", data.validation);
-  in.read("prompt_key", data.keys.prompt);
-  in.read("label_key", data.keys.label);
-  in.read("completion_key", data.keys.completion);
-  in.read("chosen_key", data.keys.chosen);
-  in.read("rejected_key", data.keys.rejected);
-  in.read("system_key", data.keys.system);
-  in.read("history_key", data.keys.history);
-  in.read("context_key", data.keys.context);
-  in.read("reasoning_key", data.keys.reasoning);
-  in.read_list("ignore_columns", data.keys.ignored);
-  in.read("prompt_template", data.format.prompt_template);
-  in.read("as_chat", data.format.as_chat);
-  in.read("system_prompt", data.format.system_prompt);
-  in.read_object("template_variables", data.format.template_variables);
-  in.read_path("chat_template", data.chat_template);
-  in.read_choice("keep_reasoning", data.format.keep_reasoning, {"last", "all"});
-  in.read("max_tokens", data.max_tokens, {.least = 2, .most = kMostCount});
-  in.read("max_prompt_tokens", data.max_prompt_tokens, kCount);
-  in.read_choice("overlong", data.overlong, {"refuse", "drop", "cut"});
-  in.read_choice("bad_labels", data.bad_labels, {"refuse", "drop"});
-  in.read("cache", data.cache);
-  in.read("shuffle", data.shuffle);
-  in.read("random_prompt_tokens", data.random_prompt_tokens, kCount);
 }
 
 void read_stops(Section& in, RolloutJob& rollout) {
@@ -244,7 +217,7 @@ void read_job(Section& in, Job& job) {
   in.section("models", [&](Section& part) { read_models(part, job); });
   in.list("rewards", [&](Section& part) { read_reward(part, job.rewards.emplace_back()); });
   detail::read_episodes(in, job.episodes);
-  in.section("data", [&](Section& part) { read_data(part, job.data); });
+  in.section("data", [&](Section& part) { detail::read_data(part, job, read_reward); });
   in.section("rollout", [&](Section& part) { read_rollout(part, job.rollout); });
   in.section("train", [&](Section& part) { read_train(part, job.train); });
   in.section("validation", [&](Section& part) { read_validation(part, job.validation); });

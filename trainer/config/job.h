@@ -20,7 +20,34 @@
 /// A job's settings. docs/jobs.md describes each.
 namespace ebb {
 
+/// An entry of `data.sources`.
+struct DataSourceJob {
+  std::string key = "data";  ///< The section that has its keys.
+  std::string name;
+  std::optional<double> weight;
+  std::vector<fs::path> train;
+  std::vector<fs::path> validation;
+  ColumnKeys keys;
+  PromptFormat format;
+  std::optional<std::string> source_key;
+};
+
 struct DataJob {
+  /// The entries of `sources`, or else the section's own files as one source without a name.
+  std::vector<DataSourceJob> all_sources() const {
+    if (!sources.empty()) return sources;
+    return {{.train = train,
+             .validation = validation,
+             .keys = keys,
+             .format = format,
+             .source_key = source_key}};
+  }
+  bool has_validation() const {
+    return !validation.empty() || std::ranges::any_of(sources, [](const DataSourceJob& source) {
+      return !source.validation.empty();
+    });
+  }
+
   std::vector<fs::path> train;
   std::vector<fs::path> validation;
   ColumnKeys keys;
@@ -33,6 +60,8 @@ struct DataJob {
   enum class BadLabels { kRefuse, kDrop } bad_labels = BadLabels::kRefuse;
   bool cache = true;       ///< Large data sets are kept tokenized on disk.
   fs::path chat_template;  ///< If it is set, this file replaces the policy's chat template.
+  std::optional<std::string> source_key;
+  std::vector<DataSourceJob> sources;
 };
 
 struct CheckpointJob {

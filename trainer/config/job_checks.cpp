@@ -25,10 +25,14 @@ class Checks {
   }
 
   void training() const {
-    expect(job_.data.train.empty() == job_.data.random_prompt_tokens.has_value(), "data.train",
-           job_.data.train.empty() ? "missing; expected a file, a list of files or a glob"
-                                   : "cannot be combined with data.random_prompt_tokens");
-    expect(job_.validation.every == 0 || !job_.data.validation.empty(), "validation.every",
+    if (job_.data.sources.empty()) {
+      expect(job_.data.train.empty() == job_.data.random_prompt_tokens.has_value(), "data.train",
+             job_.data.train.empty() ? "missing; expected a file, a list of files or a glob"
+                                     : "cannot be combined with data.random_prompt_tokens");
+    } else {
+      mix();
+    }
+    expect(job_.validation.every == 0 || job_.data.has_validation(), "validation.every",
            "there is no data.validation");
     expect(job_.train.loss_scale.least <= job_.train.loss_scale.initial, "train.loss_scale.min",
            "is above initial");
@@ -49,8 +53,15 @@ class Checks {
   }
 
   void rewards() const {
-    expect(!job_.rewards.empty() || job_.episodes.gives_rewards, "rewards",
-           "missing; expected a list with at least one model, rule, python, judge, url or command");
+    const std::vector<DataSourceJob>& sources = job_.data.sources;
+    for (int64_t i = 0;
+         job_.algorithm.uses_rewards() && i < std::max<int64_t>(std::ssize(sources), 1); ++i) {
+      const auto applies = [i](const RewardJob& reward) { return reward.applies_to(i); };
+      expect(
+          std::ranges::any_of(job_.rewards, applies) || job_.episodes.for_source(i).gives_rewards,
+          sources.empty() ? "rewards" : sources[i].key + ".rewards",
+          "missing; expected a list with at least one model, rule, python, judge, url or command");
+    }
     std::set<std::string> names = {"mean", "std", "overlong", ""};
     if (job_.episodes.enabled()) names.insert("environment");
     for (const RewardJob& reward : job_.rewards) {
@@ -105,6 +116,8 @@ class Checks {
            : episodes.has_tools ? "tools"
                                 : "environment",
            job_.algorithm.word() + " samples nothing, so it has no episodes");
+    expect(!episodes.agent || std::ranges::none_of(episodes.of_sources, &EpisodeJob::enabled),
+           "agent", "an agent runs its own tools, so no source can have tools or an environment");
     expect(rollout.partial.enabled || !rollout.partial.extra_prompts, "rollout.extra_prompts",
            "needs rollout.partial: true");
     expect(rollout.partial.extra_prompts <= rollout.prompts_per_step, "rollout.extra_prompts",
@@ -132,6 +145,24 @@ class Checks {
  private:
   void expect(bool holds, const std::string& key, const std::string& reason) const {
     if (!holds) job_.record.refuse(key, reason);
+  }
+
+  void mix() const {
+    const DataJob& data = job_.data;
+    expect(data.train.empty() && data.validation.empty() && !data.random_prompt_tokens,
+           "data.sources",
+           "cannot be combined with data.train, data.validation or data.random_prompt_tokens. Move "
+           "the files into a source");
+    std::set<std::string> names;
+    bool trains = false;
+    for (const DataSourceJob& source : data.sources) {
+      expect(names.insert(source.name).second, source.key + ".name",
+             "another source has this name");
+      expect(!source.train.empty() || !source.validation.empty(), source.key + ".train",
+             "missing; a source needs train, validation or both");
+      trains |= !source.train.empty() && source.weight != 0;
+    }
+    expect(trains, "data.sources", "no source has train and a weight above 0");
   }
 
   void source(const ModelJob& model, bool needs_path) const {
@@ -167,7 +198,8 @@ void Job::check() const {
   if (algorithm.uses_rewards() || (reports_rewards && !rewards.empty())) {
     checks.rewards();
   } else if (algorithm.registered && !rewards.empty()) {
-    record.refuse("rewards", algorithm.word() + " uses no rewards");
+    record.refuse(rewards.front().key.substr(0, rewards.front().key.rfind('.')),
+                  algorithm.word() + " uses no rewards");
   }
   checks.training();
   checks.memory();

@@ -34,7 +34,7 @@ Json or_null(const std::optional<std::string>& text) { return text ? Json(*text)
 /// The bindings stop compiling when a field is added, so that none can be left out of the key.
 Json describe(const DataRule& rule) {
   const auto& [files, keys, format, max_tokens, overlong, needs_label, keeps_columns, check_label,
-               drops_bad_labels, report, passes_label] = rule;
+               drops_bad_labels, report, passes_label, source_column] = rule;
   const auto& [prompt, label, completion, chosen, rejected, system, history, context, reasoning,
                ignored] = keys;
   const auto& [prompt_template, as_chat, system_prompt, template_variables, keep_reasoning] =
@@ -46,6 +46,7 @@ Json describe(const DataRule& rule) {
                       keeps_columns,
                       drops_bad_labels,
                       passes_label,
+                      or_null(source_column),
                       or_null(prompt),
                       or_null(label),
                       or_null(completion),

@@ -1,5 +1,7 @@
 #include "trainer/inputs/job_data.h"
 
+#include <set>
+
 #include "core/crc32c.h"
 #include "core/log.h"
 #include "core/random.h"
@@ -62,11 +64,11 @@ std::vector<Prompt> random_prompts(const Job& job, int64_t vocab_size) {
 
 /// Adds what the job's rewards ask of each prompt to `rule`. Returns their settings that decide
 /// which labels are usable.
-Json ask_for_labels(const Job& job, DataRule& rule) {
+Json ask_for_labels(const Job& job, int64_t source, DataRule& rule) {
   Json label_settings = Json::array();
   rule.passes_label = rule.keeps_columns = job.rollout.has_episodes;
   for (const RewardJob& reward : job.rewards) {
-    if (!reward.text) continue;
+    if (!reward.text || !reward.applies_to(source)) continue;
     const auto* by_rule = std::get_if<RuleOptions>(&*reward.text);
     rule.needs_label |= by_rule != nullptr && by_rule->needs_label();
     const bool registered = by_rule != nullptr && by_rule->create;
@@ -80,9 +82,10 @@ Json ask_for_labels(const Job& job, DataRule& rule) {
     label_settings.push_back(by_rule != nullptr ? Json(by_rule->kind) : Json());
   }
   rule.drops_bad_labels = job.data.bad_labels == DataJob::BadLabels::kDrop;
-  rule.check_label = [&job](const Json& label) {
+  rule.check_label = [&job, source](const Json& label) {
     for (const RewardJob& reward : job.rewards) {
-      if (reward.text) with_context(reward.key, [&] { check_label(*reward.text, label); });
+      if (!reward.text || !reward.applies_to(source)) continue;
+      with_context(reward.key, [&] { check_label(*reward.text, label); });
     }
   };
   return label_settings;
@@ -95,10 +98,31 @@ Json encoder_settings(const Job& job) {
                       chat_template.empty() ? "" : read_chat_template(chat_template).text});
 }
 
-Examples read_examples(const Job& job, const std::string& key, const std::vector<fs::path>& files,
-                       int64_t limit, TextEncoder& encoder, ExampleStorage storage) {
-  DataRule rule{with_context(job.record.locate(key), [&] { return find_data_files(files); }),
-                job.data.keys, job.data.format, limit, job.data.overlong};
+/// What the loading of a job's data sets shares.
+struct Loading {
+  const Job& job;
+  int64_t limit;
+  TextEncoder& encoder;
+};
+
+enum class Split { kTrain, kValidation };
+
+const std::vector<fs::path>& files_of(const DataSourceJob& source, Split split) {
+  return split == Split::kTrain ? source.train : source.validation;
+}
+
+Examples read_source(const Loading& loading, int64_t index, Split split, ExampleStorage storage) {
+  const Job& job = loading.job;
+  TextEncoder& encoder = loading.encoder;
+  const DataSourceJob source = job.data.all_sources()[index];
+  if (files_of(source, split).empty()) return {};
+  const std::string key = source.key + (split == Split::kTrain ? ".train" : ".validation");
+  DataRule rule{with_context(job.record.locate(key),
+                             [&] { return find_data_files(files_of(source, split)); }),
+                source.keys, source.format, loading.limit, job.data.overlong};
+  // verl's data sets have this column.
+  rule.source_column =
+      source.name.empty() ? source.source_key.value_or("data_source") : source.source_key;
   Examples examples;
   const auto load = [&]<typename Example>(
                         std::vector<Example>& list,
@@ -122,7 +146,7 @@ Examples read_examples(const Job& job, const std::string& key, const std::vector
     }
   };
   if (job.algorithm.is_rl()) {
-    load(examples.prompts, read_prompts, ask_for_labels(job, rule));
+    load(examples.prompts, read_prompts, ask_for_labels(job, index, rule));
   } else if (job.algorithm.examples() == ExampleKind::kDemonstrations) {
     load(examples.demonstrations, read_demonstrations, "demonstrations");
   } else if (job.algorithm.examples() == ExampleKind::kFeedback) {
@@ -133,9 +157,49 @@ Examples read_examples(const Job& job, const std::string& key, const std::vector
   return examples;
 }
 
-bool all_exist(const std::vector<fs::path>& patterns) {
+void keep_first(Examples& examples, int64_t count) {
+  const auto cut = [&](auto& list) { list.resize(std::min(std::ssize(list), count)); };
+  cut(examples.prompts);
+  cut(examples.demonstrations);
+  cut(examples.preferences);
+}
+
+/// A column with only one name, or with very many, gives no metrics by source.
+void check_source_names(const Job& job, const DataSourceJob& source, std::vector<Prompt>& prompts) {
+  constexpr size_t kMostNames = 64;
+  std::set<std::string> names;
+  for (const Prompt& prompt : prompts) names.insert(prompt.source_name);
+  if (source.source_key && names == std::set<std::string>{""}) {
+    job.record.refuse(source.key + ".source_key",
+                      "no record has a name in '" + *source.source_key + "'");
+  }
+  if (names.size() > kMostNames) {
+    log::warning("the records name ", names.size(),
+                 " sources, so there are no metrics by source. The limit is ", kMostNames);
+  } else if (names.size() > 1 || source.source_key) {
+    return;
+  }
+  for (Prompt& prompt : prompts) prompt.source_name.clear();
+}
+
+/// `most` limits the examples of each source.
+Examples read_examples(const Loading& loading, Split split, ExampleStorage storage,
+                       std::optional<int64_t> most = std::nullopt) {
+  const std::vector<DataSourceJob> sources = loading.job.data.all_sources();
+  Examples mix;
+  for (int64_t index = 0; index < std::ssize(sources); ++index) {
+    Examples examples = read_source(loading, index, split, storage);
+    if (most) keep_first(examples, *most);
+    check_source_names(loading.job, sources[index], examples.prompts);
+    if (loading.job.data.sources.empty()) return examples;
+    mix.add_source(sources[index].name, std::move(examples));
+  }
+  return mix;
+}
+
+bool has_training_files(const Job& job) {
   try {
-    find_data_files(patterns);
+    for (const DataSourceJob& source : job.data.all_sources()) find_data_files(source.train);
     return true;
   } catch (const InputError& error) {
     log::warning(error.what(), ", so the plan takes the job's limit on tokens");
@@ -145,11 +209,11 @@ bool all_exist(const std::vector<fs::path>& patterns) {
 
 /// Calls `visit` with each example, as its own type.
 template <typename Visit>
-void for_each_example(const Examples& examples, const Visit& visit) {
-  for (int64_t i = 0; i < examples.size(); ++i) {
+void for_each_example(const Examples& examples, Range range, const Visit& visit) {
+  for (int64_t i = range.begin; i < range.end; ++i) {
     if (!examples.prompts.empty()) {
       visit(examples.prompts[i]);
-    } else if (examples.maps_preferences || !examples.preferences.empty()) {
+    } else if (examples.holds_preferences()) {
       visit(examples.preference(i));
     } else {
       visit(examples.demonstration(i));
@@ -158,7 +222,7 @@ void for_each_example(const Examples& examples, const Visit& visit) {
 }
 
 void measure(const Examples& examples, JobData& data) {
-  for_each_example(examples, [&](const auto& example) {
+  for_each_example(examples, {0, examples.size()}, [&](const auto& example) {
     data.longest = std::max(data.longest, datasets::length(example));
     data.shortest = std::min(data.shortest, datasets::length(example));
   });
@@ -198,9 +262,9 @@ bool JobData::has_text_prompts() const {
          std::ranges::any_of(validation.prompts, is_text);
 }
 
-uint32_t JobData::fingerprint() const {
+uint32_t JobData::fingerprint(Range examples) const {
   Fingerprint fingerprint;
-  for_each_example(train, [&](const auto& example) { fingerprint.add(example); });
+  for_each_example(train, examples, [&](const auto& example) { fingerprint.add(example); });
   return fingerprint.sum;
 }
 
@@ -208,32 +272,29 @@ JobData JobData::read(const Job& job, TextEncoder& encoder, int64_t positions, b
                       ExampleStorage storage) {
   const int64_t limit = token_limit(job, positions);
   const bool bounded = job.data.max_prompt_tokens || job.data.max_tokens;
-  if (for_planning && bounded && !all_exist(job.data.train)) {
+  if (for_planning && bounded && !has_training_files(job)) {
     return {.longest = limit,
             .shortest = 1,
             .episode_tokens = episode_token_limit(job, limit, positions)};
   }
 
   JobData data;
+  const Loading loading{job, limit, encoder};
+  const std::optional<int64_t> most = job.validation.max_examples;
   if (job.data.random_prompt_tokens) {
     data.train.prompts = random_prompts(job, encoder.tokenizer().size());
-  } else if (!job.evaluates || job.data.validation.empty()) {
-    data.train = read_examples(job, "data.train", job.data.train, limit, encoder,
-                               job.evaluates ? ExampleStorage::kLists : storage);
+  } else if (!job.evaluates) {
+    data.train = read_examples(loading, Split::kTrain, storage);
   }
-  if (!job.data.validation.empty()) {
-    data.validation = read_examples(job, "data.validation", job.data.validation, limit, encoder,
-                                    ExampleStorage::kLists);
+  if (job.data.has_validation()) {
+    data.validation = read_examples(loading, Split::kValidation, ExampleStorage::kLists, most);
   } else if (job.evaluates) {
     log::warning("the job has no data.validation, so its training data is evaluated");
-    std::swap(data.train, data.validation);
+    data.validation = job.data.random_prompt_tokens
+                          ? std::exchange(data.train, {})
+                          : read_examples(loading, Split::kTrain, ExampleStorage::kLists, most);
+    if (most && job.data.random_prompt_tokens) keep_first(data.validation, *most);
   }
-  const auto keep_first = [&](auto& list) {
-    list.resize(std::min(std::ssize(list), job.validation.max_examples.value_or(std::ssize(list))));
-  };
-  keep_first(data.validation.prompts);
-  keep_first(data.validation.demonstrations);
-  keep_first(data.validation.preferences);
   measure(data.train, data);
   measure(data.validation, data);
   if (job.algorithm.examples() == ExampleKind::kFeedback) {

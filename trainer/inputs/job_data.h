@@ -17,7 +17,8 @@ struct JobData {
                       ExampleStorage storage = ExampleStorage::kLists);
 
   /// Changes with the training examples' tokens and labels, and with their order.
-  uint32_t fingerprint() const;
+  uint32_t fingerprint() const { return fingerprint({0, train.size()}); }
+  uint32_t fingerprint(Range examples) const;
 
   /// Whether some prompt is plain text, not a conversation.
   bool has_text_prompts() const;

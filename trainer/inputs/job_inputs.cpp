@@ -270,9 +270,23 @@ JobInputs JobInputs::open(const Job& job, bool for_planning, ExampleStorage stor
   return inputs;
 }
 
-ExampleOrder JobInputs::order(const Job& job) const {
+std::vector<ExampleOrder::Source> JobInputs::order_sources(const Job& job) const {
+  const auto shuffle = [&](RandomKey key) {
+    return job.data.shuffle ? std::optional(key) : std::nullopt;
+  };
   const RandomKey key = RandomKey{static_cast<uint64_t>(job.seed)}.at("order");
-  return {data.train.size(), job.data.shuffle ? std::optional(key) : std::nullopt};
+  if (data.train.sources.empty()) return {{data.train.size(), 1, shuffle(key)}};
+  const bool weighted = std::ranges::any_of(
+      job.data.sources, [](const DataSourceJob& source) { return source.weight.has_value(); });
+  std::vector<ExampleOrder::Source> sources;
+  for (const auto& [name, range, examples] : data.train.sources) {
+    const double weight = weighted ? job.data.sources[sources.size()].weight.value_or(1)
+                                   : static_cast<double>(range.size());
+    sources.push_back({range.size(), weight, shuffle(key.at(name))});
+  }
+  return sources;
 }
+
+ExampleOrder JobInputs::order(const Job& job) const { return {order_sources(job), {}}; }
 
 }  // namespace ebb

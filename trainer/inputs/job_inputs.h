@@ -42,6 +42,7 @@ struct JobInputs {
 
   /// The order in which the job takes its training examples.
   ExampleOrder order(const Job& job) const;
+  std::vector<ExampleOrder::Source> order_sources(const Job& job) const;
 
   /// Downloads what is missing. An InputError names the setting at fault.
   /// For planning, no weights are needed, and no tokenizer or data where the job bounds its

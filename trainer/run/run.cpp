@@ -142,7 +142,7 @@ Metrics Run::train_step(std::string& sample_lines) {
 
 bool Run::validation_is_due() const {
   const int64_t every = job_.validation.every;
-  return !job_.data.validation.empty() && step_ > 0 &&
+  return job_.data.has_validation() && step_ > 0 &&
          (step_ == job_.train.steps || (every > 0 && step_ % every == 0));
 }
 
