@@ -102,6 +102,8 @@ struct ValidationJob {
   int64_t top_k = 0;
   double top_p = 1;
   double pass_threshold = 1;
+  bool at_start = false;  ///< Whether the run also validates before its first step.
+  int64_t logged_samples = 32;
 };
 
 struct TrainJob {

@@ -24,6 +24,42 @@ void add_episode(const TrajectoryBatch& batch, int64_t sample, Json& line) {
   if (!episode.failure.empty()) line["error"] = episode.failure;
 }
 
+std::string lines_of(const TrajectoryBatch& batch, const Indices& samples, int64_t step,
+                     const Job& job, const Tokenizer& tokenizer) {
+  const auto listed = [](TokenSpan ids) { return Tokens(ids.begin(), ids.end()); };
+  std::string lines;
+  for (const int64_t i : samples) {
+    Json rewards = Json::object();
+    for (size_t each = 0; !batch.rewards.empty() && each < job.rewards.size(); ++each) {
+      if (!job.rewards[each].applies_to(batch.records[i]->source)) continue;
+      rewards[job.rewards[each].name] = batch.rewards[i][each];
+    }
+    Json line = {{"step", step},
+                 {"prompt", tokenizer.decode(batch.prompt(i), /*skip_special_tokens=*/false)},
+                 {"response", tokenizer.decode(batch.response(i), /*skip_special_tokens=*/true)},
+                 {"finish_reason", finish_reason_name(batch.finish_reasons[i])},
+                 {"label", batch.records[i]->label},
+                 {"reward", batch.scores.empty() ? 0.0F : batch.scores[i]},
+                 {"rewards", rewards},
+                 {"prompt_ids", listed(batch.prompt(i))},
+                 {"response_ids", listed(batch.response(i))}};
+    if (const std::string& name = batch.records[i]->source_name; !name.empty())
+      line["source"] = name;
+    if (!batch.episodes.empty()) add_episode(batch, i, line);
+    lines += line.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+  }
+  return lines;
+}
+
+Indices first_of_each_source(const TrajectoryBatch& batch, int64_t count) {
+  Indices samples;
+  std::map<std::string, int64_t> seen;
+  for (int64_t i = 0; i < std::ssize(batch.records); ++i) {
+    if (seen[batch.records[i]->source_name]++ < count) samples.push_back(i);
+  }
+  return samples;
+}
+
 }  // namespace
 
 AlgorithmLoop::AlgorithmLoop(const RunningJob& running)
@@ -44,6 +80,9 @@ void AlgorithmLoop::validate_after(int64_t step, Metrics& metrics) {
   TrajectoryBatch batch;
   run_stages(parts_.validation_stages(step), running_.runtime.runner, batch, metrics);
   detail::report_sources(batch, "val/", running_.job.validation.pass_threshold, metrics);
+  validation_lines_ =
+      lines_of(batch, first_of_each_source(batch, running_.job.validation.logged_samples), step,
+               running_.job, running_.inputs.policy.tokenizer);
 }
 
 Json AlgorithmLoop::state() const {
@@ -80,29 +119,8 @@ double AlgorithmLoop::take_flops() {
 
 std::string sample_lines(const TrajectoryBatch& batch, int64_t step, const Job& job,
                          const Tokenizer& tokenizer) {
-  const auto listed = [](TokenSpan ids) { return Tokens(ids.begin(), ids.end()); };
-  std::string lines;
-  for (int64_t i = 0; i < std::min(job.train.logged_samples, std::ssize(batch.records)); ++i) {
-    Json rewards = Json::object();
-    for (size_t each = 0; !batch.rewards.empty() && each < job.rewards.size(); ++each) {
-      if (!job.rewards[each].applies_to(batch.records[i]->source)) continue;
-      rewards[job.rewards[each].name] = batch.rewards[i][each];
-    }
-    Json line = {{"step", step},
-                 {"prompt", tokenizer.decode(batch.prompt(i), /*skip_special_tokens=*/false)},
-                 {"response", tokenizer.decode(batch.response(i), /*skip_special_tokens=*/true)},
-                 {"finish_reason", finish_reason_name(batch.finish_reasons[i])},
-                 {"label", batch.records[i]->label},
-                 {"reward", batch.scores.empty() ? 0.0F : batch.scores[i]},
-                 {"rewards", rewards},
-                 {"prompt_ids", listed(batch.prompt(i))},
-                 {"response_ids", listed(batch.response(i))}};
-    if (const std::string& name = batch.records[i]->source_name; !name.empty())
-      line["source"] = name;
-    if (!batch.episodes.empty()) add_episode(batch, i, line);
-    lines += line.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
-  }
-  return lines;
+  return lines_of(batch, all_indices(std::min(job.train.logged_samples, std::ssize(batch.records))),
+                  step, job, tokenizer);
 }
 
 }  // namespace ebb

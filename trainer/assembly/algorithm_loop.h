@@ -14,6 +14,7 @@ class AlgorithmLoop : public Loop {
   StepOutcome run_step(int64_t step, Metrics& metrics) override;
   void validate(Metrics& metrics) override { validate_after(0, metrics); }
   void validate_after(int64_t step, Metrics& metrics) override;
+  std::string validation_sample_lines() const override { return validation_lines_; }
   Json state() const override;
   void restore(const Json& state) override;
   std::vector<Role*> trained_roles() override;
@@ -23,6 +24,7 @@ class AlgorithmLoop : public Loop {
 
   RunningJob running_;
   detail::JobParts parts_;
+  std::string validation_lines_;
 };
 
 /// The first `train.logged_samples` samples of a step, as lines of `samples.jsonl`.

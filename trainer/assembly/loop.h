@@ -24,6 +24,9 @@ class Loop {
   /// The same within a run, which has done `step` steps.
   virtual void validate_after(int64_t /*step*/, Metrics& metrics) { validate(metrics); }
 
+  /// The samples of the last validation, as lines of `validation_samples.jsonl`.
+  virtual std::string validation_sample_lines() const { return ""; }
+
   /// What a checkpoint has to hold beside the roles and the step's number.
   virtual Json state() const { return Json::object(); }
   virtual void restore(const Json& /*state*/) {}

@@ -175,6 +175,8 @@ void read_validation(Section& in, ValidationJob& validation) {
   in.read("top_k", validation.top_k, kCountOrZero);
   in.read("top_p", validation.top_p, kPositiveShare);
   in.read("pass_threshold", validation.pass_threshold);
+  in.read("at_start", validation.at_start);
+  in.read("logged_samples", validation.logged_samples, kCountOrZero);
 }
 
 void read_memory(Section& in, MemoryJob& memory) {

@@ -34,6 +34,8 @@ class Checks {
     }
     expect(job_.validation.every == 0 || job_.data.has_validation(), "validation.every",
            "there is no data.validation");
+    expect(!job_.validation.at_start || job_.data.has_validation(), "validation.at_start",
+           "there is no data.validation");
     expect(job_.train.loss_scale.least <= job_.train.loss_scale.initial, "train.loss_scale.min",
            "is above initial");
     expect(job_.train.profile_step <= job_.train.steps, "train.profile_step",

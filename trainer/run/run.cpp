@@ -44,7 +44,8 @@ Run::Run(Loop& loop, const RunningJob& running, RunFolder* folder, int64_t done)
   loop_state_ = loop.state();
   if (folder_ == nullptr) return;
   folder_->begin(done);
-  if (job_.train.tensorboard) events_.emplace(job_.output_dir / "tensorboard", done + 1);
+  const int64_t first_step = done == 0 && job_.validation.at_start ? 0 : done + 1;
+  if (job_.train.tensorboard) events_.emplace(job_.output_dir / "tensorboard", first_step);
   if (job_.train.timeline) {
     running.runtime.engine.record_into(
         &timeline_.emplace(job_.output_dir / "timeline.json", running.device_context.device));
@@ -54,7 +55,7 @@ Run::Run(Loop& loop, const RunningJob& running, RunFolder* folder, int64_t done)
 bool Run::all_steps() {
   const StopSignal signal;
   try {
-    make_up_validation();
+    step_ == 0 ? validate_start() : make_up_validation();
     train_to_the_end();
     finish();
   } catch (const Stopped& stopped) {
@@ -95,9 +96,8 @@ void Run::one_step() {
   Metrics metrics = train_step(sample_lines);
   ++step_;
   loop_state_ = loop_.state();
-  const auto record = [&] {
-    if (folder_ != nullptr) folder_->append(metrics.json_line(), sample_lines);
-    if (events_) events_->add_scalars(step_, metrics.values());
+  const auto report = [&] {
+    record(metrics, sample_lines);
     const double left = seconds_since(start_) / static_cast<double>(step_ - resumed_step_) *
                         static_cast<double>(job_.train.steps - step_);
     log::info(metrics.progress_line(job_.train.steps, left, job_.algorithm.is_rl()));
@@ -108,10 +108,10 @@ void Run::one_step() {
     sound_ = detail::weights_are_sound(loop_, running_);
     if (validation_is_due()) validate(metrics);
   } catch (const Stopped&) {
-    record();  // The step is whole. A resumed run adds the validation to its metrics.
+    report();  // The step is whole. A resumed run adds the validation to its metrics.
     throw;
   }
-  record();
+  report();
 }
 
 Metrics Run::train_step(std::string& sample_lines) {
@@ -156,6 +156,21 @@ void Run::validate(Metrics& metrics) {
   running_.runtime.runner.take_report();  // A step's figures are to compare with any other's.
   extended.set("val/seconds", seconds_since(start));
   metrics = std::move(extended);
+  if (folder_ != nullptr) folder_->append_validation_samples(loop_.validation_sample_lines());
+}
+
+void Run::validate_start() {
+  if (!job_.validation.at_start) return;
+  Metrics metrics;
+  metrics.set("step", step_);
+  validate(metrics);
+  record(metrics, "");
+  log::info("validation before training: ", metrics.validation_line());
+}
+
+void Run::record(const Metrics& metrics, const std::string& sample_lines) {
+  if (folder_ != nullptr) folder_->append(metrics.json_line(), sample_lines);
+  if (events_) events_->add_scalars(step_, metrics.values());
 }
 
 /// Runs the validation of the step that the run resumes after, if that was interrupted or failed.

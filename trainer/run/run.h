@@ -31,7 +31,9 @@ class Run {
   Metrics train_step(std::string& sample_lines);
   bool validation_is_due() const;
   void validate(Metrics& metrics);
+  void validate_start();
   void make_up_validation();
+  void record(const Metrics& metrics, const std::string& sample_lines);
   void save(bool in_background);
   void prune(int64_t spared) const;
   void close_timeline();

@@ -21,6 +21,7 @@ namespace {
 constexpr const char* kJob = "job.yaml";
 constexpr const char* kMetrics = "metrics.jsonl";
 constexpr const char* kSamples = "samples.jsonl";
+constexpr const char* kValidationSamples = "validation_samples.jsonl";
 constexpr const char* kLock = ".lock";
 constexpr const char* kFinished = detail::kFinishedFile;
 constexpr const char* kDiverged = ".diverged";
@@ -39,7 +40,7 @@ std::optional<PlacedLine> last_line_up_to(const fs::path& path, int64_t last) {
   std::optional<PlacedLine> found;
   for (PlacedLine line; std::getline(lines, line.text); line.offset += line.text.size() + 1) {
     const std::optional<int64_t> step = detail::step_of_line(line.text);
-    if (step && *step >= 1 && *step <= last) found = line;
+    if (step && *step >= 0 && *step <= last) found = line;
   }
   return found;
 }
@@ -102,16 +103,17 @@ bool RunFolder::holds_run() const {
 
 /// Whether a run has left weights here, or metrics of steps that did not end in divergence.
 bool RunFolder::holds_work() const {
+  const std::optional<PlacedLine> last = last_line_up_to(path_ / kMetrics, INT64_MAX);
   return !checkpoint_steps(path_).empty() || fs::exists(path_ / "policy") ||
          fs::exists(path_ / "adapter") ||
-         (!fs::exists(path_ / kDiverged) && last_line_up_to(path_ / kMetrics, INT64_MAX));
+         (!fs::exists(path_ / kDiverged) && last && detail::step_of_line(last->text) > 0);
 }
 
 void RunFolder::inspect() const {
   if (fs::exists(path_ / kLock) && !holds_work()) return;
   if (holds_run()) return require_continuation();
-  for (const char* name : {kJob, kMetrics, kSamples, "checkpoints", "policy", "adapter",
-                           "tensorboard", "timeline.json", "profile.txt"}) {
+  for (const char* name : {kJob, kMetrics, kSamples, kValidationSamples, "checkpoints", "policy",
+                           "adapter", "tensorboard", "timeline.json", "profile.txt"}) {
     if (!fs::exists(path_ / name)) continue;
     job_.record.refuse("output_dir", concat(path_.string(), " holds ", name,
                                             " already, and no run that can be resumed. Nothing is "
@@ -205,13 +207,22 @@ void RunFolder::begin(int64_t step) {
   for (const char* name : {"policy.partial", "adapter.partial"}) fs::remove_all(path_ / name);
   // Those after the step that the run goes on from are damaged. They stay, under another name.
   detail::set_aside_checkpoints(path_, step, ".damaged");
-  cut_after(path_ / kMetrics, step);
-  cut_after(path_ / kSamples, step);
+  const int64_t last =
+      step > 0 ? step : -1;  // A run that starts again also validates step 0 again.
+  cut_after(path_ / kMetrics, last);
+  cut_after(path_ / kSamples, last);
+  if (fs::exists(path_ / kValidationSamples))
+    cut_after(path_ / kValidationSamples, lacks_validation(last) ? last - 1 : last);
 }
 
 void RunFolder::append(const std::string& metrics, const std::string& samples) const {
   DurableFile(path_ / kSamples, DurableFile::Mode::kAppend).write(samples);
   DurableFile(path_ / kMetrics, DurableFile::Mode::kAppend).write(metrics);
+}
+
+void RunFolder::append_validation_samples(const std::string& lines) const {
+  if (!lines.empty())
+    DurableFile(path_ / kValidationSamples, DurableFile::Mode::kAppend).write(lines);
 }
 
 bool RunFolder::lacks_validation(int64_t step) const {

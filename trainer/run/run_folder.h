@@ -24,6 +24,7 @@ class RunFolder {
   void begin(int64_t step);
 
   void append(const std::string& metrics, const std::string& samples) const;
+  void append_validation_samples(const std::string& lines) const;
 
   /// Whether the last line of the metrics is that of `step`, and has no validation.
   bool lacks_validation(int64_t step) const;
