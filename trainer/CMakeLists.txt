@@ -1,5 +1,5 @@
 target_sources(ebb_base PRIVATE
-  checkpoint/manifest.cpp checkpoint/pruning.cpp checkpoint/run_files.cpp
+  checkpoint/best.cpp checkpoint/manifest.cpp checkpoint/pruning.cpp checkpoint/run_files.cpp
   checkpoint/same_command.cpp checkpoint/same_job.cpp
   config/data_keys.cpp config/episode_keys.cpp
   config/job.cpp config/job_checks.cpp config/job_tree.cpp config/reward_keys.cpp

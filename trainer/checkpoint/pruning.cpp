@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "trainer/checkpoint/best.h"
 #include "trainer/checkpoint/manifest.h"
 
 namespace ebb::detail {
@@ -25,8 +26,9 @@ int64_t last_proven_checkpoint(const fs::path& run, const UpdateCounts& applied)
 
 void prune_checkpoints(const fs::path& run, int64_t keep, int64_t spared) {
   const std::vector<int64_t> steps = checkpoint_steps(run);
+  const int64_t best = best_step(run);
   for (size_t i = keep; i < steps.size(); ++i) {
-    if (steps[i] != spared) discard_folder(checkpoint_path(run, steps[i]));
+    if (steps[i] != spared && steps[i] != best) discard_folder(checkpoint_path(run, steps[i]));
   }
 }
 

@@ -14,7 +14,7 @@ using UpdateCounts = std::map<std::string, int64_t>;
 /// `applied` updates. It is 0 if there is none. Any newer checkpoint may hold diverged weights.
 int64_t last_proven_checkpoint(const fs::path& run, const UpdateCounts& applied);
 
-/// Deletes all but the newest `keep` checkpoints and that of step `spared`.
+/// Deletes all but the newest `keep` checkpoints, the best and that of step `spared`.
 void prune_checkpoints(const fs::path& run, int64_t keep, int64_t spared);
 
 /// Adds `suffix` to the name of each checkpoint after `step`, so that nothing takes it for one.

@@ -9,6 +9,7 @@
 #include "core/text.h"
 #include "model/files/config_file.h"
 #include "model/files/stored_head.h"
+#include "trainer/checkpoint/best.h"
 #include "trainer/checkpoint/pruning.h"
 #include "trainer/checkpoint/resume.h"
 #include "trainer/checkpoint/tile_files.h"
@@ -229,6 +230,7 @@ void CheckpointSaver::start_publishing(int64_t step, const fs::path& partial) {
     }
     manifest.write(partial);
     publish_folder(partial, checkpoint_path(job.output_dir, step));
+    mark_best_checkpoint(job.output_dir, job.checkpoint);
     prune_checkpoints(job.output_dir, job.checkpoint.keep,
                       last_proven_checkpoint(job.output_dir, applied));
     log::info("saved the checkpoint of step ", step, " in ", seconds_since(started_));

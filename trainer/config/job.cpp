@@ -230,6 +230,8 @@ void read_job(Section& in, Job& job) {
     part.read("minutes", job.checkpoint.minutes, kNotNegative);
     part.read("final", job.checkpoint.final);
     part.read("keep", job.checkpoint.keep, kCount);
+    part.read("best_metric", job.checkpoint.best_metric);
+    part.read_choice("best_mode", job.checkpoint.best_mode, {"auto", "max", "min"});
   });
 }
 

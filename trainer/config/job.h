@@ -69,6 +69,8 @@ struct CheckpointJob {
   double minutes = 30;  ///< The longest time between two. 0 is no limit.
   bool final = true;
   int64_t keep = 2;
+  std::optional<std::string> best_metric;
+  enum class BestMode { kAuto, kMax, kMin } best_mode = BestMode::kAuto;
 };
 
 struct Job {

@@ -36,6 +36,9 @@ class Checks {
            "there is no data.validation");
     expect(!job_.validation.at_start || job_.data.has_validation(), "validation.at_start",
            "there is no data.validation");
+    expect(
+        !job_.checkpoint.best_metric.value_or("").starts_with("val/") || job_.data.has_validation(),
+        "checkpoint.best_metric", "there is no data.validation");
     expect(job_.train.loss_scale.least <= job_.train.loss_scale.initial, "train.loss_scale.min",
            "is above initial");
     expect(job_.train.profile_step <= job_.train.steps, "train.profile_step",

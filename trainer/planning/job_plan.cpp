@@ -33,6 +33,7 @@ int64_t mean_tokens(const Job& job, const JobData& data) {
 
 int64_t checkpoints_at_once(const Job& job) {
   const CheckpointJob& saving = job.checkpoint;
+  if (saving.best_metric) return saving.keep + 2;
   if (saving.minutes > 0) return saving.keep + 1;
   const int64_t saves = saving.every > 0 ? divide_up(job.train.steps, saving.every) : 1;
   return std::min(saves, saving.keep + 1);

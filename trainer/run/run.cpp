@@ -9,6 +9,7 @@
 #include "core/text.h"
 #include "model/files/export.h"
 #include "model/hub/hub.h"
+#include "trainer/checkpoint/best.h"
 #include "trainer/checkpoint/pruning.h"
 #include "trainer/checkpoint/run_files.h"
 #include "trainer/checkpoint/run_state.h"
@@ -67,15 +68,16 @@ bool Run::all_steps() {
 void Run::train_to_the_end() {
   enum Wish : int64_t { kGoOn, kSave, kStop };
   const CheckpointJob& saving = job_.checkpoint;
+  if (folder_ != nullptr) best_merit_ = detail::mark_best_checkpoint(job_.output_dir, saving);
   if (saving.every > 0 && step_ + saving.every < job_.train.steps) saver_.reserve();
   start_ = Clock::now();
   Clock::time_point saved = start_;
   while (step_ < job_.train.steps) {
-    one_step();
+    const bool is_best = is_new_best(one_step());
     const bool last = step_ == job_.train.steps;
     const bool due = (saving.every > 0 && step_ % saving.every == 0) ||
                      (saving.minutes > 0 && seconds_since(saved) > 60 * saving.minutes) ||
-                     (saving.final && last);
+                     (saving.final && last) || is_best;
     const int64_t wish = running_.world().max(StopSignal::asked() ? kStop : due ? kSave : kGoOn);
     if (wish == kStop && !last) {
       running_.runtime.stop->allow(true);
@@ -91,7 +93,28 @@ void Run::train_to_the_end() {
   }
 }
 
-void Run::one_step() {
+/// Only rank 0 decides, because ranks differ in their times.
+bool Run::is_new_best(const Metrics& metrics) {
+  const std::optional<std::string>& name = job_.checkpoint.best_metric;
+  if (folder_ == nullptr || !name || !sound_ ||
+      (name->starts_with("val/") && metrics.validation().empty()))
+    return false;
+  if (!std::exchange(looked_for_best_metric_, true) && !metrics.values().contains(*name)) {
+    std::vector<std::string> names;
+    for (const auto& item : metrics.values().items()) {
+      if (item.key().starts_with("val/") == name->starts_with("val/")) names.push_back(item.key());
+    }
+    log::warning(job_.record.locate("checkpoint.best_metric"), ": step ", step_, " has no metric ",
+                 *name, ", so the best is not saved. It has ", join(names));
+  }
+  const std::optional<double> merit = detail::merit_of(metrics.values(), job_.checkpoint);
+  if (merit <= best_merit_) return false;
+  best_merit_ = merit;
+  log::info("step ", step_, " is the best so far by ", *name);
+  return true;
+}
+
+Metrics Run::one_step() {
   std::string sample_lines;
   Metrics metrics = train_step(sample_lines);
   ++step_;
@@ -112,6 +135,7 @@ void Run::one_step() {
     throw;
   }
   report();
+  return metrics;
 }
 
 Metrics Run::train_step(std::string& sample_lines) {

@@ -27,7 +27,8 @@ class Run {
 
  private:
   void train_to_the_end();
-  void one_step();
+  Metrics one_step();
+  bool is_new_best(const Metrics& metrics);
   Metrics train_step(std::string& sample_lines);
   bool validation_is_due() const;
   void validate(Metrics& metrics);
@@ -51,6 +52,8 @@ class Run {
   int64_t saved_step_;  ///< The step of the newest checkpoint.
   Json loop_state_;     ///< The loop's state after the last whole step.
   bool sound_ = true;   ///< Whether the weights after that step are worth saving.
+  std::optional<double> best_merit_;
+  bool looked_for_best_metric_ = false;
   std::chrono::steady_clock::time_point start_;
   std::optional<EventFile> events_;
   std::optional<Timeline> timeline_;

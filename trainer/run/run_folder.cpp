@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "core/log.h"
+#include "trainer/checkpoint/best.h"
 #include "trainer/checkpoint/manifest.h"
 #include "trainer/checkpoint/pruning.h"
 #include "trainer/checkpoint/run_files.h"
@@ -112,8 +113,9 @@ bool RunFolder::holds_work() const {
 void RunFolder::inspect() const {
   if (fs::exists(path_ / kLock) && !holds_work()) return;
   if (holds_run()) return require_continuation();
-  for (const char* name : {kJob, kMetrics, kSamples, kValidationSamples, "checkpoints", "policy",
-                           "adapter", "tensorboard", "timeline.json", "profile.txt"}) {
+  for (const char* name :
+       {kJob, kMetrics, kSamples, kValidationSamples, "best", "best.json", "checkpoints", "policy",
+        "adapter", "tensorboard", "timeline.json", "profile.txt"}) {
     if (!fs::exists(path_ / name)) continue;
     job_.record.refuse("output_dir", concat(path_.string(), " holds ", name,
                                             " already, and no run that can be resumed. Nothing is "
@@ -253,6 +255,7 @@ void RunFolder::mark_finished() const {
 void RunFolder::mark_diverged(int64_t proven) const {
   write_file(path_ / kDiverged, "");
   detail::set_aside_checkpoints(path_, proven, ".diverged");
+  detail::mark_best_checkpoint(path_, job_.checkpoint);
 }
 
 }  // namespace ebb
