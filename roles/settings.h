@@ -125,6 +125,8 @@ struct TrainJob {
   std::optional<int64_t> export_shard_size;  ///< In bytes. Unset for the default of `save_model`.
   int64_t max_skipped_updates = 10;          ///< So many in a row end the job as diverged.
   std::optional<int64_t> scoring_tokens;  ///< No job key sets it. A resume keeps the run's value.
+  /// If it is set, `steps` is 0 until the data has been counted: see `JobInputs::steps`.
+  std::optional<double> data_epochs;
 };
 
 struct MemoryJob {

@@ -21,8 +21,7 @@ namespace {
 
 /// Plans the job, loads its roles, and hands them to `work`.
 void with_loop(const Job& job, const DeviceContext& device_context, const Resumption& start,
-               const std::function<void(Loop&, const RunningJob&)>& work) {
-  const JobInputs inputs = start.open_inputs(job, device_context.world);
+               const JobInputs& inputs, const std::function<void(Loop&, const RunningJob&)>& work) {
   const JobPlan plan = start.plan(job, inputs, Machine::of(job, device_context));
   require_fit(plan, job, inputs);
   log::info((job.evaluates ? inputs.data.validation : inputs.data.train).size(),
@@ -80,21 +79,32 @@ void with_device_context(const Job& job, const Placement& placement,
   watchdog.finish(device_context.world);
 }
 
+bool is_finished(const Job& job, const std::optional<RunFolder>& folder, const Group& world) {
+  if (world.max(folder && folder->is_finished() ? 1 : 0) == 0) return false;
+  log::info(job.output_dir.string(), " holds this job, finished; nothing to do");
+  return true;
+}
+
 }  // namespace
 
-bool train(const Job& job, const DeviceContext& device_context) {
+bool train(const Job& given, const DeviceContext& device_context) {
+  const Group& world = device_context.world;
+  Job job = given;
   std::optional<RunFolder> folder;
-  if (device_context.world.rank() == 0) folder.emplace(job);
-  if (device_context.world.max(folder && folder->is_finished() ? 1 : 0) == 1) {
-    log::info(job.output_dir.string(), " holds this job, finished; nothing to do");
-    return true;
+  if (world.rank() == 0) folder.emplace(job);
+  if (!job.train.data_epochs && is_finished(job, folder, world)) return true;
+  const Resumption start = Resumption::find(job, world);
+  const JobInputs inputs = start.open_inputs(job, world);
+  if (job.train.data_epochs) {
+    job.train.steps = inputs.steps(job);
+    if (folder) folder->inspect();
+    if (is_finished(job, folder, world)) return true;
   }
-  const Resumption start = Resumption::find(job, device_context.world);
   if (start.step() == 0 && folder && folder->holds_run()) {
     log::warning(job.output_dir.string(), " has no checkpoint, so its run starts again");
   }
   bool finished = false;
-  with_loop(job, device_context, start, [&](Loop& loop, const RunningJob& running) {
+  with_loop(job, device_context, start, inputs, [&](Loop& loop, const RunningJob& running) {
     finished = Run(loop, running, folder ? &*folder : nullptr, start.step()).all_steps();
   });
   return finished;
@@ -118,7 +128,8 @@ void evaluate(Job job, const std::string& model, const Placement& placement, std
   job.evaluates = true;
   job.evaluated_model = model;
   with_device_context(job, placement, [&](const DeviceContext& device_context) {
-    with_loop(job, device_context, {}, [&](Loop& loop, const RunningJob& running) {
+    const JobInputs inputs = Resumption().open_inputs(job, device_context.world);
+    with_loop(job, device_context, {}, inputs, [&](Loop& loop, const RunningJob& running) {
       Metrics metrics;
       metrics.set("val/examples", running.inputs.data.validation.size());
       loop.validate(metrics);
@@ -129,8 +140,12 @@ void evaluate(Job job, const std::string& model, const Placement& placement, std
   });
 }
 
-void print_plan(const Job& job, int ranks, bool as_json, std::ostream& out) {
+void print_plan(const Job& given, int ranks, bool as_json, std::ostream& out) {
+  Job job = given;
   const JobInputs inputs = JobInputs::open(job, /*for_planning=*/true, ExampleStorage::kMapped);
+  job.train.steps = inputs.steps(job);
+  if (job.train.data_epochs && inputs.data.train.size() > 0)
+    log::info("train.data_epochs takes ", job.train.steps, " steps");
   const JobPlan plan = JobPlan::make(job, inputs, Machine::assumed(job, ranks));
   out << (as_json ? plan_as_json(plan).dump() : plan_as_text(plan)) << '\n';
   require_fit(plan, job, inputs);

@@ -9,7 +9,7 @@ struct DeviceContext;
 
 /// Runs a job as one of its ranks, from its newest checkpoint if it has one. Returns false if a
 /// signal stopped it before the end.
-bool train(const Job& job, const DeviceContext& device_context);
+bool train(const Job& given, const DeviceContext& device_context);
 
 /// The same, after opening the device and meeting the other ranks.
 bool train(const Job& job, const Placement& placement = {});
@@ -20,6 +20,6 @@ void evaluate(Job job, const std::string& model, const Placement& placement, std
 
 /// Checks a job and prints its memory, without weights or a GPU. If it does not fit, an InputError
 /// follows the plan. With 1 for `ranks`, it takes as many as the job's layout asks for.
-void print_plan(const Job& job, int ranks, bool as_json, std::ostream& out);
+void print_plan(const Job& given, int ranks, bool as_json, std::ostream& out);
 
 }  // namespace ebb

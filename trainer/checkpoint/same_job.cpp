@@ -19,12 +19,13 @@ bool may_differ(const std::string& key) {
   static const std::set<std::string> kSections = {"output_dir", "device",     "memory",
                                                   "parallel",   "checkpoint", "validation"};
   static const std::set<std::string> kLeaves = {
-      "steps", "microbatch_tokens", "recompute", "logged_samples", "export", "export_shard_size",
-      "peak_tflops", "profile_step", "timeline", "tensorboard", "max_rows", "cache_tokens", "cache",
-      "validation", "merge", "free_memory", "offload_weights", "offload_main_weights",
-      "offload_optimizer_states", "free_grad_buffers", "url", "timeout_seconds", "retries",
-      "batch_size", "workers", "folder", "on_error", "max_skipped_updates", "interpreter",
-      "api_key", "host", "concurrency", "start_seconds", "headers", "openenv",
+      "steps", "data_epochs", "microbatch_tokens", "recompute", "logged_samples", "export",
+      "export_shard_size", "peak_tflops", "profile_step", "timeline", "tensorboard", "max_rows",
+      "cache_tokens", "cache", "validation", "merge", "free_memory", "offload_weights",
+      "offload_main_weights", "offload_optimizer_states", "free_grad_buffers", "url",
+      "timeout_seconds", "retries", "batch_size", "workers", "folder", "on_error",
+      "max_skipped_updates", "interpreter", "api_key", "host", "concurrency", "start_seconds",
+      "headers", "openenv",
       // `auto` and its value are the same. A checkpoint says which it was.
       "precision"};
   return kSections.contains(key.substr(0, key.find('.'))) ||
@@ -38,8 +39,11 @@ bool is_command(const std::string& key) {
 /// The state of the checkpoint that `job` will go on from. It is null if the run has none, or is
 /// finished and gets no further steps.
 Json state_to_resume(const Job& job, const Job& earlier) {
-  if (job.train.steps <= earlier.train.steps && fs::exists(job.output_dir / detail::kFinishedFile))
+  if (job.train.steps <= earlier.train.steps &&
+      job.train.data_epochs <= earlier.train.data_epochs &&
+      fs::exists(job.output_dir / detail::kFinishedFile)) {
     return {};
+  }
   for (const int64_t step : checkpoint_steps(job.output_dir)) {
     try {
       return Manifest::read(checkpoint_path(job.output_dir, step)).state;

@@ -141,7 +141,12 @@ void read_rollout(Section& in, RolloutJob& rollout) {
 }
 
 void read_train(Section& in, TrainJob& train) {
-  in.read("steps", train.steps, kCountOrZero);
+  in.read("data_epochs", train.data_epochs, {.least = 0, .most = 1e6, .least_excluded = true});
+  std::optional<int64_t> steps = train.data_epochs ? std::nullopt : std::optional(train.steps);
+  in.read("steps", steps, kCountOrZero);
+  if (steps && train.data_epochs)
+    in.refuse("expected just one of steps and data_epochs. Set the other to null");
+  train.steps = steps.value_or(0);
   in.read("examples_per_step", train.examples_per_step, kCount);
   in.read("epochs", train.epochs, {.least = 1, .most = 1000});
   in.read("minibatch_samples", train.minibatch_samples, kCount);

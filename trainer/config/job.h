@@ -107,6 +107,12 @@ struct Job {
     if (algorithm.is_rl()) return rollout.samples_per_step();
     return train.examples_per_step * (algorithm.examples() == ExampleKind::kPreferences ? 2 : 1);
   }
+  /// The training examples that one step takes.
+  int64_t examples_per_step() const {
+    return algorithm.is_rl() ? rollout.prompts_per_step : train.examples_per_step;
+  }
+  /// The key that sets the length of the run.
+  const char* length_key() const { return train.data_epochs ? "train.data_epochs" : "train.steps"; }
   int64_t minibatches() const {
     return divide_up(samples_per_step(), train.minibatch_samples.value_or(samples_per_step()));
   }

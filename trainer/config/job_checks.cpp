@@ -41,8 +41,8 @@ class Checks {
         "checkpoint.best_metric", "there is no data.validation");
     expect(job_.train.loss_scale.least <= job_.train.loss_scale.initial, "train.loss_scale.min",
            "is above initial");
-    expect(job_.train.profile_step <= job_.train.steps, "train.profile_step",
-           "is after the last step");
+    expect(job_.train.data_epochs || job_.train.profile_step <= job_.train.steps,
+           "train.profile_step", "is after the last step");
   }
 
   void memory() const {
@@ -135,8 +135,9 @@ class Checks {
 
   void offline() const {
     const std::string& name = job_.algorithm.word();
-    const std::string steps =
-        name + " makes one update a step; set train.steps and train.examples_per_step";
+    const std::string steps = name +
+                              " makes one update a step; set train.steps or train.data_epochs, and "
+                              "train.examples_per_step";
     expect(job_.train.epochs == 1, "train.epochs", steps);
     expect(!job_.train.minibatch_samples, "train.minibatch_samples", steps);
     expect(!job_.data.random_prompt_tokens, "data.random_prompt_tokens",

@@ -287,6 +287,23 @@ std::vector<ExampleOrder::Source> JobInputs::order_sources(const Job& job) const
   return sources;
 }
 
-ExampleOrder JobInputs::order(const Job& job) const { return {order_sources(job), {}}; }
+ExampleOrder JobInputs::order(const Job& job) const { return {order_sources(job), order_start}; }
+
+int64_t JobInputs::steps(const Job& job) const {
+  if (!job.train.data_epochs) return job.train.steps;
+  const std::vector<ExampleOrder::Source> sources = order_sources(job);
+  int64_t examples = 0;
+  int64_t taken = 0;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    if (sources[i].weight == 0) continue;
+    examples += sources[i].count;
+    taken += order_start.taken.empty() ? 0 : order_start.taken[i];
+  }
+  const int64_t left = std::llround(*job.train.data_epochs * static_cast<double>(examples)) - taken;
+  const int64_t steps = order_step + divide_up(std::max<int64_t>(left, 0), job.examples_per_step());
+  if (steps > static_cast<int64_t>(kMostCount))
+    job.record.refuse("train.data_epochs", concat(steps, " steps are too many"));
+  return std::max<int64_t>(steps, 1);
+}
 
 }  // namespace ebb

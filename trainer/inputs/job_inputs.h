@@ -37,6 +37,14 @@ struct JobInputs {
   Json fingerprints;
   std::map<std::string, ModelSource> others;  ///< The further roles of a registered algorithm.
 
+  /// The step and the place at which the order of the data starts. A run that has gone on from
+  /// another's checkpoint with other data, weights or steps' sizes starts there.
+  int64_t order_step = 0;
+  ExampleOrder::Place order_start;
+
+  /// The job's `train.steps`, or the steps that its `train.data_epochs` take.
+  int64_t steps(const Job& job) const;
+
   /// The algorithm's roles, followed by the reward models.
   std::vector<JobRole> roles(const Job& job) const;
 

@@ -133,18 +133,19 @@ void RunFolder::require_continuation() const {
     }
   }
   require_same_job(job_, earlier);
+  if (job_.train.data_epochs && job_.train.steps == 0) return;
 
   const std::vector<int64_t> saved = checkpoint_steps(path_);
   const int64_t finished =
       finished_steps().value_or(saved.empty() && !diverged ? exported_step(path_, earlier) : 0);
   const int64_t done = std::max(finished, saved.empty() ? 0 : saved.front());
   if (job_.train.steps < done) {
-    job_.record.refuse("train.steps",
+    job_.record.refuse(job_.length_key(),
                        concat(path_.string(), " has come to step ", done, " already"));
   }
   if (saved.empty() && finished > 0 && job_.train.steps > finished) {
     job_.record.refuse(
-        "train.steps",
+        job_.length_key(),
         concat(path_.string(), " finished at step ", finished,
                " and has no checkpoint to go on from. Nothing is overwritten: choose another "
                "output_dir",

@@ -17,6 +17,10 @@ class RunFolder {
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
 
+  /// Makes the constructor's checks of what the folder holds. A job with `train.data_epochs`
+  /// repeats them once its steps are known.
+  void inspect() const;
+
   bool holds_run() const;
   bool is_finished() const;
 
@@ -44,7 +48,6 @@ class RunFolder {
 
  private:
   void lock();
-  void inspect() const;
   bool holds_work() const;
   void require_continuation() const;
   std::optional<int64_t> finished_steps() const;
