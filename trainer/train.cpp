@@ -100,12 +100,13 @@ bool train(const Job& given, const DeviceContext& device_context) {
     if (folder) folder->inspect();
     if (is_finished(job, folder, world)) return true;
   }
-  if (start.step() == 0 && folder && folder->holds_run()) {
+  if ((start.step() == 0 || start.parent() != nullptr) && folder && folder->holds_run()) {
     log::warning(job.output_dir.string(), " has no checkpoint, so its run starts again");
   }
   bool finished = false;
   with_loop(job, device_context, start, inputs, [&](Loop& loop, const RunningJob& running) {
-    finished = Run(loop, running, folder ? &*folder : nullptr, start.step()).all_steps();
+    finished =
+        Run(loop, running, folder ? &*folder : nullptr, start.step(), start.parent()).all_steps();
   });
   return finished;
 }
@@ -144,7 +145,7 @@ void print_plan(const Job& given, int ranks, bool as_json, std::ostream& out) {
   Job job = given;
   const JobInputs inputs = JobInputs::open(job, /*for_planning=*/true, ExampleStorage::kMapped);
   job.train.steps = inputs.steps(job);
-  if (job.train.data_epochs && inputs.data.train.size() > 0)
+  if (job.train.data_epochs && inputs.data.train.size() > 0 && job.checkpoint.resume_from.empty())
     log::info("train.data_epochs takes ", job.train.steps, " steps");
   const JobPlan plan = JobPlan::make(job, inputs, Machine::assumed(job, ranks));
   out << (as_json ? plan_as_json(plan).dump() : plan_as_text(plan)) << '\n';

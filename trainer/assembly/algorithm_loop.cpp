@@ -5,9 +5,8 @@
 namespace ebb {
 namespace {
 
-// These are keys in a checkpoint's manifest.
-constexpr const char* kPromptsTaken = "prompts_drawn";
-constexpr const char* kPartialRollouts = "partial_rollouts";
+using detail::kPartialRollouts;
+using detail::kPromptsTaken;
 
 bool keeps_partial_rollouts(const Job& job) {
   return job.algorithm.is_rl() && job.rollout.partial.enabled;

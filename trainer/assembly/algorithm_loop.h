@@ -4,6 +4,13 @@
 #include "trainer/assembly/loop.h"
 
 namespace ebb {
+namespace detail {
+
+// These are keys in the state of a checkpoint's loop.
+constexpr const char* kPromptsTaken = "prompts_drawn";
+constexpr const char* kPartialRollouts = "partial_rollouts";
+
+}  // namespace detail
 
 /// Runs the stages of the job's algorithm.
 class AlgorithmLoop : public Loop {

@@ -3,7 +3,9 @@
 #include "core/log.h"
 #include "kernels/paged_attention.h"
 #include "rollout/scheduler.h"
+#include "trainer/checkpoint/data_place.h"
 #include "trainer/checkpoint/fingerprints.h"
+#include "trainer/checkpoint/parent_run.h"
 #include "trainer/checkpoint/pinned_models.h"
 
 namespace ebb {
@@ -20,15 +22,37 @@ Json layout_notes(const Layout& layout) {
 }  // namespace
 
 Resumption Resumption::find(const Job& job, const Group& world) {
-  const auto steps = world.rank() == 0 ? checkpoint_steps(job.output_dir) : std::vector<int64_t>();
+  Resumption own = newest_of(job.output_dir, world);
+  if (own.step() > 0 || job.checkpoint.resume_from.empty()) return own;
+  return with_context(job.record.locate("checkpoint.resume_from"),
+                      [&] { return of_parent(job, world); });
+}
+
+Resumption Resumption::of_parent(const Job& job, const Group& world) {
+  fs::path folder = job.checkpoint.resume_from;
+  Resumption found;
+  if (fs::exists(folder / "manifest.json")) {
+    found.manifest_ = Manifest::read(folder);
+    found.manifest_.verify(folder, world.rank(), world.size());
+  } else {
+    found = newest_of(folder, world);
+    require_input(found.step() > 0, folder.string(), " is no checkpoint, nor a run that has one");
+    folder = checkpoint_path(folder, found.step());
+  }
+  found.parent_ = std::make_shared<detail::ParentRun>(fs::canonical(folder), found.manifest_, job);
+  return found;
+}
+
+Resumption Resumption::newest_of(const fs::path& run, const Group& world) {
+  const auto steps = world.rank() == 0 ? checkpoint_steps(run) : std::vector<int64_t>();
   for (size_t i = 0;; ++i) {
     const int64_t step = world.max(i < steps.size() ? steps[i] : 0);
     if (step == 0) {
-      require_input(i == 0, "every checkpoint in ", (job.output_dir / "checkpoints").string(),
+      require_input(i == 0, "every checkpoint in ", (run / "checkpoints").string(),
                     " is damaged. Restore one, or remove that folder to start again");
       return {};
     }
-    const fs::path folder = checkpoint_path(job.output_dir, step);
+    const fs::path folder = checkpoint_path(run, step);
     Resumption found;
     bool sound = true;
     try {
@@ -46,6 +70,7 @@ Json Resumption::notes(const RunningJob& running) {
   const RunSizes& sizes = running.runtime.sizes;
   return {{"precision", precision_name(running.device_context.dtype)},
           {"data_crc32c", running.inputs.data.fingerprint()},
+          {"data_order", detail::describe_data_order(running.job, running.inputs)},
           {"fingerprints", running.inputs.fingerprints},
           {"layout", layout_notes(running.layout)},
           {"microbatch_tokens", sizes.microbatch_tokens},
@@ -60,8 +85,14 @@ JobInputs Resumption::open_inputs(const Job& job, const Group& world) const {
   const Json recorded = step() > 0 ? manifest_.state.value("fingerprints", Json()) : Json();
   JobInputs inputs = JobInputs::open(detail::pin_hub_models(job, recorded, world),
                                      /*for_planning=*/false, ExampleStorage::kMapped);
-  if (world.rank() != 0 || job.evaluates) return inputs;
-  inputs.fingerprints = detail::fingerprint_inputs(job, inputs);
+  if (job.evaluates) return inputs;
+  if (world.rank() == 0) inputs.fingerprints = detail::fingerprint_inputs(job, inputs);
+  if (parent_) {
+    parent_->adopt(job, inputs);
+    return inputs;
+  }
+  if (step() > 0) detail::restore_data_order(manifest_, inputs);
+  if (world.rank() != 0) return inputs;
   if (!recorded.is_null()) {
     detail::require_same_inputs(job, inputs.fingerprints, recorded);
   } else if (step() > 0) {
@@ -78,8 +109,10 @@ JobPlan Resumption::plan(const Job& job, const JobInputs& inputs, const Machine&
     job.record.refuse("train.precision",
                       concat("the run so far was in ", notes.at("precision").get<std::string>()));
   }
-  if (notes.at("data_crc32c") != inputs.data.fingerprint()) {
-    job.record.refuse("data.train", "its examples are not those that the run so far has had");
+  if (parent_ && !parent_->has_same_batches()) return fresh;
+  if (!parent_ && notes.at("data_crc32c") != inputs.data.fingerprint()) {
+    job.record.refuse(job.data.sources.empty() ? "data.train" : "data.sources",
+                      "its examples are not those that the run so far has had");
   }
   if (notes.at("layout") != layout_notes(fresh.layout)) return fresh;
 

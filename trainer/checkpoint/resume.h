@@ -5,8 +5,12 @@
 #include "trainer/planning/job_plan.h"
 
 namespace ebb {
+namespace detail {
+class ParentRun;
+}
 
-/// Where a run starts: after its newest sound checkpoint, or at the beginning.
+/// Where a run starts: after its newest sound checkpoint, after that of `checkpoint.resume_from`,
+/// or at the beginning.
 class Resumption {
  public:
   /// All ranks call it, and share the reading. Damaged checkpoints are named, and passed over.
@@ -18,6 +22,9 @@ class Resumption {
   /// 0 at the beginning.
   int64_t step() const { return manifest_.step; }
 
+  /// It is null unless the checkpoint is another run's.
+  const detail::ParentRun* parent() const { return parent_.get(); }
+
   /// Opens the job's models, at the hub commits that the run so far has had, and its data. Rank 0
   /// fingerprints them, and refuses those that have changed. All ranks call it.
   JobInputs open_inputs(const Job& job, const Group& world) const;
@@ -27,7 +34,11 @@ class Resumption {
   JobPlan plan(const Job& job, const JobInputs& inputs, const Machine& machine) const;
 
  private:
+  static Resumption newest_of(const fs::path& run, const Group& world);
+  static Resumption of_parent(const Job& job, const Group& world);
+
   Manifest manifest_;
+  std::shared_ptr<detail::ParentRun> parent_;
 };
 
 }  // namespace ebb

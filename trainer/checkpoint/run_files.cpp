@@ -13,6 +13,11 @@ std::optional<int64_t> read_step_file(const fs::path& file) {
   return std::strtoll(read_file(file).c_str(), nullptr, 10);
 }
 
+fs::path run_of_checkpoint(const fs::path& checkpoint) {
+  const fs::path folder = checkpoint.parent_path();
+  return folder.filename() == "checkpoints" ? folder.parent_path() : fs::path();
+}
+
 std::optional<fs::path> saved_job_file(const fs::path& run) {
   std::vector<fs::path> folders = {run};
   for (const int64_t step : checkpoint_steps(run)) folders.push_back(checkpoint_path(run, step));

@@ -17,6 +17,9 @@ fs::path export_step_file(const fs::path& run, const std::string& name);
 /// The number in one of those files, if the file exists.
 std::optional<int64_t> read_step_file(const fs::path& file);
 
+/// The run whose folder `checkpoints` holds this path. It is empty for any other path.
+fs::path run_of_checkpoint(const fs::path& checkpoint);
+
 /// The run's `job.yaml`. If that is missing or empty, the copy in its newest checkpoint.
 std::optional<fs::path> saved_job_file(const fs::path& run);
 

@@ -1,5 +1,6 @@
 #include "trainer/checkpoint/run_state.h"
 
+#include "trainer/checkpoint/parent_run.h"
 #include "trainer/checkpoint/pruning.h"
 #include "trainer/checkpoint/saver.h"
 #include "trainer/checkpoint/tile_files.h"
@@ -35,6 +36,20 @@ void restore_role(Role& role, const Manifest& manifest, const TileReader& reader
   }
 }
 
+void restore_roles(Loop& loop, const RunningJob& running, const fs::path& folder,
+                   const Manifest& manifest) {
+  const TileReader reader(folder, manifest);
+  for (Role* role : loop.trained_roles()) {
+    if (!manifest.state.at("roles").contains(role->name()))
+      continue;  // It is new since the parent run.
+    const Phase phase = role->update_phases().step;
+    running.runtime.runner.schedule({phase});
+    const auto scope = running.runtime.runner.enter(phase);
+    restore_role(*role, manifest, reader);
+  }
+  running.runtime.runner.take_report();
+}
+
 }  // namespace
 
 void save_checkpoint(Loop& loop, const RunningJob& running, int64_t step) {
@@ -44,15 +59,15 @@ void save_checkpoint(Loop& loop, const RunningJob& running, int64_t step) {
 void restore_checkpoint(Loop& loop, const RunningJob& running, int64_t step) {
   const fs::path folder = checkpoint_path(running.job.output_dir, step);
   const Manifest manifest = Manifest::read(folder);
-  const TileReader reader(folder, manifest);
   loop.restore(manifest.state.at("loop"));
-  for (Role* role : loop.trained_roles()) {
-    const Phase phase = role->update_phases().step;
-    running.runtime.runner.schedule({phase});
-    const auto scope = running.runtime.runner.enter(phase);
-    restore_role(*role, manifest, reader);
-  }
-  running.runtime.runner.take_report();
+  restore_roles(loop, running, folder, manifest);
+}
+
+void detail::restore_from_parent(Loop& loop, const RunningJob& running, const ParentRun& parent) {
+  Json state = loop.state();
+  state.update(parent.loop_state());
+  loop.restore(state);
+  restore_roles(loop, running, parent.checkpoint(), Manifest::read(parent.checkpoint()));
 }
 
 int64_t detail::last_proven_checkpoint(Loop& loop, const RunningJob& running) {

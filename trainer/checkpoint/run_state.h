@@ -15,6 +15,11 @@ void restore_checkpoint(Loop& loop, const RunningJob& running, int64_t step);
 
 namespace detail {
 
+class ParentRun;
+
+/// The same from another run's checkpoint, as far as its state holds with this job's settings.
+void restore_from_parent(Loop& loop, const RunningJob& running, const ParentRun& parent);
+
 /// The step of the run's newest checkpoint that a finite update has followed, or 0. It is never
 /// pruned. Any one rank may call this.
 int64_t last_proven_checkpoint(Loop& loop, const RunningJob& running);

@@ -93,13 +93,52 @@ bool may_mean_the_same(const Job& job, const Job& earlier, const std::string& ke
          same_inputs(job.record.paths.at(key), earlier.record.paths.at(key));
 }
 
+std::string value_in(const Job& job, const std::string& key) {
+  const auto found = job.record.values.find(key);
+  return found == job.record.values.end() ? "nothing" : found->second;
+}
+
+/// A run that has begun needs its parent no more, so that may have moved or be left out.
+bool has_other_parent(const Job& job, const Job& earlier) {
+  const fs::path& now = job.checkpoint.resume_from;
+  const fs::path& before = earlier.checkpoint.resume_from;
+  if (now.empty() || now == before) return false;
+  // The link `best` leads to another checkpoint once the parent has bettered it.
+  const fs::path run = detail::run_of_checkpoint(now);
+  const bool may_be_link = !run.empty() && run == detail::run_of_checkpoint(before) &&
+                           fs::weakly_canonical(run / "best") == now;
+  return !may_be_link && (before.empty() || fs::exists(before));
+}
+
 }  // namespace
 
+Json detail::changed_settings(const Job& job, const Job& earlier) {
+  Json changes = Json::object();
+  for (const Job* source : {&job, &earlier}) {
+    for (const std::string& key : source->record.keys) {
+      const std::string before = value_in(earlier, key);
+      const std::string now = value_in(job, key);
+      const auto is_unset = [](const std::string& value) {
+        return value == "null" || value == "nothing";
+      };
+      if (now == before || (is_unset(now) && is_unset(before)) || key == "output_dir" ||
+          key == "checkpoint.resume_from")
+        continue;
+      // What release 0.1.0 saved under these keys holds its secrets.
+      const bool is_secret = (is_command(key) || key.ends_with(".url")) && !is_unset(before);
+      changes[key] = {{"from", is_secret ? "another" : before}, {"to", now}};
+    }
+  }
+  return changes;
+}
+
 void require_same_job(const Job& job, const Job& earlier) {
-  const auto value_in = [](const Job& which, const std::string& key) {
-    const auto found = which.record.values.find(key);
-    return found == which.record.values.end() ? "nothing" : found->second;
-  };
+  if (has_other_parent(job, earlier)) {
+    job.record.refuse("checkpoint.resume_from",
+                      concat(job.output_dir.string(),
+                             " holds a run that did not start from there. Nothing is overwritten: "
+                             "choose another output_dir"));
+  }
   std::set<std::string> compared;
   for (const Job* source : {&job, &earlier}) {
     for (const std::string& key : source->record.keys) {
@@ -112,7 +151,9 @@ void require_same_job(const Job& job, const Job& earlier) {
       job.record.refuse(
           key, concat(job.output_dir.string(), " holds another job, which has ", before,
                       " where this has ", value_in(job, key),
-                      ". Nothing is overwritten: set it as it was, or choose another output_dir"));
+                      ". Nothing is overwritten: set it as it was, or choose another output_dir. "
+                      "With checkpoint.resume_from=",
+                      job.output_dir.string(), ", that new run goes on from this one"));
     }
   }
 }

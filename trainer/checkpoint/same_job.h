@@ -9,4 +9,10 @@ namespace ebb {
 /// whose contents are the same.
 void require_same_job(const Job& job, const Job& earlier);
 
+namespace detail {
+
+/// `{"from", "to"}` by the key of each setting that differs, but for those that place the run.
+Json changed_settings(const Job& job, const Job& earlier);
+
+}  // namespace detail
 }  // namespace ebb

@@ -235,6 +235,7 @@ void read_job(Section& in, Job& job) {
     part.read("minutes", job.checkpoint.minutes, kNotNegative);
     part.read("final", job.checkpoint.final);
     part.read("keep", job.checkpoint.keep, kCount);
+    part.read_path("resume_from", job.checkpoint.resume_from, /*from_working_directory=*/true);
     part.read("best_metric", job.checkpoint.best_metric);
     part.read_choice("best_mode", job.checkpoint.best_mode, {"auto", "max", "min"});
   });

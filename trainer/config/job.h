@@ -71,6 +71,7 @@ struct CheckpointJob {
   int64_t keep = 2;
   std::optional<std::string> best_metric;
   enum class BestMode { kAuto, kMax, kMin } best_mode = BestMode::kAuto;
+  fs::path resume_from;  ///< Another run, or one of its checkpoints.
 };
 
 struct Job {

@@ -10,6 +10,7 @@
 #include "model/files/export.h"
 #include "model/hub/hub.h"
 #include "trainer/checkpoint/best.h"
+#include "trainer/checkpoint/parent_run.h"
 #include "trainer/checkpoint/pruning.h"
 #include "trainer/checkpoint/run_files.h"
 #include "trainer/checkpoint/run_state.h"
@@ -28,24 +29,31 @@ double seconds_since(Clock::time_point start) {
 
 }  // namespace
 
-Run::Run(Loop& loop, const RunningJob& running, RunFolder* folder, int64_t done)
+Run::Run(Loop& loop, const RunningJob& running, RunFolder* folder, int64_t done,
+         const detail::ParentRun* parent)
     : loop_(loop),
       running_(running),
       job_(running.job),
       peak_tflops_(peak_tflops(job_, running.device_context)),
       folder_(folder),
       resumed_step_(done),
+      validates_start_(job_.validation.at_start &&
+                       (parent != nullptr ? parent->changes_validation() : done == 0)),
       step_(done),
       saved_step_(done),
       saver_(loop, running) {
-  if (done > 0) {
+  if (parent != nullptr) {
+    detail::restore_from_parent(loop, running, *parent);
+    log::info("going on from ", parent->checkpoint().string());
+  } else if (done > 0) {
     restore_checkpoint(loop, running, done);
     log::info("resuming after step ", done);
   }
   loop_state_ = loop.state();
   if (folder_ == nullptr) return;
-  folder_->begin(done);
-  const int64_t first_step = done == 0 && job_.validation.at_start ? 0 : done + 1;
+  folder_->begin(parent != nullptr ? 0 : done);
+  if (parent != nullptr) folder_->set_parent(parent->description());
+  const int64_t first_step = validates_start_ ? done : done + 1;
   if (job_.train.tensorboard) events_.emplace(job_.output_dir / "tensorboard", first_step);
   if (job_.train.timeline) {
     running.runtime.engine.record_into(
@@ -56,7 +64,7 @@ Run::Run(Loop& loop, const RunningJob& running, RunFolder* folder, int64_t done)
 bool Run::all_steps() {
   const StopSignal signal;
   try {
-    step_ == 0 ? validate_start() : make_up_validation();
+    validates_start_ ? validate_start() : make_up_validation();
     train_to_the_end();
     finish();
   } catch (const Stopped& stopped) {
@@ -184,7 +192,6 @@ void Run::validate(Metrics& metrics) {
 }
 
 void Run::validate_start() {
-  if (!job_.validation.at_start) return;
   Metrics metrics;
   metrics.set("step", step_);
   validate(metrics);

@@ -9,13 +9,17 @@
 #include "trainer/watch/event_file.h"
 
 namespace ebb {
+namespace detail {
+class ParentRun;
+}
 
 /// Runs a job's steps, and on rank 0 keeps its output folder.
 class Run {
  public:
   /// `folder` is null on the other ranks. The run goes on after `done` steps, from their
-  /// checkpoint.
-  Run(Loop& loop, const RunningJob& running, RunFolder* folder, int64_t done);
+  /// checkpoint. With a `parent`, that checkpoint is the parent's.
+  Run(Loop& loop, const RunningJob& running, RunFolder* folder, int64_t done,
+      const detail::ParentRun* parent = nullptr);
   ~Run() { running_.runtime.engine.record_into(nullptr); }
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;
@@ -48,6 +52,7 @@ class Run {
   std::optional<double> peak_tflops_;
   RunFolder* folder_;
   const int64_t resumed_step_;
+  const bool validates_start_;
   int64_t step_;        ///< The last whole step.
   int64_t saved_step_;  ///< The step of the newest checkpoint.
   Json loop_state_;     ///< The loop's state after the last whole step.

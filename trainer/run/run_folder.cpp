@@ -23,6 +23,7 @@ constexpr const char* kJob = "job.yaml";
 constexpr const char* kMetrics = "metrics.jsonl";
 constexpr const char* kSamples = "samples.jsonl";
 constexpr const char* kValidationSamples = "validation_samples.jsonl";
+constexpr const char* kParent = "parent.json";
 constexpr const char* kLock = ".lock";
 constexpr const char* kFinished = detail::kFinishedFile;
 constexpr const char* kDiverged = ".diverged";
@@ -114,8 +115,8 @@ void RunFolder::inspect() const {
   if (fs::exists(path_ / kLock) && !holds_work()) return;
   if (holds_run()) return require_continuation();
   for (const char* name :
-       {kJob, kMetrics, kSamples, kValidationSamples, "best", "best.json", "checkpoints", "policy",
-        "adapter", "tensorboard", "timeline.json", "profile.txt"}) {
+       {kJob, kMetrics, kSamples, kValidationSamples, kParent, "best", "best.json", "checkpoints",
+        "policy", "adapter", "tensorboard", "timeline.json", "profile.txt"}) {
     if (!fs::exists(path_ / name)) continue;
     job_.record.refuse("output_dir", concat(path_.string(), " holds ", name,
                                             " already, and no run that can be resumed. Nothing is "
@@ -206,6 +207,7 @@ void RunFolder::begin(int64_t step) {
   fs::remove(path_ / kFinished);
   write_file(path_ / kJob, job_.record.yaml);
   fs::remove(path_ / kDiverged);
+  if (step == 0) fs::remove(path_ / kParent);
   remove_leftovers(path_ / "checkpoints");
   for (const char* name : {"policy.partial", "adapter.partial"}) fs::remove_all(path_ / name);
   // Those after the step that the run goes on from are damaged. They stay, under another name.
@@ -216,6 +218,11 @@ void RunFolder::begin(int64_t step) {
   cut_after(path_ / kSamples, last);
   if (fs::exists(path_ / kValidationSamples))
     cut_after(path_ / kValidationSamples, lacks_validation(last) ? last - 1 : last);
+}
+
+void RunFolder::set_parent(const Json& description) const {
+  write_file(path_ / kParent,
+             description.dump(1, ' ', false, Json::error_handler_t::replace) + "\n");
 }
 
 void RunFolder::append(const std::string& metrics, const std::string& samples) const {

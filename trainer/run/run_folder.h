@@ -27,6 +27,9 @@ class RunFolder {
   /// Writes the resolved job, and clears away what an earlier attempt left after `step`.
   void begin(int64_t step);
 
+  /// Records which checkpoint of another run this one goes on from.
+  void set_parent(const Json& description) const;
+
   void append(const std::string& metrics, const std::string& samples) const;
   void append_validation_samples(const std::string& lines) const;
 
