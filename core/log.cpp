@@ -10,6 +10,7 @@
 
 #include "core/child_stderr.h"
 #include "core/secrets.h"
+#include "core/step_progress.h"
 #include "core/terminal_text.h"
 
 namespace ebb::log {
@@ -51,6 +52,7 @@ bool enabled(Level level) { return logger().should_log(to_spdlog(level)); }
 
 void write(Level level, const std::string& message) {
   if (!enabled(level)) return;
+  const auto room = detail::StepProgress::make_room();
   detail::flush_child_stderr();
   // Messages quote data files, servers and programs, so none is printed as it comes.
   const std::string shown = detail::escape_control_characters(detail::redact_secrets(message));

@@ -3,6 +3,7 @@
 #include "core/base64.h"
 #include "core/log.h"
 #include "core/not_finite.h"
+#include "core/step_progress.h"
 #include "episodes/agent_driver.h"
 #include "episodes/engine_loop.h"
 #include "episodes/environment_driver.h"
@@ -181,13 +182,18 @@ EpisodeRollouts::Costs EpisodeRollouts::run(RolloutEngine& engine, GroupSlots& s
   const std::vector<Episode*> own = slots.begin(grid.data.rank(), grid.data.size(), due_step);
   if (runner_) runner_->begin(own, most_open_episodes(engine.options().max_rows));
   const int64_t group_size = slots.group_size();
+  StepProgress::expect(std::ssize(own), "episodes");
+  StepProgress::advance(std::ranges::count(own, Episode::State::kEnded, &Episode::state));
 
   JobStop& stop = *policy.runtime().stop;
   std::exception_ptr
       failure;  // It must wait until the other tensor-parallel ranks are told to end.
   const auto tend = [&] {
     try {
-      for (Episode* ended : runner_->tend()) settle_failure(*ended);
+      for (Episode* ended : runner_->tend()) {
+        StepProgress::advance();
+        settle_failure(*ended);
+      }
     } catch (const Error&) {
       failure = std::current_exception();
       return false;

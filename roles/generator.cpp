@@ -2,6 +2,7 @@
 
 #include "core/not_finite.h"
 #include "core/settings/setting_error.h"
+#include "core/step_progress.h"
 #include "data/stop_strings.h"
 #include "kernels/paged_attention.h"
 #include "rollout/prefill.h"
@@ -252,9 +253,11 @@ TrajectoryBatch Generator::run_requests(RolloutEngine& engine,
   std::vector<std::vector<Response>> responses;
   try {
     stop.begin_pass(grid.data.rank());
+    detail::StepProgress::expect(std::ssize(own) * group, "responses");
     responses = engine.generate(
         requests, [&] { return stop.next_iteration(); },
         [&](const EndedResponses& ended) {
+          detail::StepProgress::advance(std::ssize(ended));
           EndedResponses by_prompt;
           for (const auto& [id, response] : ended)
             by_prompt[{own[id.request], id.sample}] = response;

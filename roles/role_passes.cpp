@@ -1,6 +1,7 @@
 // How a role's microbatches go through its model: one by one, in a pipeline, or in waves.
 #include <deque>
 
+#include "core/step_progress.h"
 #include "memory/activation_window.h"
 #include "memory/layer_window.h"
 #include "parallel/pipeline.h"
@@ -21,6 +22,7 @@ void Role::run(const TrajectoryBatch& batch, Range samples, const Head& head, co
                        : streams ? sizes.scoring_wave_microbatches
                                  : 0;
   runtime().stop->begin_pass(lockstep ? 0 : grid.data.rank());
+  detail::StepProgress::expect(std::ssize(parts), "microbatches");
   expect_passes(divide_up(std::ssize(parts), std::max<int64_t>(wave, 1)), trains);
   wave > 0 ? run_waves(batch, parts, head, watch, trains, wave)
            : run_singly(batch, parts, head, watch, trains);
@@ -48,6 +50,7 @@ void Role::run_singly(const TrajectoryBatch& batch, const std::vector<Indices>& 
   const RankGrid& grid = model_.grid();
   StageWork work{.microbatches = std::ssize(parts), .grad_dtype = model_.dtype()};
   work.prepare = [&](int64_t index) {
+    if (index > 0) detail::StepProgress::advance();
     const auto microbatch =
         std::make_shared<Microbatch>(batch, parts[index], model_, name() == kPolicyRole);
     const PassOptions options(trains ? runtime().sizes.recompute : Recompute::kNone,
@@ -88,6 +91,7 @@ void Role::run_waves(const TrajectoryBatch& batch, const std::vector<Indices>& p
       if (trains) training().ddp().backward(loss, /*last_microbatch=*/false);
     };
     model_.run_wave(wave);
+    detail::StepProgress::advance(own.size());
   }
 }
 

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <span>
 
+#include "core/step_progress.h"
 #include "memory/phase_runner.h"
 
 namespace ebb {
 
 void run_stage(const Stage& stage, PhaseRunner& runner, TrajectoryBatch& batch, Metrics& metrics) {
   if (!stage.phase) return stage.run(batch, metrics);
+  detail::StepProgress::begin_phase(stage.phase->name);
   const auto scope = runner.enter(*stage.phase);
   stage.run(batch, metrics);
 }

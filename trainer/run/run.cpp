@@ -5,6 +5,7 @@
 #include "core/cuda/runtime.h"
 #include "core/durable_file.h"
 #include "core/log.h"
+#include "core/step_progress.h"
 #include "core/stop_signal.h"
 #include "core/text.h"
 #include "model/files/export.h"
@@ -152,6 +153,7 @@ Metrics Run::train_step(std::string& sample_lines) {
   const Clock::time_point start = Clock::now();
   Metrics metrics;
   metrics.set("step", step);
+  const detail::StepProgress progress(concat("step ", step, "/", job_.train.steps));
   const bool profiled = folder_ != nullptr && job_.train.profile_step == step;
   Profiler profiler(device_context.device);
   running_.runtime.runner.profile_into(profiled ? &profiler : nullptr);
@@ -182,6 +184,7 @@ bool Run::validation_is_due() const {
 void Run::validate(Metrics& metrics) {
   const Clock::time_point start = Clock::now();
   Metrics extended = metrics;
+  const detail::StepProgress progress("validation");
   running_.runtime.stop->allow(true);
   loop_.validate_after(step_, extended);
   running_.runtime.stop->allow(false);
