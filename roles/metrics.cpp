@@ -11,7 +11,8 @@ void Metrics::average(const std::string& name, double value) {
   values_[name] = sum / ++count;
 }
 
-std::string Metrics::progress_line(int64_t total_steps, double seconds_left, bool of_rl) const {
+std::string Metrics::progress_line(int64_t total_steps, double seconds_left, bool of_rl,
+                                   bool measures_kl) const {
   const auto figure = [&](const char* name, int decimals) {
     return format_fixed(values_.at(name).get<double>(), decimals);
   };
@@ -22,8 +23,17 @@ std::string Metrics::progress_line(int64_t total_steps, double seconds_left, boo
   const auto labelled = [&](const char* label, const char* name, int decimals) {
     return values_.contains(name) ? concat("  ", label, " ", figure(name, decimals)) : "";
   };
-  const std::string figures = of_rl ? labelled("reward", "reward/mean", 3) + labelled("kl", "kl", 3)
-                                    : labelled("loss", "policy/loss", 4);
+  std::string figures =
+      labelled("loss", "policy/loss", 4) + labelled("accuracy", "policy/accuracy", 2);
+  if (of_rl) {
+    figures = labelled("reward", "reward/mean", 3) + (measures_kl ? labelled("kl", "kl", 3) : "") +
+              labelled("length", "rollout/response_tokens", 0);
+  }
+  if (values_.contains("rollout/truncated")) {
+    figures +=
+        concat("  cut ", format_fixed(100 * values_["rollout/truncated"].get<double>(), 0), "%");
+  }
+  figures += labelled("entropy", "policy/entropy", 2) + labelled("grad", "policy/grad_norm", 3);
   return concat("step ", figure("step", 0), "/", total_steps, figures, "  ",
                 figure("tokens_per_second", 0), " tokens/s  ", share, figure("time/step", 2),
                 " s/step  ", format_duration(seconds_left), " left");

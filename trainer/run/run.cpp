@@ -132,7 +132,8 @@ Metrics Run::one_step() {
     record(metrics, sample_lines);
     const double left = seconds_since(start_) / static_cast<double>(step_ - resumed_step_) *
                         static_cast<double>(job_.train.steps - step_);
-    log::info(metrics.progress_line(job_.train.steps, left, job_.algorithm.is_rl()));
+    log::info(metrics.progress_line(job_.train.steps, left, job_.algorithm.is_rl(),
+                                    job_.algorithm.registered || job_.has_reference()));
     if (!metrics.validation().empty()) log::info("validation: ", metrics.validation_line());
   };
   try {
