@@ -50,6 +50,7 @@ add_executable(ebb_tests
   kernels/huge_tensors_test.cpp kernels/layer_kernels_test.cpp kernels/logits_test.cpp
   memory/flat_tensors_test.cpp memory/managers_test.cpp memory/phases_test.cpp
   memory/stream_order_test.cpp trainer/stream_order_test.cpp
+  model/adapter_test.cpp model/hub/mock_server.cpp
   model/cost_test.cpp model/model_test.cpp optim/layouts_test.cpp optim/optimizer_test.cpp
   optim/sharded_parameters_test.cpp rewards/background_test.cpp rollout/engine_test.cpp
   rollout/slots_test.cpp

@@ -54,7 +54,7 @@ ConfigFields fields_of(const fs::path& folder, const std::string& name) {
 ModelConfig read_model_config(const fs::path& folder) {
   require_input(fs::exists(folder / "config.json") || !fs::exists(folder / "adapter_config.json"),
                 folder.string(),
-                " holds a LoRA adapter alone; name a model that it is merged into");
+                " holds a LoRA adapter alone; name its base, or a model that it is merged into");
   const ConfigFields fields = fields_of(folder, "config.json");
   detail::read_fp8_block(fields);  // It refuses every other kind of quantization.
   ModelConfig config = read_architecture(fields);

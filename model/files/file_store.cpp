@@ -7,13 +7,16 @@
 
 #include "core/error.h"
 #include "core/host_memory.h"
+#include "model/files/adapter_config.h"
 
 namespace ebb::detail {
 
-WeightFiles::WeightFiles(fs::path folder) : folder_(std::move(folder)) {
+WeightFiles::WeightFiles(fs::path folder, const fs::path& adapter) : folder_(std::move(folder)) {
   for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
     if (entry.path().extension() == ".safetensors") written_[entry] = entry.last_write_time();
   }
+  if (adapter.empty()) return;
+  written_[adapter / kAdapterWeights] = fs::last_write_time(adapter / kAdapterWeights);
 }
 
 void WeightFiles::require_unchanged() const {
@@ -45,11 +48,13 @@ void FileStore::read(Range bytes, char* buffer) const {
   int64_t covered = 0;
   for (const Part& part : parts_) covered += part.slice->elements().intersect(elements).size();
   if (covered < elements.size()) target.zero_();  // The parameter has rows of padding.
-  for (const auto& [slice, whole, fp8] : parts_) {
+  for (const auto& [slice, whole, fp8, update] : parts_) {
     for (const Tile& tile : slice->tiles_in(elements)) {
       fault_in(fp8 ? part_of(whole, tile.rows) : tile.of(whole));
-      if (fp8) {
-        fault_in(fp8->scales);
+      if (fp8) fault_in(fp8->scales);
+      if (update) {
+        update->merge(whole, fp8, tile, tile.in(target));
+      } else if (fp8) {
         fp8->dequantize(whole, tile, tile.in(target));
       } else {
         tile.in(target).copy_(tile.of(whole));

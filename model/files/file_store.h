@@ -4,7 +4,7 @@
 
 #include "core/backing_store.h"
 #include "core/files.h"
-#include "model/files/block_scales.h"
+#include "model/files/low_rank_update.h"
 #include "model/slice.h"
 
 namespace ebb::detail {
@@ -12,7 +12,8 @@ namespace ebb::detail {
 /// The safetensors files of a model that a job goes on reading while it runs.
 class WeightFiles {
  public:
-  explicit WeightFiles(fs::path folder);
+  /// `adapter` is the folder of an adapter that is merged into them, or empty.
+  WeightFiles(fs::path folder, const fs::path& adapter);
 
   /// Throws if a file has been written, replaced or removed since.
   void require_unchanged() const;
@@ -32,6 +33,7 @@ class FileStore : public BackingStore {
     const Slice* slice;
     Tensor whole;                    ///< The slice's whole tensor, as a view of its mapped file.
     std::optional<BlockScales> fp8;  ///< It is set if that tensor is in FP8 or MXFP4.
+    std::optional<LowRankUpdate> update;
   };
 
   FileStore(std::shared_ptr<const WeightFiles> files, std::vector<Part> parts, at::ScalarType dtype)

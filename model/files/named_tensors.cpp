@@ -8,7 +8,6 @@
 #include "model/files/stored_head.h"
 
 namespace ebb::detail {
-namespace {
 
 std::string current_name(const Architecture& family, const std::string& name) {
   for (const auto& [older, current] : family.older_prefixes) {
@@ -16,8 +15,6 @@ std::string current_name(const Architecture& family, const std::string& name) {
   }
   return name;
 }
-
-}  // namespace
 
 TensorMap read_named_tensors(const ModelConfig& config, const fs::path& folder) {
   const Architecture& family = architecture_of(config);

@@ -1,9 +1,12 @@
 #pragma once
 
-#include "model/config.h"
+#include "model/architectures/registry.h"
 #include "model/files/safetensors.h"
 
 namespace ebb::detail {
+
+/// The name that a tensor of an older checkpoint has now.
+std::string current_name(const Architecture& family, const std::string& name);
 
 /// A folder's tensors, under the names that the model's family has now.
 TensorMap read_named_tensors(const ModelConfig& config, const fs::path& folder);

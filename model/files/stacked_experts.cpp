@@ -89,6 +89,36 @@ struct StackedForm {
   int64_t dimensions;
 };
 
+/// Adds each expert's part of the stacked lora_A and lora_B of one of a block's two parameters.
+void add_expert_adapters(const std::string& stem, const Tensor& down, const Tensor& up,
+                         const ModelConfig& config, TensorMap& tensors) {
+  const int64_t count = config.experts->count;
+  const int64_t size = config.experts->mlp_size;
+  // The names tell only the order in which `peft` wrapped the parameters, so the shapes decide.
+  const bool is_down = up.size(0) == config.hidden_size && down.size(1) == size;
+  const bool is_gate_up = up.size(0) == 2 * size && down.size(1) == config.hidden_size;
+  require_input((is_down || is_gate_up) && down.size(0) == up.size(1) && up.size(1) % count == 0,
+                "the adapter on '", stem.substr(0, stem.size() - 1), "' has the shapes ",
+                down.sizes(), " and ", up.sizes(),
+                ", which fit neither gate_up_proj nor down_proj of the base model's experts");
+  const ExpertStorage storage = architecture_of(config).expert_storage;
+  for (int64_t expert = 0; expert < count; ++expert) {
+    const auto add = [&](const std::string& leaf, const Tensor& tensor) {
+      const std::string name = concat(stem, expert, ".", leaf, ".weight");
+      require_input(tensors.emplace(name, tensor).second, "tensor '", name, "' is stored twice");
+    };
+    add((is_down ? "down_proj" : kGateUp) + ".lora_A",
+        part_of(down, Range{0, down.size(0)}.part(expert, count)));
+    const Tensor outputs = up.slice(1, expert, std::nullopt, count);
+    if (is_down) {
+      add("down_proj.lora_B", outputs);
+      continue;
+    }
+    add("gate_proj.lora_B", Stack::half_of(outputs, 0, storage));
+    add("up_proj.lora_B", Stack::half_of(outputs, 1, storage));
+  }
+}
+
 }  // namespace
 
 TensorMap unstack_experts(const TensorMap& stored, ExpertStorage storage) {
@@ -168,6 +198,22 @@ std::vector<PromisedTensor> stack_expert_adapters(const std::vector<PromisedTens
               return stack.make(storage).permute({1, 2, 0}).flatten(1);
             }};
   });
+}
+
+TensorMap unstack_expert_adapters(const TensorMap& stored, const ModelConfig& config) {
+  TensorMap tensors = stored;
+  if (!config.experts) return tensors;
+  for (const auto& [name, down] : stored) {
+    const std::string stem = name.substr(0, name.rfind(kExperts)) + kExperts;
+    for (const char* wrapper : {"", "base_layer."}) {
+      if (name != stem + wrapper + "lora_A.weight") continue;
+      const std::string partner = stem + wrapper + "lora_B.weight";
+      add_expert_adapters(stem, down, stored.at(partner), config, tensors);
+      tensors.erase(name);
+      tensors.erase(partner);
+    }
+  }
+  return tensors;
 }
 
 }  // namespace ebb::detail

@@ -19,4 +19,7 @@ std::vector<PromisedTensor> stack_experts(const std::vector<PromisedTensor>& ten
 std::vector<PromisedTensor> stack_expert_adapters(const std::vector<PromisedTensor>& tensors,
                                                   ExpertStorage storage);
 
+/// The reverse of that. Each lora_A must be a matrix, with a lora_B beside it that is one too.
+TensorMap unstack_expert_adapters(const TensorMap& stored, const ModelConfig& config);
+
 }  // namespace ebb::detail

@@ -3,9 +3,11 @@
 #include <set>
 
 #include "core/error.h"
+#include "core/log.h"
 #include "core/region.h"
 #include "kernels/random_fill.h"
 #include "model/architectures/registry.h"
+#include "model/files/adapter_tensors.h"
 #include "model/files/file_store.h"
 #include "model/files/named_tensors.h"
 #include "model/files/safetensors.h"
@@ -27,12 +29,14 @@ struct Source {
   }
 
   void copy_tile(const Tile& tile, const Tensor& target) const {
+    if (update) return update->merge(matrix(), fp8, tile, target);
     fp8 ? fp8->dequantize(values, tile, target) : void(target.copy_(tile.of(matrix())));
   }
 
   StoredTensor stored;
   Tensor values;
   std::optional<detail::BlockScales> fp8;
+  std::optional<detail::LowRankUpdate> update;
 };
 
 bool is_new_head(const Model& model, const StoredTensor& stored) {
@@ -70,11 +74,25 @@ TensorMap with_usual_names(const TensorMap& stored) {
   return tensors;
 }
 
-std::vector<Source> match(const Model& model, const fs::path& folder) {
-  const Architecture& family = architecture_of(model.config());
+/// The folder's tensors, with `replacements` in place of those of the same names.
+TensorMap read_tensors(const ModelConfig& config, const fs::path& folder,
+                       const TensorMap& replacements) {
+  const Architecture& family = architecture_of(config);
   TensorMap tensors = detail::unstack_experts(
-      with_usual_names(detail::read_named_tensors(model.config(), folder)), family.expert_storage);
+      with_usual_names(detail::read_named_tensors(config, folder)), family.expert_storage);
   const std::string& prefix = family.naming.prefix;
+  for (const auto& [name, values] : replacements) {
+    if (name.starts_with(prefix)) tensors.erase(name.substr(prefix.size()));
+    tensors.erase(concat(name, detail::kScalesSuffix));
+    tensors[name] = values;
+  }
+  return tensors;
+}
+
+std::vector<Source> match(const Model& model, const fs::path& folder,
+                          const TensorMap& replacements = {}) {
+  TensorMap tensors = read_tensors(model.config(), folder, replacements);
+  const std::string& prefix = architecture_of(model.config()).naming.prefix;
   const auto block = detail::read_fp8_block(detail::read_config_fields(folder));
   std::vector<Source> sources;
   for (const StoredTensor& stored : stored_tensors(model)) {
@@ -116,6 +134,35 @@ std::vector<Source> match(const Model& model, const fs::path& folder) {
                   "' has no place in the model that config.json describes");
   }
   return sources;
+}
+
+detail::AdapterChanges changes_of(const Model& model, const fs::path& adapter) {
+  return adapter.empty() ? detail::AdapterChanges() : detail::match_adapter(model, adapter);
+}
+
+std::vector<Source> match_adapted(const Model& model, const fs::path& folder,
+                                  const detail::AdapterChanges& changes) {
+  std::vector<Source> sources = match(model, folder, changes.values);
+  for (Source& source : sources) {
+    const auto update = changes.updates.find(source.stored.name);
+    if (update == changes.updates.end()) continue;
+    require_input(source.values.defined(), folder.string(), ": tensor '", source.stored.name,
+                  "' is missing, but the adapter adds to it");
+    source.update = update->second;
+  }
+  return sources;
+}
+
+void report(const detail::AdapterChanges& changes, const fs::path& adapter) {
+  if (changes.fresh_layers > 0) {
+    log::info(adapter.string(), " leaves out ", changes.fresh_layers,
+              " of the layers that LoRA trains here. Their adapters start without effect");
+  }
+  if (changes.unused_tensors > 0) {
+    log::warning(adapter.string(), ": ", changes.unused_tensors,
+                 " tensors are on parts of the model that Ebb does not run, such as a vision "
+                 "tower. They are not read, and no export has them");
+  }
 }
 
 void prepare(Model& model, std::string_view operation) {
@@ -179,13 +226,20 @@ void randomize(const Model& model, const StoredTensor& stored, RandomKey key) {
 
 void check_weights(const Model& model, const fs::path& folder) { match(model, folder); }
 
+void detail::check_adapted_weights(const Model& model, const fs::path& folder,
+                                   const fs::path& adapter) {
+  match_adapted(model, folder, changes_of(model, adapter));
+}
+
 void load_weights(Model& model, const fs::path& folder, RandomKey key) {
   detail::load_weights(model, folder, key, {});
 }
 
 void detail::load_weights(Model& model, const fs::path& folder, RandomKey key,
                           const LoadOptions& options) {
-  const std::vector<Source> sources = match(model, folder);
+  const AdapterChanges changes = changes_of(model, options.adapter);
+  const std::vector<Source> sources = match_adapted(model, folder, changes);
+  if (model.grid().world.rank() == 0) report(changes, options.adapter);
   const auto replicas_of = [&](const Parameter& parameter) -> const Group& {
     return parameter.traits.expert ? options.expert_replicas : options.replicas;
   };
@@ -214,14 +268,15 @@ void detail::load_weights(Model& model, const fs::path& folder, RandomKey key,
 }
 
 std::map<const Parameter*, Tensor> detail::stores_in_files(const Model& model,
-                                                           const fs::path& folder) {
-  const auto files = std::make_shared<const WeightFiles>(folder);
+                                                           const fs::path& folder,
+                                                           const fs::path& adapter) {
+  const auto files = std::make_shared<const WeightFiles>(folder, adapter);
   std::map<const Parameter*, std::vector<FileStore::Part>> parts;
   std::set<const Parameter*> incomplete;
-  for (const Source& source : match(model, folder)) {
+  for (const Source& source : match_adapted(model, folder, changes_of(model, adapter))) {
     for (const Slice* slice : source.stored.slices) {
       source.values.defined()
-          ? parts[slice->parameter].push_back({slice, source.matrix(), source.fp8})
+          ? parts[slice->parameter].push_back({slice, source.matrix(), source.fp8, source.update})
           : void(incomplete.insert(slice->parameter));
     }
   }

@@ -7,6 +7,7 @@
 
 #include "core/log.h"
 #include "core/text.h"
+#include "model/files/adapter_config.h"
 #include "model/files/description_files.h"
 #include "model/files/safetensors_header.h"
 #include "model/hub/cache.h"
@@ -79,10 +80,12 @@ class Locator {
       const hub::RemoteFile file = remote.describe(commit, name);
       cache_.add(commit, name, file.etag, [&](const fs::path& to) { remote.download(file, to); });
     };
-    require_input(wanted_ != ModelFiles::kAll || listed(kSingleWeights) || listed(kShardIndex),
-                  model_, " has no safetensors weights (", kSingleWeights, " or ", kShardIndex,
+    const bool has_weights = listed(kSingleWeights) || listed(kShardIndex);
+    const bool is_adapter = !has_weights && listed(detail::kAdapterConfig);
+    require_input(wanted_ != ModelFiles::kAll || has_weights || is_adapter, model_,
+                  " has no safetensors weights (", kSingleWeights, " or ", kShardIndex,
                   "); load it in transformers, call save_pretrained, and give that folder");
-    require_input(std::ranges::any_of(kModelDescriptionFiles, listed), model_,
+    require_input(is_adapter || std::ranges::any_of(kModelDescriptionFiles, listed), model_,
                   " has no config.json or tokenizer at its top level; name a transformers model");
 
     for (const char* file : kModelDescriptionFiles) {
@@ -91,7 +94,11 @@ class Locator {
     for (const char* file : detail::kProcessorFiles) {
       if (listed(file)) fetch(file);
     }
-    if (wanted_ == ModelFiles::kAll && listed(kSingleWeights)) {
+    if (is_adapter) {
+      for (const char* file : {detail::kAdapterWeights, detail::kAdapterConfig}) {
+        listed(file) ? fetch(file) : cache_.mark_absent(commit, file);
+      }
+    } else if (wanted_ == ModelFiles::kAll && listed(kSingleWeights)) {
       fetch(kSingleWeights);
     } else if (wanted_ == ModelFiles::kAll) {
       cache_.mark_absent(commit, kSingleWeights);
@@ -129,6 +136,10 @@ class Locator {
   /// that nothing can do without, not for all.
   std::vector<std::string> missing_files(const std::string& commit) const {
     const auto has = [&](const std::string& file) { return cache_.has(commit, file); };
+    if (detail::holds_adapter(cache_.snapshot(commit))) {
+      if (settled(commit, detail::kAdapterWeights)) return {};
+      return {detail::kAdapterWeights};
+    }
     std::vector<std::string> needed = {"config.json", "tokenizer_config.json"};
     if (!has("tokenizer.json") && !has("vocab.txt")) {
       needed.emplace_back(has("vocab.json") ? "merges.txt" : "tokenizer.json");
