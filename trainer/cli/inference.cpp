@@ -6,10 +6,7 @@
 #include "core/log.h"
 #include "data/batching.h"
 #include "data/datasets/conversion.h"
-#include "model/files/config_file.h"
-#include "model/files/stored_head.h"
-#include "model/files/weights.h"
-#include "model/hub/hub.h"
+#include "model/hub/located_model.h"
 #include "model/long_rope.h"
 #include "model/scalar_model.h"
 #include "rollout/engine.h"
@@ -23,25 +20,19 @@ void report(const detail::Findings& findings) {
   for (const std::string& warning : findings.warnings()) log::warning(warning);
 }
 
-ModelConfig read_fitted_config(const fs::path& folder) {
-  ModelConfig config = read_model_config(folder);
-  detail::fit_config_to_weights(config, folder);
-  return config;
-}
-
 /// A model's files, and the sequences that it is to read.
 class Session {
  public:
   explicit Session(const InferenceOptions& options)
       : device(open_device(options.device)),
         tensor_options(at::device(device).dtype(precision_dtype(options.precision, device))),
-        folder(locate_model(options.model, ModelFiles::kAll)),
-        config(read_fitted_config(folder)),
+        files(detail::LocatedModel::of(options.model, ModelFiles::kAll)),
+        config(files.read_config()),
         tokenizer_pipeline_(options.tokenizer_pipeline) {}
 
   /// Loaded when first needed, so that ids can be scored without one.
   TextEncoder& encoder() {
-    if (!encoder_) encoder_.emplace(Tokenizer::load(folder, tokenizer_pipeline_), folder);
+    if (!encoder_) encoder_.emplace(files.load_encoder(tokenizer_pipeline_));
     return *encoder_;
   }
 
@@ -56,13 +47,13 @@ class Session {
     if (sequences.empty()) return sequences;
     const auto [shortest, longest] = std::ranges::minmax_element(sequences, {}, &Tokens::size);
     detail::choose_long_rope_factors(config, std::ssize(*shortest),
-                                     std::ssize(*longest) + new_tokens, folder.string());
+                                     std::ssize(*longest) + new_tokens, files.folder.string());
     return sequences;
   }
 
   const at::Device device;
   const at::TensorOptions tensor_options;
-  const fs::path folder;
+  const detail::LocatedModel files;
   ModelConfig config;
 
  private:
@@ -144,7 +135,7 @@ void score_with(Session& session, int64_t batch_tokens, std::istream& in, std::o
                 Write write) {
   const std::vector<Tokens> sequences = session.read_sequences(in, 0);
   Head model(session.config, session.tensor_options);
-  load_weights(model, session.folder);
+  session.files.load_into(model);
   for (const std::vector<TokenSpan>& batch : cut_batches(sequences, batch_tokens)) {
     write(model, batch, out);
   }
@@ -157,8 +148,8 @@ void tokenize_lines(const std::string& model, std::istream& in, std::ostream& ou
 }
 
 void tokenize_lines(const InferenceOptions& options, std::istream& in, std::ostream& out) {
-  const fs::path folder = locate_model(options.model, ModelFiles::kDescription);
-  TextEncoder encoder(Tokenizer::load(folder, options.tokenizer_pipeline), folder);
+  TextEncoder encoder = detail::LocatedModel::of(options.model, ModelFiles::kDescription)
+                            .load_encoder(options.tokenizer_pipeline);
   detail::Findings findings;
   for_each_json_line(in, kInputName, [&](const Json& record, const std::string& origin) {
     findings.start_record(origin);
@@ -185,11 +176,12 @@ void generate_lines(const InferenceOptions& options, const GenerateOptions& gene
                 " is a classifier, and cannot generate");
   const std::vector<Tokens> prompts = session.read_sequences(in, generation.max_new_tokens);
   if (prompts.empty()) return;
-  const Tokenizer* tokenizer =
-      Tokenizer::exists_in(session.folder) ? &session.encoder().tokenizer() : nullptr;
+  const Tokenizer* tokenizer = Tokenizer::exists_in(session.files.tokenizer_folder())
+                                   ? &session.encoder().tokenizer()
+                                   : nullptr;
   if (tokenizer == nullptr) log::warning(options.model, " has no tokenizer, so 'text' is null");
   LanguageModel model(session.config, session.tensor_options);
-  load_weights(model, session.folder);
+  session.files.load_into(model);
 
   std::vector<Request> requests;
   requests.reserve(prompts.size());

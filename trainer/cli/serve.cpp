@@ -10,10 +10,7 @@
 #include "episodes/chat_endpoint.h"
 #include "episodes/engine_loop.h"
 #include "episodes/random_text.h"
-#include "model/files/config_file.h"
-#include "model/files/stored_head.h"
-#include "model/files/weights.h"
-#include "model/hub/hub.h"
+#include "model/hub/located_model.h"
 #include "model/long_rope.h"
 
 namespace ebb::detail {
@@ -51,11 +48,11 @@ Tokens stop_tokens(const ModelConfig& config, TextEncoder& encoder) {
   return tokens;
 }
 
-TextEncoder load_encoder(const fs::path& folder, const InferenceOptions& inference,
+TextEncoder load_encoder(const LocatedModel& files, const InferenceOptions& inference,
                          const ServeOptions& options) {
-  TextEncoder encoder(Tokenizer::load(folder, inference.tokenizer_pipeline), folder);
-  require_input(options.chat_template || ChatTemplate::exists_in(folder), inference.model,
-                " has no chat template. Name a Jinja file with --chat-template");
+  TextEncoder encoder = files.load_encoder(inference.tokenizer_pipeline);
+  require_input(options.chat_template || ChatTemplate::exists_in(files.template_folder()),
+                inference.model, " has no chat template. Name a Jinja file with --chat-template");
   if (options.chat_template) encoder.use_chat_template(read_chat_template(*options.chat_template));
   return encoder;
 }
@@ -75,11 +72,10 @@ void serve(const InferenceOptions& inference, const ServeOptions& options, std::
 
   const at::Device device = open_device(inference.device);
   const at::ScalarType dtype = precision_dtype(inference.precision, device);
-  const fs::path folder = locate_model(inference.model, ModelFiles::kAll);
-  ModelConfig config = read_model_config(folder);
-  fit_config_to_weights(config, folder);
+  const LocatedModel files = LocatedModel::of(inference.model, ModelFiles::kAll);
+  ModelConfig config = files.read_config();
   require_input(!config.is_classifier, inference.model, " is a classifier, and cannot generate");
-  TextEncoder encoder = load_encoder(folder, inference, options);
+  TextEncoder encoder = load_encoder(files, inference, options);
   const int64_t token_count = std::min(config.vocab_size, encoder.tokenizer().size());
   const RolloutOptions rollout{.sampling = {{token_count}},
                                .stop_tokens = stop_tokens(config, encoder),
@@ -91,7 +87,7 @@ void serve(const InferenceOptions& inference, const ServeOptions& options, std::
   endpoint.emplace(*chat, queue, api_key);
 
   LanguageModel model(config, at::device(device).dtype(dtype));
-  load_weights(model, folder);
+  files.load_into(model);
   CopyEngine copies(device);
   // Sliding layers keep whole sequences here, so that requests can share any prefix.
   const KvCache cache(
