@@ -166,10 +166,10 @@ void Role::materialize(const RoleRuntime& runtime) {
 }
 
 void Role::materialize_frozen(const LayerStreaming& streaming) {
-  frozen_.emplace(own_parameters(), options_.memory.bucket_size_mb, runtime().engine,
-                  frozen_shard_group(),
-                  streaming.from_files ? detail::stores_in_files(model_, source_.folder)
-                                       : detail::LayerWindow::Sources());
+  frozen_.emplace(
+      own_parameters(), options_.memory.bucket_size_mb, runtime().engine, frozen_shard_group(),
+      streaming.from_files ? detail::stores_in_files(model_, source_.folder, source_.adapter)
+                           : detail::LayerWindow::Sources());
   if (runtime().runner.plan().buckets_on_disk({name_, State::kWeights}) > 0) {
     frozen_->store_weights_on_disk();
   }
@@ -182,7 +182,7 @@ void Role::load(const LayerStreaming& streaming) {
   const DataGroups replicas = sharded_ ? DataGroups() : replica_groups(model_.grid());
   source_.random ? randomize_weights(model_, source_.key)
                  : detail::load_weights(model_, source_.folder, source_.key,
-                                        {replicas.dense, replicas.expert});
+                                        {replicas.dense, replicas.expert, source_.adapter});
   release_gathered();
   if (training_) training_->optimizer().reload_main_weights();
 }

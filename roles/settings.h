@@ -28,6 +28,9 @@ struct ModelJob {
   std::map<State, bool> offloads;       ///< The offload switches that the job sets.
   std::optional<std::string> revision;  ///< A branch, tag or commit of a model on the hub.
   TokenizerPipeline tokenizer_pipeline = TokenizerPipeline::kAuto;
+  /// No job key sets it. If the job names a `peft` adapter, that moves here, and `path` becomes its
+  /// base.
+  fs::path adapter;
 };
 
 struct LoraJob {

@@ -6,7 +6,7 @@ target_sources(ebb_base PRIVATE
   config/saved_job.cpp inputs/example_cache.cpp run/run_folder.cpp)
 target_sources(ebb PRIVATE
   assembly/algorithm_loop.cpp assembly/job_parts.cpp assembly/layout.cpp
-  checkpoint/data_place.cpp checkpoint/parent_run.cpp
+  checkpoint/data_place.cpp checkpoint/model_paths.cpp checkpoint/parent_run.cpp
   checkpoint/export_checkpoint.cpp checkpoint/fingerprints.cpp checkpoint/pinned_models.cpp
   checkpoint/resume.cpp checkpoint/run_state.cpp checkpoint/saver.cpp checkpoint/tile_files.cpp
   cli/command_line.cpp cli/data_preview.cpp cli/failure.cpp cli/inference.cpp

@@ -11,6 +11,7 @@
 #include "parallel/stop_relay.h"
 #include "parallel/watchdog.h"
 #include "trainer/assembly/algorithm_loop.h"
+#include "trainer/checkpoint/model_paths.h"
 #include "trainer/checkpoint/resume.h"
 #include "trainer/planning/refusal.h"
 #include "trainer/planning/report.h"
@@ -94,6 +95,7 @@ bool train(const Job& given, const DeviceContext& device_context) {
   if (world.rank() == 0) folder.emplace(job);
   if (!job.train.data_epochs && is_finished(job, folder, world)) return true;
   const Resumption start = Resumption::find(job, world);
+  start.resolve_models(job, world);
   const JobInputs inputs = start.open_inputs(job, world);
   if (job.train.data_epochs) {
     job.train.steps = inputs.steps(job);
@@ -129,6 +131,8 @@ void evaluate(Job job, const std::string& model, const Placement& placement, std
   job.evaluates = true;
   job.evaluated_model = model;
   with_device_context(job, placement, [&](const DeviceContext& device_context) {
+    detail::ModelPaths paths(detail::ModelPaths::Use::kEvaluation);
+    paths.resolve(job, device_context.world);
     const JobInputs inputs = Resumption().open_inputs(job, device_context.world);
     with_loop(job, device_context, {}, inputs, [&](Loop& loop, const RunningJob& running) {
       Metrics metrics;
@@ -143,6 +147,8 @@ void evaluate(Job job, const std::string& model, const Placement& placement, std
 
 void print_plan(const Job& given, int ranks, bool as_json, std::ostream& out) {
   Job job = given;
+  detail::ModelPaths paths(detail::ModelPaths::Use::kPlan);
+  paths.resolve(job);
   const JobInputs inputs = JobInputs::open(job, /*for_planning=*/true, ExampleStorage::kMapped);
   job.train.steps = inputs.steps(job);
   if (job.train.data_epochs && inputs.data.train.size() > 0 && job.checkpoint.resume_from.empty())

@@ -233,6 +233,9 @@ def test_a_resume_keeps_the_hubs_commit_and_one_rank_asks_for_it(project, tmp_pa
     job = ("models.policy.path=owner/tiny", "output_dir=hub")
     with moving_hub(project / "policy", tmp_path) as (env, requests, branches):
         train(project, *job, "--nproc", 2, env=env)
+        requests.remove(
+            "GET /api/models/owner/tiny/revision/main"
+        )  # This one looks for an adapter.
         assert len(requests) == len(set(requests))
         branches["main"] = NEW_COMMIT
         shutil.rmtree(tmp_path / "cache")

@@ -21,6 +21,9 @@ Json describe_model(const ModelJob& model, const ModelSource& source) {
   Json description = {{"name", model.path},
                       {"revision", model.revision.value_or("")},
                       {"crc32c", fingerprint_model(source.folder, !source.random)}};
+  if (!model.adapter.empty())
+    description["crc32c"]["adapter"] =
+        fingerprint_file(model.adapter / "adapter_model.safetensors");
   if (is_on_hub(model.path)) description["commit"] = source.folder.filename().string();
   return description;
 }

@@ -8,22 +8,6 @@
 namespace ebb::detail {
 namespace {
 
-/// The models that `JobInputs::open` will look for.
-std::vector<ModelJob*> used_models(Job& job) {
-  std::vector<ModelJob*> models;
-  const std::vector<RoleSpec> roles = role_specs(job);
-  // A model that `ebb eval` names replaces the policy, unless other roles start from the policy.
-  const bool uses_policy = job.evaluated_model.empty() || roles.size() > 1;
-  for (const RoleSpec& role : roles) {
-    if (uses_policy || role.name != kPolicyRole) models.push_back(&job.model(role.name));
-  }
-  for (RewardJob& reward : job.rewards) {
-    if (job.algorithm.is_rl()) models.push_back(&reward);
-  }
-  std::erase_if(models, [](const ModelJob* model) { return model->path.empty(); });
-  return models;
-}
-
 /// Leaves the revision of a local folder as it is.
 void resolve_on_rank_0(ModelJob& model, const std::string& origin, const Group& world) {
   std::string commit;
@@ -45,6 +29,21 @@ void use_recorded_commits(Job& job, const Json& recorded) {
 }
 
 }  // namespace
+
+std::vector<ModelJob*> used_models(Job& job) {
+  std::vector<ModelJob*> models;
+  const std::vector<RoleSpec> roles = role_specs(job);
+  // A model that `ebb eval` names replaces the policy, unless other roles start from the policy.
+  const bool uses_policy = job.evaluated_model.empty() || roles.size() > 1;
+  for (const RoleSpec& role : roles) {
+    if (uses_policy || role.name != kPolicyRole) models.push_back(&job.model(role.name));
+  }
+  for (RewardJob& reward : job.rewards) {
+    if (job.algorithm.is_rl()) models.push_back(&reward);
+  }
+  std::erase_if(models, [](const ModelJob* model) { return model->path.empty(); });
+  return models;
+}
 
 Job pin_hub_models(Job job, const Json& recorded, const Group& world) {
   use_recorded_commits(job, recorded);

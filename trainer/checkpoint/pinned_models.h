@@ -5,6 +5,9 @@
 
 namespace ebb::detail {
 
+/// The models that `JobInputs::open` will look for.
+std::vector<ModelJob*> used_models(Job& job);
+
 /// Returns `job` with the revisions of its hub models set so that every rank opens the same files.
 /// A model gets the commit that the checkpoint's fingerprints `recorded`, which may be null. With
 /// several ranks, rank 0 alone asks the hub and downloads, and then tells the others the commits.

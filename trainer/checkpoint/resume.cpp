@@ -5,6 +5,7 @@
 #include "rollout/scheduler.h"
 #include "trainer/checkpoint/data_place.h"
 #include "trainer/checkpoint/fingerprints.h"
+#include "trainer/checkpoint/model_paths.h"
 #include "trainer/checkpoint/parent_run.h"
 #include "trainer/checkpoint/pinned_models.h"
 
@@ -78,6 +79,13 @@ Json Resumption::notes(const RunningJob& running) {
           {"recompute", static_cast<int>(sizes.recompute)},
           {"max_rows", sizes.decode_rows},
           {"cache_tokens", (sizes.cache_pages - Scheduler::kScratchPages) * kPageTokens}};
+}
+
+void Resumption::resolve_models(Job& job, const Group& world) const {
+  detail::ModelPaths(detail::ModelPaths::Use::kTraining,
+                     step() > 0 ? manifest_.state.value("fingerprints", Json()) : Json(),
+                     parent_ ? parent_->run() : fs::path())
+      .resolve(job, world);
 }
 
 JobInputs Resumption::open_inputs(const Job& job, const Group& world) const {

@@ -25,6 +25,9 @@ class Resumption {
   /// It is null unless the checkpoint is another run's.
   const detail::ParentRun* parent() const { return parent_.get(); }
 
+  /// Replaces the runs, checkpoints and adapters that the job names as models. All ranks call it.
+  void resolve_models(Job& job, const Group& world) const;
+
   /// Opens the job's models, at the hub commits that the run so far has had, and its data. Rank 0
   /// fingerprints them, and refuses those that have changed. All ranks call it.
   JobInputs open_inputs(const Job& job, const Group& world) const;

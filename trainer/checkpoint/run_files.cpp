@@ -1,5 +1,8 @@
 #include "trainer/checkpoint/run_files.h"
 
+#include <cerrno>
+#include <cstdlib>
+
 #include "trainer/checkpoint/manifest.h"
 
 namespace ebb::detail {
@@ -38,6 +41,12 @@ std::optional<int64_t> current_export_step(const fs::path& run, const std::strin
   // Release 0.1 did not record the step. Its export is trusted only where no checkpoint is as new.
   const int64_t finished = read_step_file(run / kFinishedFile).value_or(0);
   return saved.empty() || finished > newest ? std::optional(finished) : std::nullopt;
+}
+
+fs::path make_temporary_folder() {
+  std::string pattern = fs::temp_directory_path() / "ebb-eval-XXXXXX";
+  if (mkdtemp(pattern.data()) == nullptr) throw write_error(pattern, errno);
+  return pattern;
 }
 
 }  // namespace ebb::detail

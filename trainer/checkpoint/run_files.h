@@ -27,4 +27,7 @@ std::optional<fs::path> saved_job_file(const fs::path& run);
 /// or has a newer checkpoint.
 std::optional<int64_t> current_export_step(const fs::path& run, const std::string& name);
 
+/// A new folder for weights that are exported only for a while. The caller removes it.
+fs::path make_temporary_folder();
+
 }  // namespace ebb::detail

@@ -9,6 +9,7 @@
 #include "core/text.h"
 #include "data/datasets/json_values.h"
 #include "data/records/records.h"
+#include "trainer/checkpoint/model_paths.h"
 #include "trainer/inputs/job_inputs.h"
 
 namespace ebb::detail {
@@ -165,7 +166,9 @@ void print_lengths(const Json& lengths, std::ostream& out) {
 
 }  // namespace
 
-void print_data(const Job& job, const PreviewOptions& options, std::ostream& out) {
+void print_data(Job job, const PreviewOptions& options, std::ostream& out) {
+  ModelPaths paths(ModelPaths::Use::kPlan);
+  paths.resolve(job);
   // A plan needs no weights either, but it would make up for missing data or a missing tokenizer.
   for (const DataSourceJob& source : job.data.all_sources()) {
     with_context(job.record.locate(source.key + ".train"), [&] { find_data_files(source.train); });

@@ -14,6 +14,6 @@ struct PreviewOptions {
 
 /// Prints a job's first examples, in the order of their files, with their trained tokens marked,
 /// and then the spread of all examples' lengths. It reads no weights.
-void print_data(const Job& job, const PreviewOptions& options, std::ostream& out);
+void print_data(Job job, const PreviewOptions& options, std::ostream& out);
 
 }  // namespace ebb::detail

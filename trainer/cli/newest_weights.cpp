@@ -1,8 +1,5 @@
 #include "trainer/cli/newest_weights.h"
 
-#include <cerrno>
-#include <cstdlib>
-
 #include "core/log.h"
 #include "parallel/launcher.h"
 #include "trainer/checkpoint/export_checkpoint.h"
@@ -20,9 +17,7 @@ NewestWeights::NewestWeights(const std::string& name) : model_(name) {
   }
   require_input(fs::exists(folder / "manifest.json") || !checkpoint_steps(folder).empty(), name,
                 " has neither a checkpoint nor an exported policy. Name a model with --model");
-  std::string pattern = fs::temp_directory_path() / "ebb-eval-XXXXXX";
-  if (mkdtemp(pattern.data()) == nullptr) throw write_error(pattern, errno);
-  temporary_ = pattern;
+  temporary_ = make_temporary_folder();
   model_ = temporary_ / "policy";
   status_ = launch_ranks(1, [&](const Placement& /*placement*/) {
     export_checkpoint({.source = folder, .target = model_});

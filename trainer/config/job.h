@@ -100,6 +100,7 @@ struct Job {
   bool evaluates = false;
   std::string evaluated_model;
   std::optional<std::string> evaluated_revision;
+  fs::path evaluated_adapter;
 
   EpisodeJob episodes;
 
@@ -129,7 +130,8 @@ struct Job {
   }
   /// The reference is then the policy with its adapters off.
   bool reference_is_policy() const {
-    return has_reference() && policy.lora.rank > 0 && reference.path.empty() && !evaluates;
+    return has_reference() && policy.lora.rank > 0 && policy.adapter.empty() &&
+           reference.path.empty() && !evaluates;
   }
 
   /// The section `models.<role>`.
@@ -139,6 +141,9 @@ struct Job {
   }
   /// The same for a role that is trained.
   const TrainedModelJob& trained_model(const std::string& role) const;
+  TrainedModelJob& trained_model(const std::string& role) {
+    return const_cast<TrainedModelJob&>(std::as_const(*this).trained_model(role));
+  }
 
   /// An InputError names the file, line and key at fault.
   static Job read(const fs::path& file, const std::vector<std::string>& overrides = {});

@@ -187,7 +187,9 @@ class Checks {
     expect(model.rate.least <= model.rate.peak, key + ".optimizer.min_lr", "is above lr");
     expect(model.rate.warmup_steps == 0 || model.rate.warmup_ratio == 0,
            key + ".optimizer.warmup_ratio", "cannot be combined with warmup_steps");
-    expect(model.lora.rank > 0 ||
+    const fs::path folder = model.path;
+    const bool may_be_adapter = folder.is_absolute() && !fs::exists(folder / "config.json");
+    expect(model.lora.rank > 0 || may_be_adapter ||
                (!model.lora.alpha && model.lora.targets.empty() && model.lora.merge),
            key + ".lora.rank", "missing; without it, every parameter would be trained");
   }

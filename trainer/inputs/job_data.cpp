@@ -7,6 +7,7 @@
 #include "core/random.h"
 #include "data/datasets/length_limit.h"
 #include "data/records/records.h"
+#include "model/files/fingerprint.h"
 #include "rewards/judge_prompt.h"
 #include "rewards/reward.h"
 #include "trainer/inputs/example_cache.h"
@@ -94,8 +95,12 @@ Json ask_for_labels(const Job& job, int64_t source, DataRule& rule) {
 /// The job's settings that decide how text becomes tokens, beside the files in the model's folder.
 Json encoder_settings(const Job& job) {
   const fs::path& chat_template = job.data.chat_template;
-  return Json::array({job.policy.generated_tokenizer, job.policy.tokenizer_pipeline,
-                      chat_template.empty() ? "" : read_chat_template(chat_template).text});
+  const fs::path& adapter =
+      job.evaluated_model.empty() ? job.policy.adapter : job.evaluated_adapter;
+  return Json::array(
+      {adapter.empty() ? Json() : Json(detail::fingerprint_model(adapter, /*with_weights=*/false)),
+       job.policy.generated_tokenizer, job.policy.tokenizer_pipeline,
+       chat_template.empty() ? "" : read_chat_template(chat_template).text});
 }
 
 /// What the loading of a job's data sets shares.

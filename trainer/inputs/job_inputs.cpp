@@ -3,10 +3,11 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "data/text_encoder.h"
+#include "model/files/adapter.h"
 #include "model/files/config_file.h"
 #include "model/files/stored_head.h"
 #include "model/files/weights.h"
-#include "model/hub/hub.h"
+#include "model/hub/located_model.h"
 #include "model/language_model.h"
 #include "model/long_rope.h"
 #include "model/naming.h"
@@ -34,24 +35,30 @@ ModelSource open_source(const ModelJob& model, bool for_planning, RandomKey key,
       model.path, random ? ModelFiles::kDescription : ModelFiles::kAll, model.revision);
   ModelConfig config = read_model_config(folder);
   if (model.init == ModelJob::Init::kPretrained) fit_to_weights(config, folder, for_planning);
-  const bool absent = !Tokenizer::exists_in(folder);
+  const detail::LocatedModel files{folder, model.adapter};
+  const bool absent = !Tokenizer::exists_in(files.tokenizer_folder());
   const bool generated =
       model.generated_tokenizer || (absent && for_planning && fallback == nullptr);
   if (generated && !model.generated_tokenizer) {
     log::warning(model.path, " has no tokenizer, so the plan takes a made-up one");
   }
-  const Tokenizer tokenizer = generated ? Tokenizer::generated(config.vocab_size)
-                              : absent && fallback != nullptr
-                                  ? *fallback
-                                  : Tokenizer::load(folder, model.tokenizer_pipeline);
+  const Tokenizer tokenizer =
+      generated ? Tokenizer::generated(config.vocab_size)
+      : absent && fallback != nullptr
+          ? *fallback
+          : Tokenizer::load(files.tokenizer_folder(), model.tokenizer_pipeline);
   require_input(tokenizer.size() <= config.vocab_size, folder.string(), ": the tokenizer has ",
                 tokenizer.size(), " tokens, but vocab_size is only ", config.vocab_size);
-  return {folder, std::move(config), tokenizer, random, key};
+  ModelSource source{folder, std::move(config), tokenizer, random, key, {}, model.adapter};
+  if (files.template_folder() != folder)
+    source.chat_template = TemplateFiles::read(files.template_folder()).chat;
+  return source;
 }
 
 template <typename Head>
 void check_files(const ModelSource& source) {
-  if (!source.random) check_weights(Head(source.config, at::kFloat), source.folder);
+  if (source.random) return;
+  detail::check_adapted_weights(Head(source.config, at::kFloat), source.folder, source.adapter);
 }
 
 void check_language_model(const ModelSource& source) {
@@ -119,6 +126,7 @@ RewardSource open_reward(const Job& job, const RewardJob& reward, bool for_plann
                          RandomKey key) {
   ModelSource source = with_context(job.record.locate(reward.path_key), [&] {
     ModelSource opened = open_source(reward, for_planning, key);
+    if (!opened.adapter.empty()) detail::fit_config_to_adapter(opened.config, opened.adapter);
     require_input(opened.random || opened.config.is_classifier,
                   "expected a sequence classifier, but ", reward.path, " is a language model");
     check_files<ScalarModel>(opened);
@@ -141,8 +149,10 @@ ModelSource open_policy(const Job& job, const ModelJob& model, const std::string
   });
 }
 
-void prepare_training(const Job& job, const TrainedModelJob& model, const std::string& key,
-                      ModelConfig& config) {
+void prepare_training(const Job& job, const RoleSpec& role, ModelSource& source) {
+  const TrainedModelJob& model = job.trained_model(role.name);
+  const std::string key = "models." + role.name;
+  ModelConfig& config = source.config;
   if (model.balance_coef > 0 && !config.experts) {
     job.record.refuse(key + ".balance_coef", "the model has no experts");
   }
@@ -151,6 +161,20 @@ void prepare_training(const Job& job, const TrainedModelJob& model, const std::s
   config.lora = {lora.rank, lora.alpha.value_or(static_cast<double>(lora.rank)),
                  with_context(job.record.locate(key + ".lora.targets"),
                               [&] { return lora_targets(config, lora.targets); })};
+  if (source.adapter.empty()) return;
+
+  const LoraConfig own = with_context(
+      job.record.locate(key), [&] { return detail::lora_of_adapter(config, source.adapter); });
+  if (own.rank != lora.rank || own.alpha != lora.alpha.value_or(own.alpha) ||
+      (!lora.targets.empty() && !std::ranges::is_permutation(own.targets, config.lora->targets))) {
+    job.record.refuse(
+        key + ".lora",
+        concat("the model continues the adapter in ", source.adapter.string(), ", which has rank ",
+               own.rank, ", alpha ", own.alpha, " and the targets ", join(own.targets),
+               ". For new adapters, set ", key, ".path to a merged model or to the base"));
+  }
+  config.lora = own;
+  with_context(job.record.locate(key), [&] { check_model(source, role.head); });
 }
 
 void add_stop_tokens(const Job& job, const JobData& data, TextEncoder& encoder,
@@ -227,7 +251,8 @@ JobInputs JobInputs::open(const Job& job, bool for_planning, ExampleStorage stor
   const bool replaced = !job.evaluated_model.empty();
   const ModelJob evaluated{.path = job.evaluated_model,
                            .revision = job.evaluated_revision,
-                           .tokenizer_pipeline = job.policy.tokenizer_pipeline};
+                           .tokenizer_pipeline = job.policy.tokenizer_pipeline,
+                           .adapter = job.evaluated_adapter};
   JobInputs inputs{
       .policy = replaced ? open_policy(job, evaluated, "--model", for_planning, seed.at("policy"))
                          : open_start()};
@@ -244,12 +269,13 @@ JobInputs JobInputs::open(const Job& job, bool for_planning, ExampleStorage stor
                               : inputs.others.emplace(name, std::move(opened)).first->second;
     positions = std::min(positions, source.config.max_positions);
     if (!role.trained) continue;
-    prepare_training(job, job.trained_model(name), "models." + name, source.config);
+    prepare_training(job, role, source);
     trained.push_back(&source);
   }
-  if (!job.evaluates) prepare_training(job, job.policy, "models.policy", inputs.policy.config);
+  if (!job.evaluates) prepare_training(job, role_specs(job).front(), inputs.policy);
 
   TextEncoder encoder(inputs.policy.tokenizer, inputs.policy.folder);
+  if (inputs.policy.chat_template) encoder.use_chat_template(*inputs.policy.chat_template);
   if (const fs::path& file = job.data.chat_template; !file.empty()) {
     with_context(job.record.locate("data.chat_template"), [&] {
       encoder.use_chat_template(inputs.policy.chat_template.emplace(read_chat_template(file)));
