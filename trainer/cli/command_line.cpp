@@ -17,6 +17,7 @@
 #include "trainer/cli/inference.h"
 #include "trainer/cli/newest_weights.h"
 #include "trainer/cli/serve.h"
+#include "trainer/cli/sweep.h"
 #include "trainer/train.h"
 #include "trainer/watch/report_page.h"
 
@@ -150,8 +151,21 @@ int on_ranks(int ranks, const std::function<int(const Placement&)>& rank_main) {
 int run_train(const TrainArguments& arguments) {
   StopSignal::manage_process();
   const Job job = Job::read(arguments.file, arguments.overrides);
+  if (!job.sweep.empty()) {
+    return detail::run_sweep(detail::read_jobs(arguments.file, arguments.overrides), job.output_dir,
+                             arguments.ranks);
+  }
   return on_ranks(arguments.ranks,
                   [&](const Placement& placement) { return train(job, placement) ? 0 : kFailure; });
+}
+
+void run_plan(const TrainArguments& arguments, bool as_json) {
+  const std::vector<Job> jobs = detail::read_jobs(arguments.file, arguments.overrides);
+  for (const Job& job : jobs) {
+    if (jobs.size() > 1) log::info("the plan of ", job.output_dir.string());
+    print_plan(job, arguments.ranks, as_json, std::cout);
+    std::cout.flush();
+  }
 }
 
 /// A run's folder stands for its job and its newest weights, and so does a checkpoint.
@@ -236,8 +250,7 @@ int run_command_line(int argc, char** argv) {
   } else if (*export_command) {
     export_checkpoint(exporting);
   } else if (*plan) {
-    print_plan(Job::read(training.file, training.overrides), training.ranks, plan_as_json,
-               std::cout);
+    run_plan(training, plan_as_json);
   } else if (*data) {
     detail::print_data(Job::read(training.file, training.overrides), preview, std::cout);
   } else if (*tokenize) {

@@ -216,6 +216,26 @@ void read_parallel(Section& in, ParallelJob& parallel) {
   in.read("timeout_seconds", parallel.timeout_seconds, kCount);
 }
 
+void read_sweep_axis(Section& in, SweepAxis& axis) {
+  in.read("key", axis.key);
+  const std::string leaf = axis.key.substr(axis.key.rfind('.') + 1);
+  for (const char* fixed :
+       {"output_dir", "sweep", "url", "command", "api_key", "headers", "mcp", "openenv"}) {
+    if (leaf == fixed) in.refuse(leaf + " cannot be swept");
+  }
+  in.read_list("values", axis.values);
+  const bool names_files = leaf == "path" || leaf == "model" || leaf == "train" ||
+                           leaf == "validation" || leaf == "chat_template";
+  for (std::string& value : axis.values) {
+    const fs::path beside_job = fs::absolute(in.base_of("values") / value);
+    const bool is_glob =
+        value.find_first_of("*?[") != std::string::npos && !value.starts_with("hf://");
+    if (names_files && (is_glob || fs::exists(beside_job))) value = beside_job.lexically_normal();
+  }
+  if (axis.key.empty() || axis.values.empty())
+    in.refuse("expected a key and its values, as in {key: seed, values: [0, 1]}");
+}
+
 void read_job(Section& in, Job& job) {
   in.read_path("output_dir", job.output_dir, /*from_working_directory=*/true);
   in.read("seed", job.seed);
@@ -230,6 +250,7 @@ void read_job(Section& in, Job& job) {
   in.section("validation", [&](Section& part) { read_validation(part, job.validation); });
   in.section("memory", [&](Section& part) { read_memory(part, job.memory); });
   in.section("parallel", [&](Section& part) { read_parallel(part, job.parallel); });
+  in.list("sweep", [&](Section& part) { read_sweep_axis(part, job.sweep.emplace_back()); });
   in.section("checkpoint", [&](Section& part) {
     part.read("every", job.checkpoint.every, kCountOrZero);
     part.read("minutes", job.checkpoint.minutes, kNotNegative);

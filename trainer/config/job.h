@@ -74,6 +74,12 @@ struct CheckpointJob {
   fs::path resume_from;  ///< Another run, or one of its checkpoints.
 };
 
+/// An entry of `sweep`.
+struct SweepAxis {
+  std::string key;
+  std::vector<std::string> values;
+};
+
 struct Job {
   fs::path output_dir;
   int64_t seed = 0;
@@ -103,6 +109,9 @@ struct Job {
   fs::path evaluated_adapter;
 
   EpisodeJob episodes;
+
+  /// The command line runs one job for each combination of these. `train` ignores them.
+  std::vector<SweepAxis> sweep;
 
   /// The sequences of one step. A pair is two.
   int64_t samples_per_step() const {
