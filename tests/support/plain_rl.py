@@ -32,6 +32,12 @@ DEFAULTS = {
     "importance_sampling": "none",
     "importance_limit": 2.0,
     "importance_overflow": "truncate",
+    "whiten_over": "minibatch",
+    "reward_min": -1e9,
+    "reward_max": 1e9,
+    "mask_truncated": False,
+    "tau_positive": 1.0,
+    "tau_negative": 1.05,
 }
 EVERY_OPTION = {
     "kl_estimator": "k2",
@@ -51,6 +57,8 @@ BY_NAME = {
     "dr_grpo": GRPO | {"aggregation": "capped_sum"},
     "dapo": GRPO | {"aggregation": "token_mean", "clip_high": 0.28, "overlong_buffer": 2},
     "gspo": GRPO | {"clip": 3e-4, "clip_high": 4e-4},
+    "cispo": GRPO | {"aggregation": "token_mean", "clip": 1, "clip_high": 4},
+    "sapo": GRPO,
 }
 KL = {"k1": lambda d: d, "k2": lambda d: d * d / 2, "k3": lambda d: (-d).exp() + d - 1}
 AGGREGATE = {
@@ -113,7 +121,8 @@ class PlainRl:
         sample.weights = self.importance(sample.old - line.get("sampler_logprobs", sample.old))
         sample.kl = KL[settings.kl_estimator](sample.old - sample.reference)
         rewards = -settings.kl_coef * sample.kl * (settings.kl_in == "reward")
-        rewards[-1] += sample.score
+        rewards[-1] += sample.score.clamp(settings.reward_min, settings.reward_max)
+        sample.is_masked = settings.mask_truncated and line["finish_reason"] == "length"
         if buffer := settings.overlong_buffer:
             rewards[-1] -= max(0, len(rewards) - (CAP - buffer)) / buffer
         sample.total = rewards.sum()
@@ -145,7 +154,14 @@ class PlainRl:
                 advantages < 0, torch.max(gain, settings.dual_clip * advantages), gain
             )
         (gradient,) = torch.autograd.grad(gain.sum(), ratio, retain_graph=True)
-        self.clipped.append(((gradient == 0) & (advantages != 0)).expand_as(logprobs))
+        clipped = (gradient == 0) & (advantages != 0)
+        if settings.name == "cispo":
+            weight = ratio.detach().clamp(1 - settings.clip, 1 + settings.clip_high)
+            gain, clipped = weight * advantages * logprobs, weight != ratio
+        if settings.name == "sapo":
+            tau = settings.tau_positive if advantages > 0 else settings.tau_negative
+            gain, clipped = 4 / tau * torch.sigmoid(tau * (ratio - 1)) * advantages, ratio < 0
+        self.clipped.append(clipped.expand_as(logprobs))
         kl = KL[settings.kl_estimator](logprobs - sample.reference) * (settings.kl_in == "loss")
         return -gain - settings.entropy_coef * entropy + settings.kl_coef * kl
 
@@ -176,10 +192,13 @@ class PlainRl:
                 losses = [
                     self.policy_loss(each, in_group.flatten()[start + i])
                     for i, each in enumerate(part)
+                    if not each.is_masked
                 ]
                 updates.append(self.policy.update(aggregate(losses)))
                 continue
-            variance, mean = torch.var_mean(torch.cat([each.advantages for each in part]))
+            part = [each for each in part if not each.is_masked]
+            whitened = samples if settings.whiten_over == "step" else part
+            variance, mean = torch.var_mean(torch.cat([each.advantages for each in whitened]))
             losses = [
                 self.policy_loss(each, (each.advantages - mean) / (variance + 1e-8).sqrt())
                 for each in part
@@ -194,7 +213,9 @@ class PlainRl:
         metrics["policy/clip_fraction"] = sum(
             torch.cat(each).float().mean().item() for each in clipped_by_update
         ) / len(updates)
-        metrics["kl"] = sum(each.kl.sum().item() for each in samples) / len(samples)
+        kept = [each for each in samples if not each.is_masked]
+        metrics["kl"] = sum(each.kl.sum().item() for each in kept) / len(kept)
+        metrics["rollout/response_tokens"] = sum(len(each.old) for each in samples) / len(samples)
         metrics["reward/mean"] = sum(each.score.item() for each in samples) / len(samples)
         if settings.kl_target:
             error = min(max(metrics["kl"] / settings.kl_target - 1, -0.2), 0.2)

@@ -20,7 +20,8 @@ using Algorithms = OnDevice;
 INSTANTIATE_ON_DEVICES(Algorithms);
 
 TEST_P(Algorithms, EachKindOfRlRaisesItsReward) {
-  for (const char* name : {"dr_grpo", "dapo", "gspo", "rloo", "reinforce_pp", "moe"}) {
+  for (const char* name :
+       {"dr_grpo", "dapo", "gspo", "cispo", "sapo", "rloo", "reinforce_pp", "moe"}) {
     // Such a mean of the untrained policy varies by 0.01.
     EXPECT_GT(rise_of(TinyRun({"device=" + GetParam()}, 1, name).column("reward/mean")), 0.06)
         << name;
@@ -35,6 +36,13 @@ TEST_P(Algorithms, TheOthersLowerTheirLoss) {
     EXPECT_LT(rise_of(run.column("policy/loss")), -0.3) << name;
     EXPECT_EQ(run.column("policy/accuracy").back(), 1) << name;
   }
+}
+
+TEST_P(Algorithms, KtoLowersItsLossAndDistillationItsDivergence) {
+  const Overrides job = {"device=" + GetParam()};
+  EXPECT_LT(rise_of(TinyRun(job, 1, "kto").column("policy/loss")), -0.15);
+  const std::vector<double> kl = TinyRun(job, 1, "distill").column("kl/per_token");
+  EXPECT_LT(kl.back(), kl.front() / 2);
 }
 
 TEST_P(Algorithms, LoraLearnsAndOffloadsWithoutChangingABit) {

@@ -1,12 +1,13 @@
-"""SFT, reward models, DPO, LoRA and the balance loss, against transformers and peft."""
+"""SFT, reward models, DPO, KTO, LoRA and the balance loss, against transformers and peft."""
 
 import copy
 import json
 
 import pytest
 import torch
-from ebb_binary import answers, as_overrides, column, on_devices, run, tiny_job
-from peft import PeftModel
+from ebb_binary import answers, as_overrides, column, json_lines, on_devices, run, tiny_job
+from echo_model import write_jsonl
+from peft import LoraConfig, PeftModel, get_peft_model
 from plain_training import OPTIMIZER, Trained, flat
 from random_models import save_random_model
 from torch.nn.functional import logsigmoid
@@ -32,6 +33,10 @@ CONVERSATIONS = [
     for index, each in enumerate(EXCHANGES)
 ]
 PAIRS = [{"prompt": asked, "chosen": answer, "rejected": "No idea"} for asked, answer in EXCHANGES]
+FEEDBACK = [
+    {"prompt": asked, "completion": answer, "label": index % 3 > 0}
+    for index, (asked, answer) in enumerate(EXCHANGES)
+]
 
 
 def sft_loss(model, tokenizer, records, _start):
@@ -59,27 +64,49 @@ def reward_loss(model, tokenizer, records, _start):
     return pair_loss(lambda ids, _: model(input_ids=ids).logits[0, 0], tokenizer, records)
 
 
+def response_logprob(model, ids, prompt):
+    rows = model(input_ids=ids).logits[0, prompt - 1 : -1].log_softmax(1)
+    return rows.gather(1, ids[0, prompt:, None]).sum()
+
+
 def dpo_loss(model, tokenizer, records, start):
     def score(ids, prompt):
-        def logprob(of):
-            rows = of(input_ids=ids).logits[0, prompt - 1 : -1].log_softmax(1)
-            return rows.gather(1, ids[0, prompt:, None]).sum()
-
-        return BETA * (logprob(model) - logprob(start).detach())
+        return BETA * (
+            response_logprob(model, ids, prompt) - response_logprob(start, ids, prompt).detach()
+        )
 
     return pair_loss(score, tokenizer, records)
 
 
-LOSSES = {"sft": sft_loss, "reward_model": reward_loss, "dpo": dpo_loss}
+def kto_loss(model, tokenizer, records, start):
+    def log_ratio(prompt, completion):
+        ids = torch.tensor([tokenizer(prompt + completion + tokenizer.eos_token).input_ids])
+        return (
+            response_logprob(model, ids, len(prompt))
+            - response_logprob(start, ids, len(prompt)).detach()
+        )
+
+    mismatched = [
+        log_ratio(each["prompt"], records[i - 1]["completion"]) for i, each in enumerate(records)
+    ]
+    baseline = torch.stack(mismatched).mean().detach().clamp(min=0)
+    losses = []
+    for each in records:
+        margin = BETA * (log_ratio(each["prompt"], each["completion"]) - baseline)
+        losses.append(1 - margin.sigmoid() if each["label"] else 2 * (1 - (-margin).sigmoid()))
+    return torch.stack(losses).mean()
+
+
+LOSSES = {"sft": sft_loss, "reward_model": reward_loss, "dpo": dpo_loss, "kto": kto_loss}
 
 
 def train(tmp_path, name, algorithm, *overrides):
-    records = CONVERSATIONS if algorithm == "sft" else PAIRS
+    records = {"sft": CONVERSATIONS, "kto": FEEDBACK}.get(algorithm, PAIRS)
     data = tmp_path / "data.json"
     data.write_text(json.dumps(records))
     policy = {"path": f"{tmp_path}/start", "init": "pretrained", "optimizer": OPTIMIZER}
     job = {
-        "algorithm": {"beta": BETA},
+        "algorithm": {"beta": BETA} | ({"undesirable_weight": 2} if algorithm == "kto" else {}),
         "models": {"policy": policy},
         "data": {"train": str(data), "validation": str(data), "shuffle": False},
         "train": {
@@ -123,7 +150,8 @@ def kind_of(algorithm):
 
 @on_devices
 @pytest.mark.parametrize(
-    ("algorithm", "architecture"), [("sft", "qwen3"), ("reward_model", "gpt2"), ("dpo", "llama")]
+    ("algorithm", "architecture"),
+    [("sft", "qwen3"), ("reward_model", "gpt2"), ("dpo", "llama"), ("kto", "qwen2")],
 )
 def test_updates_match(tmp_path, device, algorithm, architecture):
     save_random_model(tmp_path / "start", architecture)
@@ -132,6 +160,7 @@ def test_updates_match(tmp_path, device, algorithm, architecture):
     model = kind_of(algorithm).from_pretrained(unchanged / "policy")
     folder, records = train(tmp_path, "run", algorithm, f"device={device}")
     start = replay(folder, records, algorithm, model)
+    assert (column(folder, "kl")[1] > 0) == (algorithm == "kto")
     assert_moved_alike(kind_of(algorithm).from_pretrained(folder / "policy"), model, start)
 
 
@@ -163,6 +192,53 @@ def test_lora_matches_peft(tmp_path, device, algorithm, architecture, targets):
     logits = adapted(folder)(input_ids=ids[None]).logits[0]
     theirs = logits if "logits" in ours else logits.log_softmax(1)[range(19), ids[1:]]
     assert next(iter(ours.values())) == pytest.approx(theirs.tolist(), abs=1e-4)
+
+
+@on_devices
+@pytest.mark.parametrize("algorithm", ["sft", "dpo"])
+def test_an_adapter_of_peft_is_continued_on_its_base(tmp_path, device, algorithm):
+    save_random_model(tmp_path / "start", "qwen2")
+
+    def base():
+        return AutoModelForCausalLM.from_pretrained(tmp_path / "start")
+
+    config = LoraConfig(
+        r=4, lora_alpha=12, target_modules=["k_proj", "down_proj"], init_lora_weights=False
+    )
+    model = get_peft_model(base(), config).eval()
+    model.save_pretrained(tmp_path / "given")
+    settings = (f"models.policy.path={tmp_path}/given", f"device={device}")
+    folder, records = train(tmp_path, "run", algorithm, *settings)
+    start = replay(folder, records, algorithm, model)
+    assert_moved_alike(PeftModel.from_pretrained(base(), folder / "adapter"), model, start)
+    written = json.loads((folder / "adapter/adapter_config.json").read_text())
+    assert written["base_model_name_or_path"] == str(tmp_path / "start")
+
+
+@pytest.mark.parametrize("algorithm", ["sft", "dpo"])
+def test_the_loss_of_each_source(tmp_path, algorithm):
+    model = save_random_model(tmp_path / "start", "llama")
+    start = copy.deepcopy(model)
+    records = CONVERSATIONS if algorithm == "sft" else PAIRS
+    parts = {"few": records[:2], "many": records[2:]}
+    sources = []
+    for name, part in parts.items():
+        file = str(write_jsonl(tmp_path / f"{name}.jsonl", part))
+        sources.append({"name": name, "train": file, "validation": file})
+    mix = {
+        "data": {"train": None, "validation": None, "sources": sources},
+        "train.examples_per_step": 6,
+    }
+    folder, _ = train(tmp_path, "run", algorithm, *as_overrides(mix), "--nproc", 2)
+    tokenizer = AutoTokenizer.from_pretrained(folder / "policy")
+    last = json_lines((folder / "metrics.jsonl").read_text())[-1]
+    trained = AutoModelForCausalLM.from_pretrained(folder / "policy")
+    Trained(model).update(LOSSES[algorithm](model, tokenizer, records, start))
+    for name, part in parts.items():
+        assert last[f"source/{name}/examples"] == len(part)
+        for prefix, weights in (("", model), ("val/", trained)):
+            truth = LOSSES[algorithm](weights, tokenizer, part, start).item()
+            assert last[f"{prefix}source/{name}/loss"] == pytest.approx(truth, rel=1e-3)
 
 
 @on_devices
