@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstring>
 #include <memory>
+#include <utility>
 
 #include "core/durable_file.h"
 #include "core/error.h"
@@ -45,7 +46,7 @@ std::string read_file(const fs::path& path) {
 }
 
 std::string TextDecoder::next_piece() {
-  std::string bytes = read_bytes(file_, kPieceBytes, path_);
+  std::string bytes = std::exchange(half_pair_, {}) + read_bytes(*file_, kPieceBytes, path_);
   if (encoding_ == Encoding::kUnknown) {
     encoding_ = Encoding::kUtf8;
     if (bytes.starts_with("\xEF\xBB\xBF")) {
@@ -60,8 +61,8 @@ std::string TextDecoder::next_piece() {
 }
 
 std::string TextDecoder::complete_utf8(std::string bytes) {
-  for (int extra = 0; extra < 3 && file_.peek() >> 6 == 0b10; ++extra) {
-    bytes += static_cast<char>(file_.get());
+  for (int extra = 0; extra < 3 && file_->peek() >> 6 == 0b10; ++extra) {
+    bytes += static_cast<char>(file_->get());
   }
   return bytes;
 }
@@ -80,9 +81,8 @@ std::string TextDecoder::convert_utf16(std::string bytes) {
   const bool failed = iconv(converter.get(), &in, &unread, &out, &room) == static_cast<size_t>(-1);
   const bool ends_in_a_pair = failed && errno == EINVAL;
   text.resize(text.size() - room);
-  if (ends_in_a_pair && file_.peek() != EOF) {
-    file_.seekg(-static_cast<std::streamoff>(unread),
-                std::ios::cur);  // The next piece has it whole.
+  if (ends_in_a_pair && file_->peek() != EOF) {
+    half_pair_.assign(in, unread);
   } else if (failed) {
     text += '\xFF';  // This is not UTF-8, so `require_text` names the line of the lone surrogate.
   }

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <fstream>
+#include <memory>
 #include <string>
 #include <string_view>
 
@@ -23,7 +24,12 @@ std::string read_file(const fs::path& path);
 /// that has one to UTF-8. The pieces are not checked: see `require_text`.
 class TextDecoder {
  public:
-  explicit TextDecoder(const fs::path& path) : path_(path), file_(open_file(path)) {}
+  explicit TextDecoder(const fs::path& path)
+      : TextDecoder(path, std::make_unique<std::ifstream>(open_file(path))) {}
+
+  /// Reads `bytes`, which need not be able to seek. `path` is for messages.
+  TextDecoder(fs::path path, std::unique_ptr<std::istream> bytes)
+      : path_(std::move(path)), file_(std::move(bytes)) {}
 
   /// Empty at the end of the file.
   std::string next_piece();
@@ -35,7 +41,8 @@ class TextDecoder {
   std::string convert_utf16(std::string bytes);
 
   fs::path path_;
-  std::ifstream file_;
+  std::unique_ptr<std::istream> file_;
+  std::string half_pair_;  ///< A UTF-16 surrogate whose partner starts the next piece.
   Encoding encoding_ = Encoding::kUnknown;
 };
 
