@@ -24,9 +24,9 @@ else()
 endif()
 
 if(arrow_libraries)
-  option(EBB_PARQUET "Read Parquet files, through Arrow C++" ON)
+  option(EBB_PARQUET "Read Parquet, Arrow, gzip and zstd files, through Arrow C++" ON)
 else()
-  option(EBB_PARQUET "Read Parquet files, through Arrow C++" OFF)
+  option(EBB_PARQUET "Read Parquet, Arrow, gzip and zstd files, through Arrow C++" OFF)
 endif()
 
 if(EBB_PARQUET AND NOT arrow_libraries)

@@ -5,6 +5,8 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "data/records/arrow_ipc.h"
+#include "data/records/compression.h"
 #include "data/records/formats.h"
 #include "data/records/text_stream.h"
 
@@ -18,21 +20,22 @@ struct Unreadable {
   std::string_view refusal;
 };
 
-constexpr size_t kSignatureBytes = 64;
-constexpr std::string_view kCompressed = "is compressed; unpack it first";
-constexpr std::string_view kArrow = "is an Arrow file; save it as Parquet or JSON Lines";
+constexpr size_t kSignatureBytes = 512;
+constexpr size_t kTarSignatureOffset = 257;
+constexpr std::streamsize kMaxVerifiedBytes = std::streamsize{256} << 20;
+constexpr std::string_view kCompressed =
+    "is compressed, but not with gzip or zstd; unpack it first";
+constexpr std::string_view kCompressedTwice = "is compressed twice; unpack it first";
 constexpr std::string_view kWebPage = "is a web page; download the raw file";
 constexpr auto kUnreadable = std::to_array<Unreadable>({
-    {"\x1F\x8B", kCompressed},
-    {"\x28\xB5\x2F\xFD", kCompressed},
+    {"\x1F\x8B", kCompressedTwice},
+    {"\x28\xB5\x2F\xFD", kCompressedTwice},
     {"\x04\x22\x4D\x18", kCompressed},
     {"\3757zXZ", kCompressed},
     {"7z\xBC\xAF", kCompressed},
     {"BZh9", kCompressed},
     {"PK\x03\x04", "is a spreadsheet or a ZIP archive; save it as CSV, or unpack it"},
     {"\xD0\xCF\x11\xE0", "is a spreadsheet; save it as CSV"},
-    {"ARROW1", kArrow},
-    {"\xFF\xFF\xFF\xFF", kArrow},
     {"<!DOCTYPE html", kWebPage},
     {"<!doctype html", kWebPage},
     {"version https://git-lfs", "is a Git LFS pointer, not the data; run `git lfs pull`"},
@@ -48,8 +51,16 @@ std::string read_signature(const fs::path& file) {
                 ": is a folder; name the files in it, as in ", (file / "*.parquet").string());
   require_input(!fs::is_other(file, ignored), file.string(),
                 ": is a pipe or a device; save the data in a file");
-  std::ifstream bytes = open_file(file);
-  return read_bytes(bytes, kSignatureBytes, file);
+  return read_bytes(*detail::open_decompressed(file), kSignatureBytes, file);
+}
+
+void refuse_unreadable(const fs::path& file, std::string_view start) {
+  for (const auto& [signature, refusal] : kUnreadable) {
+    require_input(!start.starts_with(signature), file.string(), ": ", refusal);
+  }
+  const bool is_tar = start.find("ustar", kTarSignatureOffset) == kTarSignatureOffset &&
+                      start.find('\0') != std::string_view::npos;
+  require_input(!is_tar, file.string(), ": is a tar archive; unpack it first");
 }
 
 void read_by_content(const fs::path& file, const RecordVisitor& visit,
@@ -60,26 +71,16 @@ void read_by_content(const fs::path& file, const RecordVisitor& visit,
   if (line.empty() || line.starts_with('{') || line.starts_with('[')) {
     return records::read_json(file, LoneObject::kMayHoldRecords, visit, progress);
   }
-  require_input(line.find_first_of(records::kSeparators) != std::string_view::npos, file.string(),
-                ": cannot tell the format; expected JSON Lines, JSON, Parquet, or CSV with a "
-                "header. A table of one column needs a name that ends in .csv");
+  require_input(
+      line.find_first_of(records::kSeparators) != std::string_view::npos, file.string(),
+      ": cannot tell the format; expected JSON Lines, JSON, Parquet, Arrow, or CSV with a "
+      "header. A table of one column needs a name that ends in .csv");
   records::read_csv(file, ',', visit, progress);
 }
 
-}  // namespace
-
-std::string lower_case_extension(const fs::path& file) { return lower_case(file.extension()); }
-
-void for_each_record(const fs::path& file, const RecordVisitor& visit, const ColumnFilter& wanted,
-                     const ReadProgress& progress) {
-  const std::string start = read_signature(file);
-  for (const auto& [signature, refusal] : kUnreadable) {
-    require_input(!start.starts_with(signature), file.string(), ": ", refusal);
-  }
-  const std::string extension = lower_case_extension(file);
-  if (extension == ".parquet" || start.starts_with(kParquetSignature)) {
-    records::read_parquet(file, visit, wanted, progress);
-  } else if (extension == ".jsonl" || extension == ".ndjson") {
+void read_text(const fs::path& file, const std::string& extension, const RecordVisitor& visit,
+               const ReadProgress& progress) {
+  if (extension == ".jsonl" || extension == ".ndjson") {
     records::read_json(file, LoneObject::kOneRecord, visit, progress);
   } else if (extension == ".json") {
     records::read_json(file, LoneObject::kMayHoldRecords, visit, progress);
@@ -87,6 +88,47 @@ void for_each_record(const fs::path& file, const RecordVisitor& visit, const Col
     records::read_csv(file, extension == ".csv" ? ',' : '\t', visit, progress);
   } else {
     read_by_content(file, visit, progress);
+  }
+}
+
+/// A checksum comes after the text that it covers, so damage usually shows first as a syntax error.
+void read_compressed_text(const fs::path& file, const std::string& extension,
+                          const RecordVisitor& visit, const ReadProgress& progress) {
+  try {
+    read_text(file, extension, visit, progress);
+  } catch (const InputError&) {
+    detail::open_decompressed(file)->ignore(kMaxVerifiedBytes);
+    throw;
+  }
+}
+
+}  // namespace
+
+std::string lower_case_extension(const fs::path& file) {
+  const std::string last = lower_case(file.extension());
+  const bool names_codec = last == ".gz" || last == ".gzip" || last == ".zst" || last == ".zstd";
+  return names_codec ? lower_case(file.stem().extension()) : last;
+}
+
+void for_each_record(const fs::path& file, const RecordVisitor& visit, const ColumnFilter& wanted,
+                     const ReadProgress& progress) {
+  const std::string start = read_signature(file);
+  refuse_unreadable(file, start);
+  const std::string extension = lower_case_extension(file);
+  const bool is_arrow = extension == ".arrow" || extension == ".feather" ||
+                        start.starts_with(detail::kArrowFileSignature) ||
+                        start.starts_with(detail::kArrowStreamSignature);
+  const bool is_parquet = extension == ".parquet" || start.starts_with(kParquetSignature);
+  if (detail::compression_of(file)) {
+    require_input(!is_arrow && !is_parquet, file.string(), ": is a compressed ",
+                  is_arrow ? "Arrow" : "Parquet", " file; unpack it first");
+    read_compressed_text(file, extension, visit, progress);
+  } else if (is_arrow) {
+    detail::read_arrow(file, visit, wanted, progress);
+  } else if (is_parquet) {
+    records::read_parquet(file, visit, wanted, progress);
+  } else {
+    read_text(file, extension, visit, progress);
   }
 }
 

@@ -21,11 +21,11 @@ using ReadProgress = std::function<void(double share)>;
 /// matches nothing is an InputError.
 std::vector<fs::path> find_data_files(const std::vector<fs::path>& patterns);
 
-/// ".jsonl" for "TRAIN.JSONL".
+/// The extension that names the format: ".jsonl" for "TRAIN.JSONL" and for "train.jsonl.gz".
 std::string lower_case_extension(const fs::path& file);
 
-/// Visits each record of a JSON Lines, JSON, CSV or Parquet file, as an object. A column that
-/// `wanted` rejects may read as null.
+/// Visits each record of a JSON Lines, JSON, CSV, Parquet or Arrow file, as an object. Text may be
+/// compressed with gzip or zstd. A column that `wanted` rejects may read as null.
 void for_each_record(const fs::path& file, const RecordVisitor& visit,
                      const ColumnFilter& wanted = nullptr, const ReadProgress& progress = nullptr);
 

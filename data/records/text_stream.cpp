@@ -4,8 +4,14 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "data/records/compression.h"
 
 namespace ebb::records {
+
+TextStream::TextStream(const fs::path& file, ReadProgress progress)
+    : file_(file),
+      decoder_(file, detail::open_decompressed(file, progress)),
+      progress_(detail::compression_of(file) ? nullptr : std::move(progress)) {}
 
 std::string_view TextStream::ahead() {
   sgetc();

@@ -13,10 +13,10 @@ namespace ebb::records {
 constexpr int64_t kMaxRecordBytes = int64_t{64} << 20;
 
 /// A text file as checked UTF-8 in which every line ends with "\n". It holds one piece at a time.
+/// A gzip or zstd file is decompressed on the way, and the limits apply to what comes out.
 class TextStream : public std::streambuf {
  public:
-  explicit TextStream(const fs::path& file, ReadProgress progress = nullptr)
-      : file_(file), decoder_(file), progress_(std::move(progress)) {}
+  explicit TextStream(const fs::path& file, ReadProgress progress = nullptr);
 
   /// The rest of the current piece, which at first is the start of the file. Empty at its end.
   std::string_view ahead();

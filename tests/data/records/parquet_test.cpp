@@ -83,6 +83,8 @@ TEST(ParquetRecords, VerlsGsm8kAgreesWithTheOriginal) {
 
 TEST(ParquetRecords, ABuildWithoutArrowSaysSo) {
   EXPECT_REFUSED(records_in(kTypesFile), InputError, "this build cannot read Parquet");
+  EXPECT_REFUSED(records_of("d.arrow", ""), InputError, "this build cannot read Arrow");
+  EXPECT_REFUSED(records_of("d.gz", "\x1F\x8B"), InputError, "this build cannot read compressed");
 }
 
 #endif

@@ -209,7 +209,7 @@ TEST(JsonLines, HaveAnyLengthUpToTheLimit) {
 
 TEST(Records, OtherKindsOfFileAreRefusedByName) {
   expect_refusals({
-      {"d.jsonl.gz", "\x1F\x8B\x08", "d.jsonl.gz: is compressed"},
+      {"d.jsonl.bz2", "BZh91AY", "d.jsonl.bz2: is compressed"},
       {"d.xz", "\xFD\x37zXZ", "is compressed"},
       {"d.csv", "PK\x03\x04", "is a spreadsheet"},
       {"d.parquet", "version https://git-lfs.github.com/spec/v1\n", "is a Git LFS pointer"},
