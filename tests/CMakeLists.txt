@@ -19,7 +19,7 @@ set(EBB_SHARED_DIR ${PROJECT_SOURCE_DIR}/../shared CACHE PATH
 # Few executables, because each link of LibTorch is slow.
 add_executable(ebb_base_tests
   core/allocator_settings_test.cpp core/host_memory_test.cpp core/log_test.cpp
-  core/progress_bar_test.cpp core/random_test.cpp
+  core/dataset_name_test.cpp core/progress_bar_test.cpp core/random_test.cpp
   data/chat/chat_template_test.cpp data/chat/jinja_test.cpp data/order_test.cpp
   data/datasets/assistant_turns_test.cpp data/datasets/conversations_test.cpp
   data/datasets/examples_test.cpp data/records/parquet_test.cpp data/records/records_test.cpp

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "core/dataset_name.h"
 #include "core/hub_names.h"
 #include "core/secrets.h"
 #include "core/settings/byte_size.h"
@@ -65,6 +66,16 @@ fs::path resolve(const fs::path& path, const std::string& key, const JobRecord& 
   fs::path resolved = fs::weakly_canonical(fs::absolute(path), failure);
   if (failure) record.refuse(key, concat("cannot use ", path.string(), ": ", failure.message()));
   return resolved;
+}
+
+/// "hf://..." if `text` names a data set on the hub. Only under `data` may it lack the scheme.
+std::optional<std::string> dataset_name(const std::string& text, const fs::path& base,
+                                        const std::string& key, const JobRecord& record) {
+  const bool is_bare = key.starts_with("data.") && detail::is_bare_dataset_name(text, base);
+  if (!is_bare && !text.starts_with(detail::kHubScheme)) return std::nullopt;
+  std::string name = is_bare ? concat(detail::kHubScheme, text) : text;
+  with_context(record.locate(key), [&] { detail::DatasetName::parse(name); });
+  return name;
 }
 
 std::string parent_of(const std::string& key) {
@@ -229,9 +240,10 @@ void Section::read_paths(const std::string& key, std::vector<fs::path>& values) 
   for (const JobNode* item : items(key)) {
     const std::string text = text_of(key, *item);
     if (text.empty()) refuse_value(key, text, "a path");
-    values.push_back(resolve(item->base / text, dotted(key), record_));
+    const auto name = dataset_name(text, item->base, dotted(key), record_);
+    values.push_back(name ? fs::path(*name) : resolve(item->base / text, dotted(key), record_));
     record_.paths[dotted(key)].push_back(values.back());
-    written.push_back(format(values.back().string()));
+    written.push_back(format(name ? text : values.back().string()));
   }
   record(key, written.empty()       ? "null"
               : written.size() == 1 ? written[0]

@@ -23,7 +23,7 @@ add_link_options(-fsanitize=address,undefined,fuzzer)
 function(find_sources variable)
   list(TRANSFORM ARGN PREPEND ${root}/)
   file(GLOB found CONFIGURE_DEPENDS ${ARGN})
-  list(FILTER found EXCLUDE REGEX "/parquet\\.cpp$")  # Its parser is Arrow's.
+  list(FILTER found EXCLUDE REGEX "/(parquet|arrow_[a-z]+)\\.cpp$")  # Their parsers are Arrow's.
   set(${variable} ${found} PARENT_SCOPE)
 endfunction()
 
@@ -39,7 +39,8 @@ function(add_fuzzer name)
 endfunction()
 
 add_fuzzer(job core/settings/*.cpp trainer/config/*.cpp algorithms/options.cpp
-  algorithms/registry.cpp rewards/judge_prompt.cpp rewards/registry.cpp core/hub_names.cpp)
+  algorithms/registry.cpp rewards/judge_prompt.cpp rewards/registry.cpp core/hub_names.cpp
+  core/dataset_name.cpp)
 add_fuzzer(model data/tokenizer/*.cpp model/architectures/*.cpp model/files/config_file.cpp)
 add_fuzzer(records data/records/*.cpp)
 add_fuzzer(request episodes/chat_model.cpp episodes/chat_request.cpp episodes/tool_call_format.cpp
