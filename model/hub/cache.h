@@ -2,10 +2,12 @@
 
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "core/files.h"
 #include "core/hub_names.h"
+#include "model/hub/repository.h"
 
 namespace ebb::hub {
 
@@ -16,9 +18,13 @@ namespace ebb::hub {
 ///                         .no_exist/COMMIT/FILE   the commit has no such file
 ///                         refs/BRANCH             the commit that was last fetched
 ///     .locks/models--owner--name/ETAG.lock
+///
+/// A data set's part is the same under `datasets--owner--name`. There Ebb adds `.listings/COMMIT`,
+/// the names of all the commit's files, since its splits depend on them.
 class ModelCache {
  public:
-  ModelCache(const fs::path& root, const std::string& model);
+  ModelCache(const fs::path& root, const std::string& model,
+             detail::RepositoryKind kind = detail::RepositoryKind::kModel);
 
   /// The commit that a branch or a tag was at when it was last fetched. A commit stands for itself.
   std::optional<std::string> commit_of(const std::string& revision) const;
@@ -32,6 +38,10 @@ class ModelCache {
 
   bool known_absent(const std::string& commit, const std::string& file) const;
   void mark_absent(const std::string& commit, const std::string& file) const;
+
+  /// All the files that the commit has on the hub, if Ebb or `huggingface_hub` has noted them.
+  std::optional<std::set<std::string>> listing(const std::string& commit) const;
+  void set_listing(const std::string& commit, const std::set<std::string>& files) const;
 
   /// Puts a file into a snapshot. Unless its blob is there already, `complete` is called, under
   /// the blob's lock, with a path that may hold the start of the file from an earlier attempt.

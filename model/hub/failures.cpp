@@ -47,4 +47,9 @@ std::optional<std::chrono::milliseconds> pause_after(const hub::NetworkError& er
   return *busy->asked_wait() + seconds(1);  // The hub rounds its figure down.
 }
 
+void throw_cache_error(const fs::filesystem_error& error) {
+  throw Error("cannot use the Hugging Face cache: ", error.path1().string(), ": ",
+              error.code().message(), "; HF_HOME chooses another folder");
+}
+
 }  // namespace ebb::detail

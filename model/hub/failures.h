@@ -29,4 +29,6 @@ class HubBusyError : public hub::NetworkError {
 /// up. A busy hub gets the five retries and the pauses that `huggingface_hub` gives it.
 std::optional<std::chrono::milliseconds> pause_after(const hub::NetworkError& error, int failures);
 
+[[noreturn]] void throw_cache_error(const fs::filesystem_error& error);
+
 }  // namespace ebb::detail

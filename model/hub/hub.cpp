@@ -183,8 +183,7 @@ fs::path locate_model(const std::string& model, ModelFiles wanted,
   try {
     return Locator(model, name, wanted, hub::Settings::from_environment()).locate();
   } catch (const fs::filesystem_error& error) {
-    throw Error("cannot use the Hugging Face cache: ", error.path1().string(), ": ",
-                error.code().message(), "; HF_HOME chooses another folder");
+    detail::throw_cache_error(error);
   }
 }
 

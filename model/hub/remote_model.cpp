@@ -21,6 +21,7 @@ namespace ebb::hub {
 namespace {
 
 constexpr size_t kMaxListingBytes = size_t{64} << 20;
+constexpr int kMaxListingPages = 10'000;
 
 /// Waits before another attempt, or rethrows `error` when `failures` has used them all.
 void pause_or_give_up(const NetworkError& error, int failures, const std::string& what) {
@@ -57,6 +58,29 @@ Revision parse_revision(const std::string& text) {
   return revision;
 }
 
+std::set<std::string> parse_tree_page(const std::string& text) {
+  std::set<std::string> files;
+  try {
+    for (const Json& entry : parse_json(text, "the hub").get<Json::array_t>()) {
+      if (entry.at("type") == "file") files.insert(entry.at("path").get<std::string>());
+    }
+  } catch (const std::exception&) {
+    throw NetworkError("the reply is not a list of files");
+  }
+  return files;
+}
+
+/// The "?..." of `Link: <URL>; rel="next"`, or nothing. A mirror may pass on the hub's own URL, so
+/// the rest of it is not used.
+std::string query_of_next_page(const Reply& reply) {
+  const std::string link = reply.header("link");
+  const size_t end = link.find(">; rel=\"next\"");
+  if (end == std::string::npos) return "";
+  const size_t start = link.find('?', link.rfind('<', end));
+  require(start < end, "the hub's list of files has a malformed link to its next page");
+  return link.substr(start, end - start);
+}
+
 /// The hub describes a large file in "x-linked-" headers, as the plain ones are the redirect's.
 std::string file_header(const Reply& reply, const std::string& linked, const std::string& plain) {
   return reply.header(reply.headers.contains(linked) ? linked : plain);
@@ -75,37 +99,60 @@ int64_t size_on_disk(const fs::path& path) {
 
 }  // namespace
 
-RemoteModel::RemoteModel(const Settings& settings, std::string model)
+RemoteModel::RemoteModel(const Settings& settings, std::string model, detail::RepositoryKind kind)
     : http_(settings),
       model_(std::move(model)),
       endpoint_(settings.endpoint),
       has_token_(!settings.token.empty()),
-      shows_progress_(settings.shows_progress) {}
+      shows_progress_(settings.shows_progress),
+      kind_(kind) {}
+
+Reply RemoteModel::get_listing(const std::string& path, std::string& body) {
+  body.clear();
+  return http_.get(concat("/api/", detail::plural_of(kind_), "/", model_, path), 0,
+                   [&](const Reply&, std::string_view bytes) {
+                     body += bytes;
+                     require(body.size() <= kMaxListingBytes, model_, ": endless list of files");
+                   });
+}
 
 Revision RemoteModel::resolve(const std::string& revision, bool retry) {
   std::string body;
-  const auto request = [&] {
-    body.clear();
-    return http_.get(concat("/api/models/", model_, "/revision/", percent_encoded(revision)), 0,
-                     [&](const Reply&, std::string_view bytes) {
-                       body += bytes;
-                       require(body.size() <= kMaxListingBytes, model_, ": endless list of files");
-                     });
-  };
+  const auto request = [&] { return get_listing("/revision/" + percent_encoded(revision), body); };
   const Reply reply = retry ? with_retries(model_, request) : request();
   require_input(reply.header("x-error-code") != "RevisionNotFound", model_, " has no revision '",
-                revision, "' at ", endpoint_,
-                "; set revision to one of its branches, tags or commits");
+                revision, "' at ", endpoint_, is_model() ? "; set revision to" : "; name",
+                " one of its branches, tags or commits");
   check_access(reply);
   return parse_revision(body);
 }
 
+std::set<std::string> RemoteModel::list_files(const std::string& commit) {
+  std::set<std::string> files;
+  size_t bytes = 0;
+  std::string query = "?recursive=true";
+  for (int pages = 1; !query.empty(); ++pages) {
+    std::string body;
+    const Reply reply =
+        with_retries(model_, [&] { return get_listing("/tree/" + commit + query, body); });
+    check_access(reply);
+    bytes += body.size();
+    require(bytes <= kMaxListingBytes && pages <= kMaxListingPages, model_,
+            ": endless list of files");
+    files.merge(parse_tree_page(body));
+    query = query_of_next_page(reply);
+  }
+  return files;
+}
+
 RemoteFile RemoteModel::describe(const std::string& commit, const std::string& file) {
-  const std::string path = concat("/", model_, "/resolve/", commit, "/", file);
+  std::string path = concat(page(), "/resolve/", commit);
+  for (const fs::path& part : fs::path(file)) path += "/" + percent_encoded(part);
   const std::string label = concat(model_, "/", file);
   const Reply reply = with_retries(label, [&] { return http_.head(path); });
   require_input(reply.status != 404, label, " is listed at ", endpoint_,
-                " but is not served; download the model another way and give its folder");
+                " but is not served; download the ", is_model() ? "model" : "data set",
+                " another way and give its ", is_model() ? "folder" : "files");
   check_access(reply);
 
   std::string etag = file_header(reply, "x-linked-etag", "etag");
@@ -197,14 +244,15 @@ void RemoteModel::check_access(const Reply& reply) const {
   const char* sign_in = has_token_ ? "check that your token (HF_TOKEN) is valid and may read it"
                                    : "set HF_TOKEN to an access token that may read it";
   if (reply.header("x-error-code") == "GatedRepo") {
-    throw detail::HubAccessError(model_, " is gated: accept its terms at ", endpoint_, "/", model_,
+    throw detail::HubAccessError(model_, " is gated: accept its terms at ", endpoint_, page(),
                                  " and ", sign_in);
   }
   // The hub does not tell a stranger whether a model is missing or private.
   if (reply.status == 401 || reply.status == 403 || reply.status == 404) {
+    const char* noun = is_model() ? "model" : "data set";
     throw detail::HubAccessError("'", model_, "' is not a folder, and ", endpoint_,
-                                 " does not offer such a model (HTTP status ", reply.status,
-                                 "): check the spelling; if the model is private, ", sign_in);
+                                 " does not offer such a ", noun, " (HTTP status ", reply.status,
+                                 "): check the spelling; if the ", noun, " is private, ", sign_in);
   }
   throw Error(endpoint_, " answered a request for ", model_, " with HTTP status ", reply.status);
 }
