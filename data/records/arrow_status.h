@@ -14,7 +14,7 @@ class ArrowCheck {
 
   /// Takes an `arrow::Status`, or an `arrow::Result`, whose value it returns.
   template <typename Outcome>
-  auto operator()(Outcome outcome) const {
+  auto operator()(Outcome&& outcome) const {
     if constexpr (requires { outcome.status(); }) {
       (*this)(outcome.status());
       return outcome.MoveValueUnsafe();
