@@ -28,12 +28,14 @@ endfunction()
 ebb_read_page_files(page report.html)
 ebb_read_page_files(style report.css)
 ebb_read_page_files(script
-  elements.js units.js runs.js summary.js chart.js curves.js phases.js samples.js main.js)
+  elements.js choices.js units.js runs.js metrics.js comparison.js forks.js summary.js chart.js
+  pointer.js curves.js sources.js phases.js samples.js live.js main.js)
 ebb_policy_hash(style_hash "${style}")
 ebb_policy_hash(script_hash "${script}")
 string(CONFIGURE "${page}" page @ONLY)
 configure_file(page_template.cpp.in page_template.cpp @ONLY)
 
 target_sources(ebb_base PRIVATE
-  curves.cpp event_file.cpp report_page.cpp samples.cpp step_lines.cpp
+  curves.cpp event_file.cpp follow.cpp lineage.cpp report.cpp report_page.cpp run_data.cpp
+  run_search.cpp run_settings.cpp samples.cpp step_lines.cpp
   ${CMAKE_CURRENT_BINARY_DIR}/page_template.cpp)

@@ -57,6 +57,8 @@ class Curve {
   void add(int64_t step, double value) {
     if (spans_.empty()) first_ = value;
     last_ = value;
+    if (value < lowest_.value || std::isnan(lowest_.value)) lowest_ = {step, value};
+    if (value > highest_.value || std::isnan(highest_.value)) highest_ = {step, value};
     if (std::ssize(spans_) == kMostCurvePoints && spans_.back().count == span_length_) halve();
     if (spans_.empty() || spans_.back().count == span_length_) {
       spans_.push_back(Span::of(step, value));
@@ -72,11 +74,22 @@ class Curve {
       whole.extend(span);
       points.push_back(span.point());
     }
-    return {{"first", first_},      {"last", last_},        {"total", whole.total},
-            {"count", whole.count}, {"nulls", whole.nulls}, {"points", std::move(points)}};
+    return {{"first", first_},
+            {"last", last_},
+            {"total", whole.total},
+            {"count", whole.count},
+            {"nulls", whole.nulls},
+            {"lowest", {lowest_.step, lowest_.value}},
+            {"highest", {highest_.step, highest_.value}},
+            {"points", std::move(points)}};
   }
 
  private:
+  struct Extreme {
+    int64_t step = 0;
+    double value = NAN;
+  };
+
   void halve() {
     static_assert(kMostCurvePoints % 2 == 0);
     for (size_t pair = 0; pair < spans_.size() / 2; ++pair) {
@@ -91,16 +104,19 @@ class Curve {
   int64_t span_length_ = 1;
   double first_ = NAN;
   double last_ = NAN;
+  Extreme lowest_;
+  Extreme highest_;
 };
 
 }  // namespace
 
-Json read_curves(const fs::path& metrics_file) {
+Json read_curves(const fs::path& metrics_file, int64_t up_to) {
   std::vector<std::string> names;  // As the run orders them, which for phases is as they happen.
   std::map<std::string, Curve> curves;
   int64_t steps = 0;
   int64_t last_step = 0;
   for_each_step_line(metrics_file, [&](const StepLine& line) {
+    if (line.step > up_to) return;
     const Json metrics = parse_json(line.text, line.origin);
     for (const auto& [name, value] : metrics.items()) {
       if (name == "step" || !(value.is_number() || value.is_null())) continue;
@@ -108,7 +124,7 @@ Json read_curves(const fs::path& metrics_file) {
       if (is_new) names.push_back(name);
       entry->second.add(line.step, value.is_null() ? NAN : value.get<double>());
     }
-    ++steps;
+    if (line.step > 0) ++steps;
     last_step = line.step;
   });
   Json by_name = Json::object();

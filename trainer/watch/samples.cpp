@@ -1,6 +1,7 @@
 #include "trainer/watch/samples.h"
 
 #include <algorithm>
+#include <map>
 #include <vector>
 
 #include "core/error.h"
@@ -15,6 +16,9 @@ constexpr size_t kMostLabelBytes = 300;
 constexpr size_t kMostMessages = 24;
 constexpr size_t kMostEpisodeBytes = 2 * kMostResponseBytes;
 
+/// The samples that are shown are chosen from this many of a step's first lines.
+constexpr int64_t kMostLinesPerStep = 128;
+
 struct LoggedStep {
   int64_t step = 0;
   int64_t logged = 0;
@@ -23,11 +27,11 @@ struct LoggedStep {
 
 /// Leaves room for one more step, by keeping the first of every `stride` steps. Strides are powers
 /// of two, so runs of different lengths keep steps in common.
-void thin(std::vector<LoggedStep>& steps, int64_t& stride) {
+void thin(std::vector<LoggedStep>& steps, int64_t& stride, int64_t most_steps) {
   const auto window = [&](const LoggedStep& logged) { return logged.step / stride; };
   for (;; stride *= 2) {
     steps.erase(std::ranges::unique(steps, {}, window).begin(), steps.end());
-    if (std::ssize(steps) < kMostSampleSteps) return;
+    if (std::ssize(steps) < most_steps) return;
   }
 }
 
@@ -75,8 +79,7 @@ Json shown_turns(Json& messages, size_t first) {
   return turns;
 }
 
-Json shown_sample(const StepLine& line) {
-  Json record = parse_json(line.text, line.origin);
+Json shown_sample(Json& record) {
   Json sample = {{"reward", record["reward"]}, {"rewards", record["rewards"]}};
   if (record["finish_reason"] == "length") sample["truncated"] = true;
   if (record["messages"].is_array()) {
@@ -87,34 +90,61 @@ Json shown_sample(const StepLine& line) {
   for (const auto& [key, most_bytes] : {std::pair{"prompt", kMostPromptBytes},
                                         {"response", kMostResponseBytes},
                                         {"label", kMostLabelBytes},
+                                        {"source", kMostLabelBytes},
                                         {"error", kMostLabelBytes}}) {
     if (!record[key].is_null()) sample[key] = shortened(record[key], most_bytes);
   }
   return sample;
 }
 
+/// The sources take turns at the places, and the chosen samples keep their order.
+Json shown_samples(const std::vector<StepLine>& lines) {
+  std::vector<Json> records;
+  std::map<std::string, int64_t> seen;
+  std::vector<std::pair<int64_t, size_t>> turns;  // A record's place in its source, and its index.
+  for (const StepLine& line : lines) {
+    Json& record = records.emplace_back(parse_json(line.text, line.origin));
+    turns.emplace_back(seen[record["source"].dump()]++, turns.size());
+  }
+  std::ranges::sort(turns);
+  turns.resize(std::min<size_t>(turns.size(), kMostSamplesPerStep));
+  std::ranges::sort(turns, {}, [](const auto& turn) { return turn.second; });
+  Json samples = Json::array();
+  for (const auto& [place, index] : turns) samples.push_back(shown_sample(records[index]));
+  return samples;
+}
+
 }  // namespace
 
 Json read_samples(const fs::path& samples_file) {
+  return detail::read_joined_samples({{samples_file}}, kMostSampleSteps);
+}
+
+Json detail::read_joined_samples(const std::vector<SampleFile>& files, int64_t most_steps) {
   std::vector<LoggedStep> kept;
   int64_t stride = 1;
   int64_t logged_steps = 0;
   const auto keep = [&](const StepLine& line) {
     if (kept.empty() || kept.back().step != line.step) {
-      thin(kept, stride);
+      thin(kept, stride, most_steps);
       kept.push_back({.step = line.step});
       ++logged_steps;
     }
-    if (++kept.back().logged <= kMostSamplesPerStep) kept.back().first_lines.push_back(line);
+    if (++kept.back().logged <= kMostLinesPerStep) kept.back().first_lines.push_back(line);
   };
-  if (fs::exists(samples_file)) for_each_step_line(samples_file, keep);
+  for (const SampleFile& file : files) {
+    if (!fs::exists(file.path)) continue;
+    const int64_t after = kept.empty() ? -1 : kept.back().step;
+    for_each_step_line(file.path, [&](const StepLine& line) {
+      if (line.step > after && line.step <= file.last_step) keep(line);
+    });
+  }
 
   Json steps = Json::array();
   for (const LoggedStep& logged : kept) {
-    Json samples = Json::array();
-    for (const StepLine& line : logged.first_lines) samples.push_back(shown_sample(line));
-    steps.push_back(
-        {{"step", logged.step}, {"logged", logged.logged}, {"samples", std::move(samples)}});
+    steps.push_back({{"step", logged.step},
+                     {"logged", logged.logged},
+                     {"samples", shown_samples(logged.first_lines)}});
   }
   return {{"logged_steps", logged_steps}, {"steps", std::move(steps)}};
 }

@@ -54,7 +54,7 @@ def test_a_report_compares_runs_and_allows_only_its_own_code(finished, tmp_path)
     assert sample["response"] == column(finished, "response", "samples.jsonl")[0]
 
     assert "default-src 'none'" in page
-    for kind, tag in [("style", "style"), ("script", 'script type="module"')]:
+    for kind, tag in [("style", "style"), ("script", 'script type="module" blocking="render"')]:
         digest = base64.b64encode(hashlib.sha256(content(tag).encode()).digest()).decode()
         assert f"{kind}-src 'sha256-{digest}';" in page
 

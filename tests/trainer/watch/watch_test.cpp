@@ -115,6 +115,35 @@ class Report : public ::testing::Test {
     return Json::parse(page.substr(begin, page.find("</", begin) - begin));
   }
 
+  static std::vector<std::string> names_in(const std::vector<fs::path>& places) {
+    std::vector<std::string> names;
+    for (const Json& run : data_of(report_page(places))) names.push_back(run["name"]);
+    return names;
+  }
+
+  /// A run whose `loss` and samples' `response` are `mark` at each of its steps. If it has a
+  /// `parent`, it continues that after the step before `first`.
+  fs::path write_steps(const fs::path& name, int first, int last, int mark,
+                       const fs::path& parent = "") {
+    std::string lines;
+    for (int step = first; step <= last; ++step) {
+      lines += Json{{"step", step}, {"loss", mark}, {"response", concat(mark)}}.dump() + "\n";
+    }
+    if (!parent.empty()) {
+      const Json fork = {{"run", parent},
+                         {"checkpoint", parent / "checkpoints/step"},
+                         {"step", first - 1},
+                         {"changes", {{"seed", {{"from", "1"}, {"to", "2"}}}}}};
+      folder_.write(name / "parent.json", fork.dump());
+    }
+    return write_run(name, lines, lines, "output_dir: " + (folder_.path() / name).string());
+  }
+
+  /// The folder in which the report finds the run's parent, or "gone".
+  static std::string parent_of(const std::vector<fs::path>& places) {
+    return data_of(report_page(places)).at(0)["forks"].at(0).value("folder", "gone");
+  }
+
   TempDir folder_;
 };
 
@@ -127,14 +156,16 @@ TEST_F(Report, HoldsSettingsCurvesAndSamples) {
                                  R"("label":42,"rewards":{"a":1},"prompt_ids":[5]})",
                                  "rewards: [{weight: 2}]\ndata: {train: null}");
   EXPECT_EQ(data_of(report_page({run})), Json::parse(R"([{
-    "name": "run",
+    "name": "run", "status": "unfinished",
     "settings": {"rewards.0.weight": "2"},
     "metrics": {"steps": 3, "last_step": 3, "curves": {
       "kl": {"first": 0.5, "last": 0.25, "total": 0.75, "count": 3, "nulls": 1,
-             "points": [[1, 0.5], [2, null], [3, 0.25]]},
-      "val/loss": {"first": 3, "last": 3, "total": 3, "count": 1, "nulls": 0, "points": [[2, 3]]}}},
+             "lowest": [3, 0.25], "highest": [1, 0.5], "points": [[1, 0.5], [2, null], [3, 0.25]]},
+      "val/loss": {"first": 3, "last": 3, "total": 3, "count": 1, "nulls": 0,
+                   "lowest": [2, 3], "highest": [2, 3], "points": [[2, 3]]}}},
     "samples": {"logged_steps": 1, "steps": [{"step": 2, "logged": 1, "samples": [
-      {"reward": 1, "rewards": {"a": 1}, "prompt": "p", "response": "r", "label": "42"}]}]}}])"));
+      {"reward": 1, "rewards": {"a": 1}, "prompt": "p", "response": "r", "label": "42"}]}]},
+    "validation_samples": {"logged_steps": 0, "steps": []}, "best": null, "forks": []}])"));
 }
 
 TEST_F(Report, ShowsAnEpisodeTurnByTurn) {
@@ -160,7 +191,8 @@ TEST_F(Report, ShowsAnEpisodeTurnByTurn) {
 }
 
 TEST_F(Report, KeepsMarkupAsText) {
-  const std::string markup = "</script><script>alert(1)</script><!--<img onerror=x>{{runs}}";
+  const std::string markup =
+      "</script><script>alert(1)</script><!--<img onerror=x>{{runs}}{{about}}";
   const std::string line = Json{{"step", 1}, {markup, 1}, {"response", markup}}.dump();
   const std::string page = report_page({write_run("<img \xFF>", line, line, line)});
   EXPECT_THAT(page, Not(HasSubstr("<img")));
@@ -223,6 +255,98 @@ TEST_F(Report, ThinsSamplesAndKeepsTheEnds) {
   const std::string shown = steps[32]["samples"][0]["response"];
   EXPECT_THAT(shown, AllOf(StartsWith("start€"), HasSubstr("€\n[… 12009 bytes left out …]\n€"),
                            EndsWith("€end.")));
+}
+
+TEST_F(Report, NamesTheRunsOfAFolderByTheirPathsInIt) {
+  for (const char* name : {"a/lr-1/seed-10", "a/lr-1/seed-2", "a/lr-2/seed-2", "a/seed-2",
+                           "a/seed-2/inner", "a/.hidden/run", "b/seed-2", "elsewhere"}) {
+    write_run(name, "");
+  }
+  const fs::path a = folder_.path() / "a";
+  folder_.write("a/notes/job.yaml", "seed: 1");
+  fs::create_symlink(a / "seed-2", a / "latest");
+  fs::create_symlink(a, a / "lr-1/loop");
+  fs::create_symlink(folder_.path() / "elsewhere", a / "baseline");
+  EXPECT_THAT(names_in({a}), ElementsAre("baseline", "lr-1/seed-2", "lr-1/seed-10", "lr-2/seed-2",
+                                         "seed-2", "seed-2/inner"));
+  EXPECT_THAT(names_in({a / "lr-2", folder_.path() / "b", folder_.path() / "b/seed-2"}),
+              ElementsAre("lr-2/seed-2", "b/seed-2"));
+  EXPECT_THAT(names_in({a / "seed-2"}), ElementsAre("seed-2"));
+}
+
+TEST_F(Report, LeavesOutADamagedRunOfAFolderAndSaysSo) {
+  const fs::path bad = write_run("bad", "oops\n");
+  EXPECT_REFUSED(report_page({folder_.path()}), InputError, "metrics.jsonl:1: bad JSON");
+  write_run("good", "");
+  EXPECT_THAT(names_in({folder_.path()}), ElementsAre("good"));
+  EXPECT_THAT(report_page({folder_.path()}),
+              HasSubstr(concat("bad is left out: ", bad.string(), "/metrics.jsonl:1: bad JSON")));
+  EXPECT_REFUSED(report_page({bad / "job.yaml"}), InputError, "job.yaml: is a file");
+}
+
+TEST_F(Report, JoinsARunToItsAncestorsUpToEachFork) {
+  const fs::path parent = write_steps("parent", 3, 9, 2, write_steps("first", 1, 9, 1));
+  const Json run = data_of(report_page({write_steps("child", 5, 5, 3, parent)})).at(0);
+  const Json& forks = run["forks"];
+  ASSERT_EQ(forks.size(), 2);
+  EXPECT_EQ(forks[0]["parent"], "parent");
+  EXPECT_EQ(forks[0]["changes"]["seed"]["to"], "2");
+  EXPECT_EQ(forks[0]["metrics"]["curves"]["loss"]["points"], Json::parse("[[3, 2], [4, 2]]"));
+  EXPECT_EQ(forks[1]["metrics"]["curves"]["loss"]["points"], Json::parse("[[1, 1], [2, 1]]"));
+  std::string responses;
+  for (const Json& step : run["samples"]["steps"]) {
+    responses += step["samples"][0]["response"].get<std::string>();
+  }
+  EXPECT_EQ(responses, "11223");
+}
+
+TEST_F(Report, FindsAParentThatHasMovedAndNoOtherRun) {
+  const fs::path root = folder_.path();
+  write_steps("old/forks/child", 3, 4, 2, write_steps("old/base", 1, 4, 1));
+  fs::copy(root / "old", root / "copy", fs::copy_options::recursive);
+  EXPECT_EQ(parent_of({root / "copy/forks/child"}), root / "copy/base");
+
+  fs::rename(root / "old/forks/child", root / "child");
+  EXPECT_EQ(parent_of({root / "child"}), root / "old/base");
+
+  fs::rename(root / "old/base", root / "renamed");
+  EXPECT_EQ(parent_of({root / "child"}), "gone");
+  EXPECT_EQ(parent_of({root / "child", root / "renamed"}), root / "renamed");
+
+  fs::remove_all(root / "copy/base");
+  write_steps("copy/base", 1, 4, 7);
+  EXPECT_EQ(parent_of({root / "copy/forks/child"}), "gone");
+
+  fs::rename(root / "child", root / "old/base");
+  EXPECT_EQ(parent_of({root / "old/base"}), "gone");
+}
+
+TEST_F(Report, RefusesADamagedParentOrBestFile) {
+  const fs::path run = write_run("run", "");
+  for (const auto& [name, text, cause] :
+       {std::tuple{"parent.json", R"({"step": "4"})", "expected an object with a whole number"},
+        {"parent.json", R"({"step": 4, "run": 1})", "expected a path or null"},
+        {"parent.json", R"({"step": 4, "changes": {"a": 1}})", "expected {"},
+        {"best.json", "[]", "expected an object"}}) {
+    const fs::path file = folder_.write(fs::path("run") / name, text);
+    EXPECT_REFUSED(report_page({run}), InputError, concat(name, ": ", cause));
+    fs::remove(file);
+  }
+}
+
+TEST_F(Report, GivesEachSourceItsShareOfTheValidationSamples) {
+  std::string lines;
+  for (int i = 0; i < 32; ++i) {
+    lines += Json{{"step", 0}, {"source", i < 29 ? "maths" : "code"}, {"reward", i}}.dump() + "\n";
+  }
+  folder_.write("run/validation_samples.jsonl", lines);
+  const Json run = data_of(report_page({write_run("run", R"({"step":0,"val/loss":1})")})).at(0);
+  EXPECT_EQ(run["metrics"]["steps"], 0);
+  const Json& samples = run["validation_samples"]["steps"].at(0)["samples"];
+  ASSERT_EQ(samples.size(), 16);
+  EXPECT_EQ(samples[12]["reward"], 12);
+  EXPECT_EQ(samples[13]["reward"], 29);
+  EXPECT_EQ(samples[13]["source"], "code");
 }
 
 }  // namespace

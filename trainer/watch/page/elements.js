@@ -16,11 +16,30 @@ function svg(tag, attributes = {}, ...children) {
 }
 
 function section(id, title, ...children) {
-  return html("section", { id }, html("h2", {}, title), children);
+  return html("section", { id }, html("h2", { "data-key": `title ${id}` }, title), children);
 }
 
 function note(...children) {
   return html("p", { class: "note" }, children);
+}
+
+function toolbar(...children) {
+  return html("div", { class: "toolbar note" }, children);
+}
+
+function missing() {
+  return html("span", { class: "faint" }, "–");
+}
+
+/** `key` is the name under which the table's sideways scrolling is kept. */
+function scrollingTable(key, kind, ...children) {
+  const table = html("table", { class: kind }, children);
+  return html("div", { class: "card scrolls", "data-key": `table ${key}` }, table);
+}
+
+/** A table with a row for each run, whose first column stays in view. */
+function rowTable(key, head, rows) {
+  return scrollingTable(key, "rows", html("thead", {}, head), html("tbody", {}, rows));
 }
 
 function runLabel(run) {

@@ -1,75 +1,94 @@
-// The data that report_page.cpp puts into the page. Names are keys of Maps, where any is safe.
+// The data that run_data.cpp puts into the page. Names are keys of Maps, where any is safe.
 
-const COLOURS = 8;
-const WITHOUT_ROLLOUTS = ["sft", "dpo", "reward_model"];
-const ROLLOUT_METRICS = ["reward/mean", "kl", "rollout/logprob_gap"];
+const COLOURS = 20;
+
+function colourOf(index) {
+  return `colour-${index % COLOURS}`;
+}
 
 function readPoint([last, value, first = last, least = value, most = value, nulls]) {
   nulls ??= value === null ? 1 : 0;
   return { first, last, step: (first + last) / 2, value, least, most, nulls };
 }
 
-function readCurve(curve) {
-  const points = curve.points.map(readPoint);
+/** What can be told from the points alone. */
+function curveOf(points) {
   const finite = points.filter((point) => point.value !== null);
   const least = Math.min(...finite.map((point) => point.least));
   const most = Math.max(...finite.map((point) => point.most));
-  return {
-    ...curve,
-    points,
-    least,
-    most,
-    mean: curve.total / (curve.count - curve.nulls),
-    isZero: least === 0 && most === 0 && curve.nulls === 0,
-    isThinned: points.length < curve.count,
-  };
+  const nulls = points.reduce((sum, point) => sum + point.nulls, 0);
+  const isZero = least === 0 && most === 0 && nulls === 0;
+  const isThinned = points.some((point) => point.first < point.last);
+  return { points, least, most, nulls, isZero, isThinned };
 }
 
-function readRun({ name, settings, metrics, samples }, index) {
-  const curves = new Map(
-    Object.entries(metrics.curves).map(([metric, curve]) => [metric, readCurve(curve)]),
-  );
-  // These zeros mean "none", whereas a reward that stays at zero is worth comparing.
-  if (WITHOUT_ROLLOUTS.includes(settings["algorithm.name"])) {
-    for (const metric of ROLLOUT_METRICS) if (curves.get(metric)?.isZero) curves.delete(metric);
+function readCurves(metrics) {
+  const read = (curve) => ({
+    ...curve,
+    ...curveOf(curve.points.map(readPoint)),
+    mean: curve.total / (curve.count - curve.nulls),
+  });
+  return new Map(Object.entries(metrics.curves).map(([metric, curve]) => [metric, read(curve)]));
+}
+
+/** Each metric's curve through the run's ancestors. A point of theirs has the name `from`. */
+function joinCurves(curves, forks) {
+  const points = new Map([...curves].map(([metric, curve]) => [metric, curve.points]));
+  for (const { metrics, parent } of forks.filter((fork) => fork.metrics)) {
+    for (const [metric, curve] of readCurves(metrics)) {
+      const later = points.get(metric) ?? [];
+      const earlier = curve.points.filter((point) => point.last < (later[0]?.first ?? Infinity));
+      points.set(metric, [...earlier.map((point) => ({ ...point, from: parent })), ...later]);
+    }
+  }
+  return new Map([...points].map(([metric, each]) => [metric, curveOf(each)]));
+}
+
+/** Every job writes these metrics, and some write 0 because they do not measure them. */
+function placeholdersOf(settings, curves) {
+  const hasRollouts = curves.has("rollout/response_tokens") || curves.has("time/rollout");
+  const hasReference =
+    Number(settings.get("algorithm.kl_coef")) > 0 ||
+    ["models.reference.path", "models.teacher.path"].some((key) => settings.has(key));
+  return [
+    hasRollouts && hasReference ? [] : ["kl", "kl/per_token", "kl/coef"],
+    hasRollouts ? [] : ["rollout/logprob_gap"],
+    hasRollouts || curves.has("reward/margin") ? [] : ["reward/mean"],
+  ].flat();
+}
+
+/** A run keeps its colour when others appear on a live page. */
+function colourOfRun(name) {
+  const names = choices.get("colours") ?? [];
+  if (!names.includes(name)) choices.set("colours", [...names, name]);
+  return colourOf(choices.get("colours").indexOf(name));
+}
+
+/** `curves` has the run's own steps, and `joined` those of its ancestors too. */
+function readRun({ name, status, metrics, best, forks, ...data }) {
+  const settings = new Map(Object.entries(data.settings));
+  const curves = readCurves(metrics);
+  const joined = joinCurves(curves, forks);
+  for (const metric of placeholdersOf(settings, joined)) {
+    for (const each of [curves, joined]) if (each.get(metric)?.isZero) each.delete(metric);
   }
   return {
     name,
-    colour: `colour-${index % COLOURS}`,
-    settings: new Map(Object.entries(settings)),
+    colour: colourOfRun(name),
+    status,
+    settings,
     steps: metrics.steps,
-    lastStep: metrics.last_step,
+    firstStep: forks.find((fork) => !fork.metrics)?.step ?? 0,
+    lastStep: Math.max(metrics.last_step, forks[0]?.step ?? 0),
     curves,
-    samples,
+    joined,
+    best,
+    forks,
+    samples: { training: data.samples, validation: data.validation_samples },
   };
 }
 
-/** The keys that any of the runs has in its "curves" or "settings". */
+/** The keys that any of the runs has in its "curves", "joined" or "settings". */
 function keysOf(runs, field) {
   return [...new Set(runs.flatMap((run) => [...run[field].keys()]))];
-}
-
-function isAlwaysZero(runs, metric) {
-  return runs.every((run) => run.curves.get(metric)?.isZero ?? true);
-}
-
-function shownMetrics(runs) {
-  return keysOf(runs, "curves").filter((metric) => !isAlwaysZero(runs, metric));
-}
-
-/** What a reader looks at first, in order. */
-function mainMetrics(runs) {
-  const patterns = [
-    /^reward\/mean$/,
-    /^val\/(?!episodes\/)/,
-    /^policy\/accuracy$/,
-    /^reward\/margin$/,
-    /^kl$/,
-    /^policy\/loss$/,
-    /^policy\/entropy$/,
-    /^rollout\/response_tokens$/,
-    /^episodes\/(turns|tool_calls|tool_errors)$/,
-  ];
-  const metrics = shownMetrics(runs);
-  return patterns.flatMap((pattern) => metrics.filter((metric) => pattern.test(metric)));
 }

@@ -1,4 +1,4 @@
-// Samples in panes side by side, each with its own run and step.
+// Samples in panes side by side, each with its own run and step, of training or of validation.
 
 const MOST_PANES = 3;
 
@@ -16,9 +16,10 @@ function sampleView(sample, previous) {
   const { prompt, response, turns, label, reward, rewards, truncated, finish, error } = sample;
   const parts = Object.entries(rewards ?? {});
   const chip = (name, value) => html("span", {}, `${name} `, html("b", {}, value));
-  const sharesPrompt = previous !== undefined && previous.prompt === prompt;
+  const sharesPrompt = previous && previous.prompt === prompt && previous.source === sample.source;
+  const source = sample.source && html("div", { class: "role faint" }, `source: ${sample.source}`);
   return [
-    !sharesPrompt && html("div", { class: "prompt text" }, prompt),
+    !sharesPrompt && html("div", { class: "prompt" }, source, textView(prompt)),
     html(
       "div",
       { class: "response" },
@@ -36,64 +37,110 @@ function sampleView(sample, previous) {
   ];
 }
 
-/** Returns the pane's node and `show(step)`. It calls `onStep(step)` when the reader moves it. */
-function samplePane(runs, firstRun, onStep) {
-  const options = runs.map((run) => html("option", {}, run.name));
-  const choice = html("select", { "aria-label": "Run" }, options);
-  const slider = html("input", { type: "range", min: 0, "aria-label": "Step" });
-  const position = html("output");
-  const list = html("div", { class: "sample-list", tabindex: 0 });
-  const node = html("div", {}, html("div", { class: "controls" }, choice, slider, position), list);
-  const steps = () => runs[choice.selectedIndex].samples.steps;
-  let shownStep;
-
-  function show(wanted) {
-    const entry = nearest(steps(), wanted);
-    const { step, logged, samples } = entry;
-    shownStep = step;
-    node.className = `card pane ${runs[choice.selectedIndex].colour}`;
-    slider.max = steps().length - 1;
-    slider.value = steps().indexOf(entry);
-    position.textContent = `step ${formatNumber(step)}`;
-    const views = samples.map((sample, index) => sampleView(sample, samples[index - 1]));
-    const rest = samples.length < logged && note(`The first ${samples.length} of ${logged}.`);
-    list.replaceChildren(html("div", {}, views, rest));
-  }
-
-  choice.selectedIndex = runs.indexOf(firstRun);
-  choice.onchange = () => show(shownStep);
-  slider.oninput = () => {
-    show(steps()[slider.value].step);
-    onStep(shownStep);
-  };
-  return { node, show };
+function sampleList({ step, logged, samples }, run, source) {
+  const shown = samples.filter((sample) => !source || sample.source === source);
+  const ancestor = run.forks.findLast((fork) => fork.folder && step <= fork.step);
+  return html(
+    "div",
+    {},
+    ancestor && note(`From ${ancestor.parent}, before the fork.`),
+    shown.map((sample, index) => sampleView(sample, shown[index - 1])),
+    shown.length === 0 && note(`No sample of ${source} is among this step's.`),
+    samples.length < logged && note(`The page holds ${samples.length} of the step's ${logged}.`),
+  );
 }
 
-function samplesSection(allRuns) {
-  const runs = allRuns.filter((run) => run.samples.steps.length > 0);
+/**
+ * A pane shows `{run, kind, step}`, of which `usual` has what the reader has not chosen. Returns
+ * the pane's node and `move(step)`. It calls `onStep(step)` when the reader moves it.
+ */
+function samplePane(key, runs, usual, source, onStep) {
+  const names = runs.map(({ name }) => name);
+  const run = runs[names.indexOf(chosen(`${key} run`, names, usual.run.name))];
+  const kinds = kindsOf(run);
+  const kind = chosen(`${key} kind`, kinds, kinds.includes(usual.kind) ? usual.kind : kinds[0]);
+  const { steps } = run.samples[kind];
+  const range = { type: "range", min: 0, max: steps.length - 1 };
+  const slider = html("input", { ...range, "aria-label": "Step", "data-key": `${key} step` });
+  const position = html("output");
+  const list = html("div", { class: "sample-list", tabindex: 0, "data-key": `${key} list` });
+
+  function show(wanted) {
+    const entry = nearest(steps, Math.min(wanted, steps.at(-1).step));
+    slider.value = steps.indexOf(entry);
+    position.textContent = `step ${formatNumber(entry.step)}`;
+    list.replaceChildren(sampleList(entry, run, source));
+  }
+  function move(step) {
+    choices.set(`${key} step`, step);
+    show(step);
+  }
+
+  slider.oninput = () => {
+    const { step } = steps[slider.value];
+    move(step);
+    onStep(step);
+  };
+  // A reader who has scrolled into a step's samples is not moved on by a live run.
+  list.onscroll = () => list.scrollTop > 0 && choices.set(`${key} step`, steps[slider.value].step);
+  show(choices.get(`${key} step`) ?? usual.step);
+  const controls = html(
+    "div",
+    { class: "controls" },
+    runs.length > 1 && menu(`${key} run`, hiddenLabel("Run"), names, run.name),
+    kinds.length > 1 ? menu(`${key} kind`, hiddenLabel("Kind"), kinds, kind) : kind,
+    html("div", { class: "stepper" }, slider, position),
+  );
+  return { node: html("div", { class: `card pane ${run.colour}` }, controls, list), move };
+}
+
+function hiddenLabel(text) {
+  return html("span", { class: "unseen" }, text);
+}
+
+function kindsOf(run) {
+  return Object.keys(run.samples).filter((kind) => run.samples[kind].steps.length > 0);
+}
+
+/** Several runs open at the last step that all have. One run shows its start and its end. */
+function usualPanes(runs) {
+  const [kind, otherKind] = kindsOf(runs[0]);
+  if (runs.length === 1) {
+    const pane = (each, step) => ({ run: runs[0], kind: each, step });
+    const validation = otherKind ? [pane(otherKind, Infinity)] : [];
+    return [pane(kind, 0), pane(kind, Infinity), ...validation];
+  }
+  const shown = runs.slice(0, MOST_PANES);
+  const [steps, ...others] = shown.map((run) => run.samples[kind].steps.map(({ step }) => step));
+  const shared = steps.findLast((step) => others.every((each) => each.includes(step)));
+  // The steps that a fork shares with its parent have the same samples.
+  const lastFork = Math.max(-1, ...shown.map((run) => run.forks[0]?.step ?? -1));
+  return shown.map((run) => ({ run, kind, step: shared > lastFork ? shared : Infinity }));
+}
+
+function samplesSection(shownRuns) {
+  const runs = shownRuns.filter((run) => kindsOf(run).length > 0);
   if (runs.length === 0) return section("samples", "Samples", note("None recorded."));
 
-  // Several runs open at the last step that all have. One run shows its start and its end.
-  const compares = runs.length > 1;
-  const shown = compares ? runs.slice(0, MOST_PANES) : [runs[0], runs[0]];
-  const [steps, ...others] = shown.map((run) => run.samples.steps.map(({ step }) => step));
-  const lastStep = steps.findLast((step) => others.every((each) => each.includes(step))) ?? 0;
-  const together = html("input", { type: "checkbox" });
-  together.checked = compares;
-  const onStep = (step) => together.checked && panes.forEach((pane) => pane.show(step));
-  const panes = shown.map((run) => samplePane(runs, run, onStep));
-  panes.forEach((pane, index) => pane.show(compares || index > 0 ? lastStep : 0));
-
-  const thinned = runs
-    .filter(({ samples }) => samples.steps.length < samples.logged_steps)
-    .map(({ name, samples }) => {
-      return `${samples.steps.length} of ${formatNumber(samples.logged_steps)} steps of ${name}`;
-    });
+  const files = runs.flatMap((run) => Object.values(run.samples));
+  const samples = files.flatMap(({ steps }) => steps.flatMap((entry) => entry.samples));
+  const sources = ["", ...new Set(samples.map(({ source }) => source).filter(Boolean))];
+  const source = chosen("source", sources);
+  const isTogether = () => choices.get("together") ?? runs.length > 1;
+  const onStep = (step) => isTogether() && panes.forEach((pane) => pane.move(step));
+  const panes = usualPanes(runs).map((usual, index) =>
+    samplePane(`pane ${index}`, runs, usual, source, onStep),
+  );
+  const together = checkbox("together", isTogether(), (value) => choices.set("together", value));
+  const isThinned = files.some((file) => file.steps.length < file.logged_steps);
   return section(
     "samples",
     "Samples",
-    thinned.length > 0 && note(`Thinned to ${thinned.join(", ")}. samples.jsonl has them all.`),
-    note(html("label", {}, together, "Move the steps together")),
+    toolbar(
+      sources.length > 2 && menu("source", "Source", sources, source, (each) => each || "All"),
+      html("label", {}, together, "Move the steps together"),
+      isThinned && html("span", {}, "Some steps are left out. The runs' files have them all."),
+    ),
     html("div", { class: "columns" }, panes.map((pane) => pane.node)),
   );
 }

@@ -1,5 +1,8 @@
 // The table of results and settings, with a column for each run.
 
+/** With more runs than this, tables have a row for each run, or are folded away. */
+const FEW_RUNS = 4;
+
 function tableRow(runs, title, describe) {
   const cells = runs.map(describe);
   return (
@@ -8,7 +11,7 @@ function tableRow(runs, title, describe) {
       "tr",
       {},
       html("th", { scope: "row" }, title),
-      cells.map((cell) => html("td", {}, cell ?? html("span", { class: "faint" }, "–"))),
+      cells.map((cell) => html("td", {}, cell ?? missing())),
     )
   );
 }
@@ -18,22 +21,22 @@ function tableGroup(runs, title, rows) {
   return rows.some(Boolean) && html("tbody", {}, title && html("tr", {}, heading), rows);
 }
 
-function runTable(runs, ...groups) {
+function runTable(key, runs, ...groups) {
   const names = runs.map((run) => html("th", { scope: "col" }, runLabel(run)));
   const head = html("thead", {}, html("tr", {}, html("td"), names));
-  return html("div", { class: "card scrolls" }, html("table", {}, head, groups));
+  return scrollingTable(key, "", head, groups);
 }
 
-function progress(run) {
-  const planned = Number(run.settings.get("train.steps"));
-  const rest = planned > run.lastStep && ` of ${formatNumber(planned)}, unfinished`;
-  return [formatNumber(run.lastStep), html("span", { class: "faint" }, rest)];
+function bestCheckpoint({ best }) {
+  if (!best) return undefined;
+  const { step, metric, value } = best;
+  return `step ${formatNumber(step)}, with ${metric} ${formatMetric(metric, value)}`;
 }
 
 function summarySection(runs) {
   const settingRow = (key, title = key) => tableRow(runs, title, (run) => run.settings.get(key));
   const metricRow = (title, metric, describe) =>
-    !isAlwaysZero(runs, metric) &&
+    !isUnusedCost(runs, metric) &&
     tableRow(runs, title, ({ curves }) => curves.get(metric) && describe(curves.get(metric)));
   const figureRow = (title, metric, figure) =>
     metricRow(title, metric, (curve) => formatMetric(metric, curve[figure]));
@@ -47,30 +50,26 @@ function summarySection(runs) {
     settingRow("algorithm.name", "Algorithm"),
     settingRow("models.policy.path", "Policy"),
     tableRow(runs, "Steps", progress),
+    tableRow(runs, "Best checkpoint", bestCheckpoint),
     metricRow("Time in steps", "time/step", (curve) => formatDuration(curve.total)),
     figureRow("Mean step", "time/step", "mean"),
     figureRow("Tokens per second", "tokens_per_second", "mean"),
     figureRow("Peak device memory", "memory/device_peak_bytes", "most"),
     figureRow("Peak host memory", "memory/host_bytes", "most"),
   ];
-  const keys = keysOf(runs, "settings");
-  const differs = (key) =>
-    key !== "output_dir" && new Set(runs.map((run) => run.settings.get(key))).size > 1;
-  const settingRows = (shown) => shown.map((key) => settingRow(key));
+  const settingRows = (keys) => keys.map((key) => settingRow(key));
+  const table = runTable(
+    "summary",
+    runs,
+    tableGroup(runs, "", overview),
+    tableGroup(runs, "First and last values", mainMetrics(runs).map(changeRow)),
+    tableGroup(runs, "Settings that differ", settingRows(differingSettings(runs))),
+  );
+  const settings = tableGroup(runs, "", settingRows(keysOf(runs, "settings")));
   return section(
     "summary",
     "Summary",
-    runTable(
-      runs,
-      tableGroup(runs, "", overview),
-      tableGroup(runs, "First and last values", mainMetrics(runs).map(changeRow)),
-      tableGroup(runs, "Settings that differ", settingRows(keys.filter(differs))),
-    ),
-    html(
-      "details",
-      {},
-      html("summary", {}, "All settings"),
-      runTable(runs, tableGroup(runs, "", settingRows(keys))),
-    ),
+    runs.length <= FEW_RUNS ? table : disclosure("Figures of each run", table),
+    disclosure("All settings", runTable("settings", runs, settings)),
   );
 }
