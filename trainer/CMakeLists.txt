@@ -10,7 +10,7 @@ target_sources(ebb PRIVATE
   checkpoint/export_checkpoint.cpp checkpoint/fingerprints.cpp checkpoint/pinned_models.cpp
   checkpoint/resume.cpp checkpoint/run_state.cpp checkpoint/saver.cpp checkpoint/tile_files.cpp
   cli/command_line.cpp cli/data_preview.cpp cli/failure.cpp cli/inference.cpp
-  cli/newest_weights.cpp cli/serve.cpp cli/sweep.cpp
+  cli/newest_weights.cpp cli/report_command.cpp cli/serve.cpp cli/sweep.cpp
   inputs/job_data.cpp inputs/job_inputs.cpp inputs/stop_tokens.cpp
   planning/job_plan.cpp planning/machine.cpp planning/refusal.cpp planning/remedies.cpp
   planning/report.cpp run/divergence.cpp run/run.cpp run/step_report.cpp train.cpp)

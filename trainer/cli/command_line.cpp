@@ -16,10 +16,10 @@
 #include "trainer/cli/failure.h"
 #include "trainer/cli/inference.h"
 #include "trainer/cli/newest_weights.h"
+#include "trainer/cli/report_command.h"
 #include "trainer/cli/serve.h"
 #include "trainer/cli/sweep.h"
 #include "trainer/train.h"
-#include "trainer/watch/report_page.h"
 
 namespace ebb {
 namespace {
@@ -187,11 +187,6 @@ int run_eval(const TrainArguments& arguments, const std::string& model) {
   return on_ranks(arguments.ranks, rank_main);
 }
 
-void write_report(const std::vector<std::string>& runs, const fs::path& output) {
-  write_file(output, report_page({runs.begin(), runs.end()}));
-  std::cout << output.string() << '\n';
-}
-
 }  // namespace
 
 int run_command_line(int argc, char** argv) {
@@ -216,11 +211,8 @@ int run_command_line(int argc, char** argv) {
   eval->add_option("--model", inference.model, "By default the job's policy, or the run's newest");
   detail::PreviewOptions preview;
   const CLI::App* data = add_data(app, training, preview);
-  std::vector<std::string> runs;
-  std::string page = "report.html";
-  CLI::App* report = app.add_subcommand("report", "Write one HTML page about some runs");
-  report->add_option("runs", runs, "Their output folders")->required();
-  report->add_option("-o,--output", page, "The page's file");
+  detail::ReportArguments reporting;
+  const CLI::App* report = detail::add_report_command(app, reporting);
   ExportOptions exporting;
   const CLI::App* export_command = add_export(app, exporting);
   CLI::App* tokenize = app.add_subcommand(
@@ -246,7 +238,7 @@ int run_command_line(int argc, char** argv) {
   if (*train_command) return run_train(training);
   if (*eval) return run_eval(training, inference.model);
   if (*report) {
-    write_report(runs, page);
+    detail::write_report(reporting, std::cout);
   } else if (*export_command) {
     export_checkpoint(exporting);
   } else if (*plan) {
