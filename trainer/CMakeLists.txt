@@ -17,6 +17,8 @@ target_sources(ebb PRIVATE
 set_source_files_properties(cli/command_line.cpp TARGET_DIRECTORY ebb
   PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_DEFINITIONS EBB_VERSION="${PROJECT_VERSION}")
 
+target_sources(ebb_base PRIVATE cli/track.cpp config/tracker_keys.cpp)
+add_subdirectory(track)
 add_subdirectory(watch)
 
 add_executable(ebb_cli cli/main.cpp)

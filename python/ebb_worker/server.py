@@ -4,7 +4,8 @@ The first line holds the worker's own sources, and bootstrap.py has read it. The
 to host: `kind`, `file`, `name` and `settings`. It is answered with the host's description. Each
 further line is a request for that host. Any answer may be `{"error": "why"}` instead.
 
-The hosts of tools and environments answer many requests at once, as episodes.py describes.
+The hosts of tools and environments answer many requests at once, as episodes.py describes. The
+kind `wandb` hosts no file of the user's, and has only `settings`.
 """
 
 import json
@@ -16,6 +17,7 @@ from typing import Any, Protocol, TextIO
 
 from ebb_worker.rewards import RewardHost
 from ebb_worker.user_code import FAILURES, explain, load
+from ebb_worker.wandb_run import WandbHost
 
 Message = dict[str, Any]
 
@@ -57,6 +59,10 @@ def serve() -> None:
             continue
         request = json.loads(line)
         try:
+            if host is None and request["kind"] == "wandb":
+                host = WandbHost(**request["settings"])
+                send(host.describe())
+                continue
             if host is None and request["kind"] not in HOSTS:
                 from ebb_worker.episodes import serve_episodes
 

@@ -19,6 +19,7 @@
 #include "trainer/cli/report_command.h"
 #include "trainer/cli/serve.h"
 #include "trainer/cli/sweep.h"
+#include "trainer/cli/track.h"
 #include "trainer/train.h"
 
 namespace ebb {
@@ -140,6 +141,13 @@ CLI::App* add_export(CLI::App& app, ExportOptions& options) {
   return command;
 }
 
+CLI::App* add_track(CLI::App& app, TrainArguments& arguments) {
+  CLI::App* command = app.add_subcommand("track", "Send a run that has ended to MLflow or W&B");
+  command->add_option("run", arguments.file, "The run's output folder")->required();
+  command->add_option("overrides", arguments.overrides, "trackers.key=value, with a YAML value");
+  return command;
+}
+
 int on_ranks(int ranks, const std::function<int(const Placement&)>& rank_main) {
   const Placement given = Placement::from_environment();
   if (ranks == 1) return rank_main(given);
@@ -213,6 +221,7 @@ int run_command_line(int argc, char** argv) {
   const CLI::App* data = add_data(app, training, preview);
   detail::ReportArguments reporting;
   const CLI::App* report = detail::add_report_command(app, reporting);
+  const CLI::App* track = add_track(app, training);
   ExportOptions exporting;
   const CLI::App* export_command = add_export(app, exporting);
   CLI::App* tokenize = app.add_subcommand(
@@ -241,6 +250,8 @@ int run_command_line(int argc, char** argv) {
     detail::write_report(reporting, std::cout);
   } else if (*export_command) {
     export_checkpoint(exporting);
+  } else if (*track) {
+    detail::track_run(training.file, training.overrides, std::cout);
   } else if (*plan) {
     run_plan(training, plan_as_json);
   } else if (*data) {
