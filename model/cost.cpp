@@ -144,7 +144,7 @@ int64_t score_bytes(const Model& model, const BlockCosts& blocks, const Microbat
 int64_t attention_workspace_bytes(const Model& model, const BlockCosts& blocks,
                                   const MicrobatchShape& shape) {
   if (shape.device.is_cpu() || model.dtype() == at::kFloat) return 0;
-  constexpr int64_t kMostMultiprocessors = 148;
+  constexpr int64_t kMostMultiprocessors = 188;  // Those of an RTX PRO 6000.
   constexpr int64_t kTileRows = cuda::detail::kAttentionTileRows;
   // To be deterministic, flash attention gives each multiprocessor that the heads would leave idle
   // its own fp32 copy of a head's queries' gradient. It also pads each segment by a tile.
