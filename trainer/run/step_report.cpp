@@ -5,14 +5,23 @@ namespace ebb {
 std::optional<double> peak_tflops(const Job& job, const DeviceContext& device_context) {
   if (job.train.peak_tflops || device_context.dtype == at::kFloat) return job.train.peak_tflops;
   // Variants come before the name that they contain.
-  constexpr std::array<std::pair<const char*, double>, 8> kCards = {{{"H100 PCIe", 756},
-                                                                     {"H100 NVL", 835},
-                                                                     {"H100", 989},
-                                                                     {"H200 NVL", 835},
-                                                                     {"H200", 989},
-                                                                     {"A100", 312},
-                                                                     {"L40S", 362},
-                                                                     {"RTX 4090", 165}}};
+  constexpr auto kCards = std::to_array<std::pair<const char*, double>>({
+      {"GB200", 2500},
+      {"B200", 2250},
+      {"GB300", 2500},
+      {"B300", 2250},
+      {"H100 PCIe", 756},
+      {"H100 NVL", 835},
+      {"H100", 989},
+      {"H200 NVL", 835},
+      {"H200", 989},
+      {"A100", 312},
+      {"L40S", 362},
+      {"RTX PRO 6000 Blackwell Max-Q", 439},
+      {"RTX PRO 6000 Blackwell Workstation", 504},
+      {"RTX 5090", 209.5},
+      {"RTX 4090", 165},
+  });
   const std::string name = device_name(device_context.device);
   for (const auto& [card, tflops] : kCards) {
     if (name.find(card) != std::string::npos) return tflops;
