@@ -1,7 +1,8 @@
 # Compilers and their flags. EBB_CUDA is on where nvcc is found.
 
-# Code for 8.0 also runs on the later Ampere cards and on Ada.
-set(gpu_generations "80-real;90")
+# Code runs on later cards of the same major number: 8.0 on Ada, 10.0 on the B300. The driver
+# compiles the PTX of 9.0 for any other.
+set(gpu_generations "80-real;90;100-real;120-real")
 
 # A project that embeds Ebb makes these choices itself.
 if(PROJECT_IS_TOP_LEVEL)
