@@ -54,9 +54,8 @@ install(DIRECTORY ${PROJECT_BINARY_DIR}/package/ DESTINATION ${package_dir})
 install(FILES cmake/Arrow.cmake cmake/Dependencies.cmake cmake/LibTorch.cmake
   DESTINATION ${package_dir})
 
-install(DIRECTORY configs docs examples DESTINATION ${CMAKE_INSTALL_DATADIR}/ebb
-  USE_SOURCE_PERMISSIONS PATTERN __pycache__ EXCLUDE PATTERN runs EXCLUDE PATTERN build EXCLUDE)
-install(FILES LICENSE README.md DESTINATION ${CMAKE_INSTALL_DATADIR}/ebb)
+include(cmake/Manual.cmake)
+ebb_install_manual(${CMAKE_INSTALL_DATADIR}/ebb)
 
 if(PROJECT_IS_TOP_LEVEL)
   set(flavour cpu)

@@ -7,9 +7,5 @@ target_sources(ebb PRIVATE
   episode_groups.cpp episode_rollouts.cpp episode_runner.cpp group_slots.cpp)
 
 # Beast is only headers, so the installed package does not need it.
-find_path(EBB_BOOST_HEADERS boost/beast/http.hpp DOC "The folder that holds Boost's headers")
-if(NOT EBB_BOOST_HEADERS)
-  message(FATAL_ERROR "Boost.Beast is missing. Debian has it as libboost-dev.")
-endif()
 target_include_directories(ebb_base SYSTEM PRIVATE ${EBB_BOOST_HEADERS})
 add_subdirectory(environments)
