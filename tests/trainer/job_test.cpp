@@ -226,7 +226,7 @@ TEST(Job, NeverHoldsTheHubsToken) {
 
 TEST(Job, TheReferenceDescribesEveryKey) {
   std::string manual;
-  for (const char* page : {"jobs.md", "algorithms.md", "data.md", "rewards.md"}) {
+  for (const char* page : {"jobs.md", "algorithms.md", "data.md", "rewards.md", "trackers.md"}) {
     manual += read_file(source_dir() / "docs" / page);
   }
   for (const std::string& key : read_text(kLeast, kEveryReward).record.keys) {

@@ -16,8 +16,8 @@ namespace {
 using Paths = std::vector<fs::path>;
 
 bool may_differ(const std::string& key) {
-  static const std::set<std::string> kSections = {"output_dir", "device",     "memory",
-                                                  "parallel",   "checkpoint", "validation"};
+  static const std::set<std::string> kSections = {"output_dir", "device",     "memory",  "parallel",
+                                                  "checkpoint", "validation", "trackers"};
   static const std::set<std::string> kLeaves = {
       "steps", "data_epochs", "microbatch_tokens", "recompute", "logged_samples", "export",
       "export_shard_size", "peak_tflops", "profile_step", "timeline", "tensorboard", "max_rows",

@@ -7,6 +7,7 @@
 #include "trainer/config/episode_keys.h"
 #include "trainer/config/reward_keys.h"
 #include "trainer/config/saved_job.h"
+#include "trainer/track/trackers.h"
 
 namespace ebb {
 namespace {
@@ -250,6 +251,7 @@ void read_job(Section& in, Job& job) {
   in.section("validation", [&](Section& part) { read_validation(part, job.validation); });
   in.section("memory", [&](Section& part) { read_memory(part, job.memory); });
   in.section("parallel", [&](Section& part) { read_parallel(part, job.parallel); });
+  job.trackers = detail::read_trackers(in);
   in.list("sweep", [&](Section& part) { read_sweep_axis(part, job.sweep.emplace_back()); });
   in.section("checkpoint", [&](Section& part) {
     part.read("every", job.checkpoint.every, kCountOrZero);

@@ -19,6 +19,9 @@
 
 /// A job's settings. docs/jobs.md describes each.
 namespace ebb {
+namespace detail {
+struct TrackerSettings;
+}
 
 /// An entry of `data.sources`.
 struct DataSourceJob {
@@ -109,6 +112,7 @@ struct Job {
   fs::path evaluated_adapter;
 
   EpisodeJob episodes;
+  std::shared_ptr<const detail::TrackerSettings> trackers;  ///< It is null if none is on.
 
   /// The command line runs one job for each combination of these. `train` ignores them.
   std::vector<SweepAxis> sweep;

@@ -23,6 +23,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 using detail::Stopped;
+using Outcome = detail::Trackers::Outcome;
 
 double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
@@ -56,6 +57,7 @@ Run::Run(Loop& loop, const RunningJob& running, RunFolder* folder, int64_t done,
   if (parent != nullptr) folder_->set_parent(parent->description());
   const int64_t first_step = validates_start_ ? done : done + 1;
   if (job_.train.tensorboard) events_.emplace(job_.output_dir / "tensorboard", first_step);
+  trackers_.emplace(job_.trackers, job_.record, job_.output_dir);
   if (job_.train.timeline) {
     running.runtime.engine.record_into(
         &timeline_.emplace(job_.output_dir / "timeline.json", running.device_context.device));
@@ -205,6 +207,7 @@ void Run::validate_start() {
 
 void Run::record(const Metrics& metrics, const std::string& sample_lines) {
   if (folder_ != nullptr) folder_->append(metrics.json_line(), sample_lines);
+  if (trackers_) trackers_->notify();
   if (events_) events_->add_scalars(step_, metrics.values());
 }
 
@@ -216,6 +219,7 @@ void Run::make_up_validation() {
   Metrics metrics;
   validate(metrics);
   if (folder_ != nullptr) folder_->add_to_last_metrics(metrics.values());
+  if (trackers_) trackers_->notify();
   if (events_) events_->add_scalars(step_, metrics.values());
   log::info("validation: ", metrics.validation_line());
 }
@@ -245,6 +249,7 @@ void Run::finish() {
   if (folder_ == nullptr) return;
   if (saved_step_ == step_) prune(/*spared=*/0);
   folder_->mark_finished();
+  trackers_->finish(Outcome::kFinished);
 }
 
 bool Run::end_early(const Stopped& stopped) {
@@ -280,6 +285,7 @@ bool Run::end_early(const Stopped& stopped) {
   const bool failed = stopped.cause() != Stopped::Cause::kSignal;
   StopSignal::acknowledge();
   if (folder_ != nullptr) log::write(failed ? log::Level::kError : log::Level::kWarning, message);
+  if (trackers_) trackers_->finish(failed ? Outcome::kFailed : Outcome::kStopped);
   running_.world().barrier();  // A launcher ends all ranks as soon as one of them exits.
   if (failed) throw Stopped(stopped.cause(), message);
   return false;

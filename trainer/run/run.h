@@ -6,6 +6,7 @@
 #include "trainer/assembly/running_job.h"
 #include "trainer/checkpoint/saver.h"
 #include "trainer/run/run_folder.h"
+#include "trainer/track/trackers.h"
 #include "trainer/watch/event_file.h"
 
 namespace ebb {
@@ -61,6 +62,7 @@ class Run {
   bool looked_for_best_metric_ = false;
   std::chrono::steady_clock::time_point start_;
   std::optional<EventFile> events_;
+  std::optional<detail::Trackers> trackers_;
   std::optional<Timeline> timeline_;
   detail::CheckpointSaver saver_;
 };

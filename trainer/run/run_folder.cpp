@@ -116,7 +116,7 @@ void RunFolder::inspect() const {
   if (holds_run()) return require_continuation();
   for (const char* name :
        {kJob, kMetrics, kSamples, kValidationSamples, kParent, "best", "best.json", "checkpoints",
-        "policy", "adapter", "tensorboard", "timeline.json", "profile.txt"}) {
+        "policy", "adapter", "tensorboard", "trackers", "timeline.json", "profile.txt"}) {
     if (!fs::exists(path_ / name)) continue;
     job_.record.refuse("output_dir", concat(path_.string(), " holds ", name,
                                             " already, and no run that can be resumed. Nothing is "
