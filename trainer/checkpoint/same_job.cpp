@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "data/records/records.h"
 #include "model/files/fingerprint.h"
+#include "model/hub/locate_data.h"
 #include "trainer/checkpoint/manifest.h"
 #include "trainer/checkpoint/run_files.h"
 #include "trainer/checkpoint/same_command.h"
@@ -58,7 +58,7 @@ Json state_to_resume(const Job& job, const Job& earlier) {
 std::optional<Json> contents_of(const Paths& paths) {
   try {
     Json contents = Json::array();
-    for (const fs::path& path : find_data_files(paths)) {
+    for (const fs::path& path : detail::locate_data(paths, "train")) {
       contents.push_back(fs::is_directory(path)
                              ? Json(detail::fingerprint_model(path, /*with_weights=*/true))
                              : Json(detail::fingerprint_file(path)));

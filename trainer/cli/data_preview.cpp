@@ -8,7 +8,7 @@
 #include "core/terminal_text.h"
 #include "core/text.h"
 #include "data/datasets/json_values.h"
-#include "data/records/records.h"
+#include "model/hub/locate_data.h"
 #include "trainer/checkpoint/model_paths.h"
 #include "trainer/inputs/job_inputs.h"
 
@@ -171,7 +171,8 @@ void print_data(Job job, const PreviewOptions& options, std::ostream& out) {
   paths.resolve(job);
   // A plan needs no weights either, but it would make up for missing data or a missing tokenizer.
   for (const DataSourceJob& source : job.data.all_sources()) {
-    with_context(job.record.locate(source.key + ".train"), [&] { find_data_files(source.train); });
+    with_context(job.record.locate(source.key + ".train"),
+                 [&] { locate_data(source.train, "train"); });
   }
   const JobInputs inputs = JobInputs::open(job, /*for_planning=*/true);
   if (!job.policy.generated_tokenizer && !Tokenizer::exists_in(inputs.policy.folder)) {

@@ -6,8 +6,8 @@
 #include "core/log.h"
 #include "core/random.h"
 #include "data/datasets/length_limit.h"
-#include "data/records/records.h"
 #include "model/files/fingerprint.h"
+#include "model/hub/locate_data.h"
 #include "rewards/judge_prompt.h"
 #include "rewards/reward.h"
 #include "trainer/inputs/example_cache.h"
@@ -121,9 +121,10 @@ Examples read_source(const Loading& loading, int64_t index, Split split, Example
   TextEncoder& encoder = loading.encoder;
   const DataSourceJob source = job.data.all_sources()[index];
   if (files_of(source, split).empty()) return {};
-  const std::string key = source.key + (split == Split::kTrain ? ".train" : ".validation");
+  const std::string name = split == Split::kTrain ? "train" : "validation";
+  const std::string key = source.key + "." + name;
   DataRule rule{with_context(job.record.locate(key),
-                             [&] { return find_data_files(files_of(source, split)); }),
+                             [&] { return detail::locate_data(files_of(source, split), name); }),
                 source.keys, source.format, loading.limit, job.data.overlong};
   // verl's data sets have this column.
   rule.source_column =
@@ -204,7 +205,8 @@ Examples read_examples(const Loading& loading, Split split, ExampleStorage stora
 
 bool has_training_files(const Job& job) {
   try {
-    for (const DataSourceJob& source : job.data.all_sources()) find_data_files(source.train);
+    for (const DataSourceJob& source : job.data.all_sources())
+      detail::locate_data(source.train, "train");
     return true;
   } catch (const InputError& error) {
     log::warning(error.what(), ", so the plan takes the job's limit on tokens");
