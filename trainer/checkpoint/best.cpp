@@ -16,6 +16,10 @@ void link_to(const fs::path& run, int64_t step) {
   if (error) log::warning("cannot make the link ", (run / kLink).string(), ": ", error.message());
 }
 
+bool is_a_cost(const std::string& metric) {
+  return metric.ends_with("loss") || ("/" + metric + "/").find("/kl/") != std::string::npos;
+}
+
 }  // namespace
 
 std::optional<double> merit_of(const Json& metrics, const CheckpointJob& settings) {
@@ -23,7 +27,7 @@ std::optional<double> merit_of(const Json& metrics, const CheckpointJob& setting
   const Json& value = metrics[*settings.best_metric];
   if (!value.is_number() || !std::isfinite(value.get<double>())) return std::nullopt;
   const bool less_is_better = settings.best_mode == CheckpointJob::BestMode::kAuto
-                                  ? settings.best_metric->ends_with("loss")
+                                  ? is_a_cost(*settings.best_metric)
                                   : settings.best_mode == CheckpointJob::BestMode::kMin;
   return less_is_better ? -value.get<double>() : value.get<double>();
 }
