@@ -8,28 +8,11 @@
 #include <cmath>
 #include <cstdlib>
 #include <iomanip>
-#include <numeric>
 
+#include "core/edit_distance.h"
 #include "core/error.h"
 
 namespace ebb {
-namespace {
-
-size_t edit_distance(std::string_view from, std::string_view to) {
-  std::vector<size_t> row(to.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : from) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 1; j <= to.size(); ++j) {
-      const size_t replaced = diagonal + (letter == to[j - 1] ? 0 : 1);
-      diagonal = row[j];
-      row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
-    }
-  }
-  return row.back();
-}
-
-}  // namespace
 
 size_t find_invalid_utf8(std::string_view text) {
   const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
@@ -66,8 +49,9 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
 
 std::string nearest(std::string_view word, const std::vector<std::string>& candidates) {
   word = word.substr(0, 256);  // Only a short word is near to any.
-  const auto best = std::ranges::min_element(
-      candidates, {}, [&](const std::string& candidate) { return edit_distance(word, candidate); });
+  const auto best = std::ranges::min_element(candidates, {}, [&](const std::string& candidate) {
+    return detail::edit_distance(word, candidate);
+  });
   return best == candidates.end() ? "" : *best;
 }
 

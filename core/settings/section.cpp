@@ -9,6 +9,7 @@
 #include "core/hub_names.h"
 #include "core/secrets.h"
 #include "core/settings/byte_size.h"
+#include "core/settings/suggestions.h"
 #include "core/settings/variables.h"
 #include "core/text.h"
 
@@ -78,32 +79,11 @@ std::optional<std::string> dataset_name(const std::string& text, const fs::path&
   return name;
 }
 
-std::string parent_of(const std::string& key) {
-  const size_t dot = key.rfind('.');
-  return dot == std::string::npos ? "" : key.substr(0, dot);
-}
-
-std::string leaf_of(const std::string& key) { return key.substr(key.rfind('.') + 1); }
-
-/// The same name in another section, or else the nearest name in this one.
-std::string suggestion_for(const std::string& key, const std::vector<std::string>& known) {
-  std::vector<std::string> namesakes;
-  std::vector<std::string> siblings;
-  for (const std::string& candidate : known) {
-    if (leaf_of(candidate) == leaf_of(key)) namesakes.push_back(candidate);
-    if (parent_of(candidate) == parent_of(key)) siblings.push_back(candidate);
-  }
-  if (parent_of(key).empty()) siblings.emplace_back("includes");
-  const std::string found = nearest(key, namesakes.empty() ? siblings : namesakes);
-  return found == key ? "a file nests its keys, and only the command line joins them with dots"
-                      : "did you mean " + found + "?";
-}
-
 }  // namespace
 
 std::string JobRecord::locate(const std::string& key) const {
   std::string given = key;
-  while (!given.empty() && !origins.contains(given)) given = parent_of(given);
+  while (!given.empty() && !origins.contains(given)) given = detail::parent_of(given);
   return origins.at(given) + ": " + key;
 }
 
@@ -111,7 +91,7 @@ JobRecord Section::read_root(const JobNode& root, const Body& body) {
   JobRecord record{.origins = {{"", root.origin.substr(0, root.origin.rfind(':'))}}};
   Section(&root, "", "", record).read_map(body);
   for (const std::string& key : record.unknown_keys) {
-    record.refuse(key, "unknown key; " + suggestion_for(key, record.keys));
+    record.refuse(key, "unknown key; " + detail::suggestion_for(key, root, record.keys));
   }
   return record;
 }

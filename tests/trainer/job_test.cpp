@@ -88,6 +88,54 @@ TEST(Job, TheResolvedJobReadsAsItself) {
   }
 }
 
+/// What follows "unknown key; " in the refusal of a job.
+std::string suggestion(const std::string& lines, const std::vector<std::string>& overrides = {}) {
+  try {
+    read_text(kLeast + lines, overrides);
+  } catch (const InputError& error) {
+    const std::string message = error.what();
+    return message.substr(message.find("; ") + 2);
+  }
+  return "the job was accepted";
+}
+
+TEST(Job, AnUnknownKeyGetsOnlyCloseSuggestions) {
+  for (const auto& [key, expected] : std::vector<std::pair<std::string, std::string>>{
+           {"train.Steps", "train.steps"},
+           {"rollout.max-new-tokens", "rollout.max_new_tokens"},
+           {"rollout.top_q", "rollout.top_k or rollout.top_p"},
+           {"models.critic.lr", "models.critic.optimizer.lr"},
+           {"checkpoints.every", "checkpoint"},
+           {"memory.disk", "memory.disk_path or memory.disk_budget"}}) {
+    EXPECT_EQ(suggestion("", {key + "=1"}), "did you mean " + expected + "?");
+  }
+  EXPECT_THAT(suggestion("", {"checkpoint.banana=1"}),
+              ::testing::StartsWith("checkpoint takes every, "));
+  EXPECT_THAT(suggestion("wandb_mode: 1"), ::testing::StartsWith("a job takes "));
+  EXPECT_THAT(suggestion("", {"train.sleep=1"}), ::testing::StartsWith("train takes "));
+}
+
+TEST(Job, AnUnknownKeyMayBeAPeersNameForOurs) {
+  for (const auto& [key, expected] : std::vector<std::pair<std::string, std::string>>{
+           {"learning_rate", "models.policy.optimizer.lr"},
+           {"models.critic.optimizer.learning_rate", "models.critic.optimizer.lr"},
+           {"actor_rollout_ref.actor.optim.lr", "models.policy.optimizer.lr"},
+           {"critic.optim.lr", "models.critic.optimizer.lr"},
+           {"rollout.num_generations", "rollout.samples_per_prompt"},
+           {"rollout.n_samples_per_prompt", "rollout.samples_per_prompt"},
+           {"data.train_files", "data.train"},
+           {"train.batch_size", "train.minibatch_samples or train.examples_per_step"},
+           {"train.total_epochs", "train.data_epochs"},
+           {"trainer.total_epochs", "train.data_epochs"}}) {
+    EXPECT_THAT(suggestion("", {key + "=1"}),
+                ::testing::StartsWith("did you mean " + expected + "?"))
+        << key;
+  }
+  EXPECT_EQ(
+      suggestion("actor_rollout_ref.rollout.n: 8"),
+      "did you mean rollout.samples_per_prompt? It is called actor_rollout_ref.rollout.n in verl");
+}
+
 TEST(Job, AnErrorNamesTheLineAndTheKey) {
   for (const auto& [lines, message] : std::vector<std::pair<std::string, std::string>>{
            {"train:\n  stpes: 3",
