@@ -19,6 +19,7 @@ set_source_files_properties(cli/command_line.cpp TARGET_DIRECTORY ebb
 
 target_sources(ebb_base PRIVATE cli/track.cpp config/tracker_keys.cpp)
 add_subdirectory(track)
+add_subdirectory(import)
 add_subdirectory(watch)
 
 add_executable(ebb_cli cli/main.cpp)

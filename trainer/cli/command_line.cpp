@@ -20,6 +20,9 @@
 #include "trainer/cli/serve.h"
 #include "trainer/cli/sweep.h"
 #include "trainer/cli/track.h"
+#include "trainer/import/import_job.h"
+#include "trainer/import/new_job.h"
+#include "trainer/import/peers.h"
 #include "trainer/train.h"
 
 namespace ebb {
@@ -148,6 +151,37 @@ CLI::App* add_track(CLI::App& app, TrainArguments& arguments) {
   return command;
 }
 
+CLI::App* add_import(CLI::App& app, detail::ImportOptions& options) {
+  CLI::App* command = app.add_subcommand(
+      "import", "Turn a script or command of verl, OpenRLHF or TRL, or a TRL config, into a job");
+  command->footer("Words after -- are the file's arguments, or without a file the command itself.");
+  command->add_option("file", options.file,
+                      "A shell script, which is never run, or a .yaml config. Else standard input");
+  command->add_option("-o,--output", options.output, "A new file. Else standard output");
+  command->add_option("--trainer", options.trainer, "The trainer that a TRL config is for")
+      ->check(CLI::IsMember(detail::split_names(detail::kTrlTrainers)));
+  command->add_option("--nproc", options.gpus, "The GPUs that TRL's batch sizes are for")
+      ->check(CLI::Range(1, 1 << 20))
+      ->default_str("");
+  return command;
+}
+
+/// Takes the words after `ebb import ... --` from the parser, which would read them as its own.
+std::vector<std::string> take_imported_words(int& argc, char** argv) {
+  if (argc < 2 || std::string_view(argv[1]) != "import") return {};
+  char** const end = argv + argc;
+  char** const dashes = std::find(argv, end, std::string_view("--"));
+  argc = static_cast<int>(dashes - argv);
+  return {dashes == end ? end : dashes + 1, end};
+}
+
+CLI::App* add_init(CLI::App& app, std::string& file, std::string& algorithm) {
+  CLI::App* command = app.add_subcommand("init", "Write a short commented job to start from");
+  command->add_option("file", file, "A new file");
+  command->add_option("--algorithm", algorithm, "A built-in one, such as ppo, sft or dpo");
+  return command;
+}
+
 int on_ranks(int ranks, const std::function<int(const Placement&)>& rank_main) {
   const Placement given = Placement::from_environment();
   if (ranks == 1) return rank_main(given);
@@ -238,6 +272,11 @@ int run_command_line(int argc, char** argv) {
   add_generation(*generate, generation);
   detail::ServeOptions serving;
   const CLI::App* serve = add_serve(app, inference, serving);
+  detail::ImportOptions importing{.words = take_imported_words(argc, argv)};
+  const CLI::App* import_command = add_import(app, importing);
+  std::string new_job = "job.yaml";
+  std::string new_algorithm = "grpo";
+  const CLI::App* init = add_init(app, new_job, new_algorithm);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -262,6 +301,10 @@ int run_command_line(int argc, char** argv) {
     score_lines(inference, std::cin, std::cout);
   } else if (*generate) {
     generate_lines(inference, generation, std::cin, std::cout);
+  } else if (*import_command) {
+    detail::import_job(importing, std::cin, std::cout);
+  } else if (*init) {
+    detail::init_job(new_job, new_algorithm);
   } else if (*serve) {
     detail::serve(inference, serving, std::cout);
   } else {
