@@ -13,7 +13,8 @@ target_sources(ebb PRIVATE
   cli/newest_weights.cpp cli/report_command.cpp cli/serve.cpp cli/sweep.cpp
   inputs/job_data.cpp inputs/job_inputs.cpp inputs/stop_tokens.cpp
   planning/job_plan.cpp planning/machine.cpp planning/refusal.cpp planning/remedies.cpp
-  planning/report.cpp run/divergence.cpp run/run.cpp run/step_report.cpp train.cpp)
+  planning/report.cpp run/divergence.cpp run/export_policy.cpp
+  run/run.cpp run/step_report.cpp train.cpp)
 set_source_files_properties(cli/command_line.cpp TARGET_DIRECTORY ebb
   PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_DEFINITIONS EBB_VERSION="${PROJECT_VERSION}")
 

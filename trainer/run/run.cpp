@@ -8,14 +8,12 @@
 #include "core/step_progress.h"
 #include "core/stop_signal.h"
 #include "core/text.h"
-#include "model/files/export.h"
-#include "model/hub/hub.h"
 #include "trainer/checkpoint/best.h"
 #include "trainer/checkpoint/parent_run.h"
 #include "trainer/checkpoint/pruning.h"
-#include "trainer/checkpoint/run_files.h"
 #include "trainer/checkpoint/run_state.h"
 #include "trainer/run/divergence.h"
+#include "trainer/run/export_policy.h"
 #include "trainer/run/step_report.h"
 
 namespace ebb {
@@ -245,7 +243,7 @@ void Run::finish() {
   saver_.wait();
   close_timeline();
   if (step_ > 0) detail::require_sound_result(loop_, running_);
-  if (job_.train.export_policy) export_policy();
+  if (job_.train.export_policy) detail::export_policy(loop_, running_, step_);
   if (folder_ == nullptr) return;
   if (saved_step_ == step_) prune(/*spared=*/0);
   folder_->mark_finished();
@@ -289,37 +287,6 @@ bool Run::end_early(const Stopped& stopped) {
   running_.world().barrier();  // A launcher ends all ranks as soon as one of them exits.
   if (failed) throw Stopped(stopped.cause(), message);
   return false;
-}
-
-/// Every rank takes part, because the weights may be spread over them all.
-void Run::export_policy() {
-  const Phase saving{"save", {{kPolicyRole, State::kWeights}}};
-  running_.runtime.runner.schedule({saving});
-  const auto scope = running_.runtime.runner.enter(saving);
-  const Model& model = loop_.trained_roles().front()->model();
-  const ModelSource& source = running_.inputs.policy;
-  const auto publish = [&](const char* name, const std::function<void(const fs::path&)>& save) {
-    const fs::path partial = job_.output_dir / concat(name, ".partial");
-    save(partial);
-    running_.runtime.engine.check_disk();
-    if (folder_ == nullptr) return;
-    source.save_tokenizer(partial);
-    publish_folder(partial, job_.output_dir / name);
-    write_file(detail::export_step_file(job_.output_dir, name), concat(step_, "\n"));
-    log::info("the ", name, " is in ", (job_.output_dir / name).string());
-  };
-  if (model.config().lora) {
-    SaveOptions options;
-    if (is_on_hub(job_.policy.path)) options.base_revision = source.folder.filename().string();
-    publish("adapter", [&](const fs::path& target) {
-      save_adapter(model, job_.policy.path, target, options);
-    });
-  }
-  if (job_.policy.lora.merge) {
-    publish("policy", [&](const fs::path& target) {
-      save_model(model, source.folder, target, {.shard_bytes = job_.train.export_shard_size});
-    });
-  }
 }
 
 }  // namespace ebb

@@ -44,7 +44,6 @@ class Run {
   void prune(int64_t spared) const;
   void close_timeline();
   void finish();
-  void export_policy();
   bool end_early(const detail::Stopped& stopped);
 
   Loop& loop_;
