@@ -15,7 +15,8 @@ ExampleOrder::ExampleOrder(const std::vector<Source>& sources, Place start)
   place_ = start_;
 }
 
-/// A source's examples fall due at even intervals, and the one that is due first comes next.
+/// Weighted round-robin: the next source is the one that has given the fewest examples for its
+/// weight.
 size_t ExampleOrder::next_source() const {
   size_t next = 0;
   double earliest = std::numeric_limits<double>::infinity();

@@ -7,7 +7,7 @@ namespace {
 
 constexpr const char* kDataOrder = "data_order";
 
-/// A checkpoint without the note is of a run with one source.
+/// A checkpoint that lacks `data_order` was written by a run with a single data set.
 Json recorded_sources(const Manifest& manifest) {
   if (manifest.state.contains(kDataOrder)) return manifest.state[kDataOrder].at("sources");
   return Json::array(

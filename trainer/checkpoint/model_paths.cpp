@@ -43,9 +43,9 @@ ModelPaths::~ModelPaths() {
   if (!temporary_.empty()) fs::remove_all(temporary_, ignored);
 }
 
-/// The folder with the newest weights of a run or a checkpoint. They are exported to `target`
-/// unless they are there to be had. A role takes the checkpoint's role of its name, or else the
-/// policy.
+/// Returns the folder with the newest weights of a run or a checkpoint: the run's own export if
+/// that is current, and otherwise a new export in `target`. If the checkpoint has no model named
+/// `role`, its policy is used.
 fs::path ModelPaths::newest_weights(const fs::path& path, const std::string& role,
                                     const fs::path& target) const {
   const std::vector<int64_t> steps = checkpoint_steps(path);
@@ -67,7 +67,8 @@ fs::path ModelPaths::newest_weights(const fs::path& path, const std::string& rol
 
 std::string ModelPaths::weights_of(const std::string& path, const std::string& role,
                                    const fs::path& run) {
-  // All the checkpoints of a run have one name here, since its link `best` moves among them.
+  // The folder is named after the source run and not its checkpoint, because the link `best` may
+  // lead to another checkpoint on resume.
   const fs::path origin =
       run_of_checkpoint(path).empty() ? fs::path(path) : run_of_checkpoint(path);
   const fs::path name =
