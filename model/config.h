@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "data/tokenizer/tokenizer.h"
+#include "model/numerics.h"
 
 namespace ebb {
 
@@ -167,6 +168,7 @@ struct ModelConfig {
   /// The width of the per-layer embeddings, from which each block gets a further input. 0 is none.
   int64_t layer_input_size = 0;
   double logit_cap = 0;  ///< Each logit of the language head becomes cap * tanh(logit / cap).
+  Numerics numerics;     ///< The job chooses these. No config.json states them.
 
   bool is_decoder() const { return family == Family::kGpt2 || family == Family::kLlama; }
   bool has_gated_mlp() const {
