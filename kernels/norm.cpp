@@ -55,16 +55,24 @@ cuda::NormShape shape_of(const Tensor& rows, NormRule rule) {
 
 Normed add_norm(const Tensor& x, const Residual& residual, const Tensor& weight, const Tensor& bias,
                 NormRule rule) {
+  return add_norm(x, residual, weight, bias, rule, /*quantized=*/nullptr);
+}
+
+Normed add_norm(const Tensor& x, const Residual& residual, const Tensor& weight, const Tensor& bias,
+                NormRule rule, detail::Fp8Rows* quantized) {
   if (!runs_on_gpu(x)) {
     const Residual sum = add_reference(x, residual);
     Tensor normed = standardize(sum.rounded, rule).values.mul_(gain_of(weight, rule));
     if (bias.defined()) normed += bias;
-    return {normed.to(x.scalar_type()), sum};
+    normed = normed.to(x.scalar_type());
+    if (quantized != nullptr) *quantized = detail::quantize_rows(normed);
+    return {normed, sum};
   }
   const bool adds = residual.rounded.defined();
   const Residual sum{adds ? at::empty_like(x) : x,
                      adds && x.scalar_type() != at::kFloat ? at::empty_like(x) : Tensor()};
   const Tensor normed = at::empty_like(x);
+  if (quantized != nullptr) *quantized = detail::Fp8Rows::empty(x.sizes(), x.device());
   cuda::add_norm(launch_for("add_norm", {x, residual.rounded, residual.remainder, weight, bias}),
                  shape_of(x, rule),
                  {.x = address_of(x),
@@ -74,7 +82,9 @@ Normed add_norm(const Tensor& x, const Residual& residual, const Tensor& weight,
                   .bias = address_of(bias),
                   .normed = normed.data_ptr(),
                   .sum = sum.rounded.data_ptr(),
-                  .sum_remainder = sum.remainder.defined() ? sum.remainder.data_ptr() : nullptr});
+                  .sum_remainder = sum.remainder.defined() ? sum.remainder.data_ptr() : nullptr,
+                  .codes = quantized != nullptr ? quantized->codes.data_ptr<uint8_t>() : nullptr,
+                  .scales = quantized != nullptr ? quantized->scales.data_ptr<float>() : nullptr});
   return {normed, sum};
 }
 

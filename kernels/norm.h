@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/device.h"
+#include "kernels/fp8.h"
 
 namespace ebb {
 
@@ -25,6 +25,10 @@ struct Normed {
 /// Normalises the rows of x + residual. `residual` may be empty, and `bias` undefined.
 Normed add_norm(const Tensor& x, const Residual& residual, const Tensor& weight, const Tensor& bias,
                 NormRule rule);
+
+/// The same kernel also writes the normalised rows in FP8, into `quantized` unless that is null.
+Normed add_norm(const Tensor& x, const Residual& residual, const Tensor& weight, const Tensor& bias,
+                NormRule rule, detail::Fp8Rows* quantized);
 
 struct NormGrads {
   Tensor input;   ///< The gradient of x, which is also that of the residual.

@@ -5,6 +5,7 @@
 #include "kernels/cuda/clamped_swiglu.h"
 #include "kernels/cuda/delta_net.h"
 #include "kernels/cuda/exact_sum.h"
+#include "kernels/cuda/fp8.h"
 #include "kernels/cuda/geglu.h"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/matmul.h"
@@ -60,6 +61,8 @@ void matmul(void*, const Matmul&, void*) { absent(); }
 void matmul_swiglu(void*, const Matmul&, void*, void*) { absent(); }
 void matmul_swiglu_backward(void*, const Matmul&, const void*, void*) { absent(); }
 void accumulate_grouped(void*, Matrix, Matrix, int, const int32_t*, float*) { absent(); }
+void quantize_rows(Launch, int64_t, int, const void*, uint8_t*, float*) { absent(); }
+void transpose_to_fp8(Launch, const TransposeArgs&) { absent(); }
 void score_head(void*, const Matmul&, const HeadArgs&, float*, float*, float*) { absent(); }
 void score_head_backward(void*, const HeadArgs&, const HeadGradArgs&) { absent(); }
 void sample_head(void*, const Matmul&, const HeadSampleArgs&) { absent(); }

@@ -37,6 +37,9 @@ struct NormShape {
 struct AddNormArgs {
   const void *x, *residual, *remainder, *weight, *bias;
   void *normed, *sum, *sum_remainder;
+  /// Unless these are null, they get `normed` in FP8, as from `quantize_rows`.
+  uint8_t* codes = nullptr;
+  float* scales = nullptr;
 };
 void add_norm(Launch launch, NormShape shape, const AddNormArgs& args);
 /// `partials` is [blocks, centered ? 2 : 1, width]: each block's weight and bias gradients.
@@ -122,6 +125,7 @@ struct PagedAttentionArgs {
   float* workspace = nullptr;
   int max_splits = 1;
   const float* sinks = nullptr;
+  bool fp8_cache = false;  ///< It needs the fused kernel, in bf16.
 };
 /// Whether `paged_attention` also rotates, and appends to the cache. Otherwise its caller has to.
 constexpr bool paged_attention_is_fused(Dtype dtype, int64_t head_size) {

@@ -1,6 +1,7 @@
 // The residual sum and the norm in one kernel, a block to a row; later passes over the row hit the
 // cache. Backward recomputes the row's statistics, and each block gathers the weight's gradient
 // over its rows in shared memory, so there are no atomics and runs repeat bit for bit.
+#include "kernels/cuda/fp8.cuh"
 #include "kernels/cuda/start.cuh"
 
 namespace ebb::cuda {
@@ -50,7 +51,19 @@ __device__ P add_residual(const AddNormArgs& args, int64_t at) {
   return sum;
 }
 
+/// Writes the block's normalised row in FP8. Each thread reads back the packs that it has written.
 template <typename P>
+__device__ void quantize_normed(const AddNormArgs& args, int packs, P own, uint32_t largest) {
+  const float scale = detail::fp8_scale(block_reduce(largest, Max{}));
+  if (threadIdx.x == 0) args.scales[blockIdx.x] = scale;
+  for (int index = threadIdx.x; index < packs; index += blockDim.x) {
+    const int64_t at = blockIdx.x * int64_t{packs} + index;
+    reinterpret_cast<Pack<uint8_t, P::kSize>*>(args.codes)[at] = detail::encode(
+        index == threadIdx.x ? own : static_cast<const P*>(args.normed)[at], 1 / scale);
+  }
+}
+
+template <typename P, bool kQuantizes>
 __global__ void add_norm_kernel(NormShape shape, AddNormArgs args) {
   const int packs = shape.width / P::kSize;
   if (threadIdx.x < packs) prefetch_line(static_cast<const P*>(args.weight) + threadIdx.x);
@@ -69,16 +82,21 @@ __global__ void add_norm_kernel(NormShape shape, AddNormArgs args) {
   };
 
   const Moments moments = moments_of<P>(shape, row);
+  P own_normed{};
+  uint32_t largest = 0;
   for (int index = threadIdx.x; index < packs; index += blockDim.x) {
     P pack = row(index);
     const P scale = index == own ? own_weight : weight(index);
     const P shift = args.bias != nullptr ? static_cast<const P*>(args.bias)[index] : P{};
 #pragma unroll
     for (int i = 0; i < P::kSize; ++i) {
-      pack.set(i, moments.standardize(pack[i]) * (scale[i] + shape.weight_offset) + shift[i]);
+      pack.set(i, fmaf(moments.standardize(pack[i]), scale[i] + shape.weight_offset, shift[i]));
     }
     static_cast<P*>(args.normed)[start + index] = pack;
+    if (index == own) own_normed = pack;
+    largest = max(largest, detail::largest_magnitude(pack));
   }
+  if constexpr (kQuantizes) quantize_normed(args, packs, own_normed, largest);
 }
 
 template <typename P>
@@ -145,8 +163,10 @@ void add_norm(Launch launch, NormShape shape, const AddNormArgs& args) {
   with_pack(launch, "add_norm", shape.width,
             {args.x, args.residual, args.remainder, args.weight, args.bias}, [&](auto pack) {
               using P = decltype(pack);
-              start_early(add_norm_kernel<P>, shape.rows,
-                          threads_for(shape.width / P::kSize, kMaxThreads), launch, shape, args);
+              start_early(
+                  args.codes != nullptr ? add_norm_kernel<P, true> : add_norm_kernel<P, false>,
+                  shape.rows, threads_for(shape.width / P::kSize, kMaxThreads), launch, shape,
+                  args);
             });
 }
 
