@@ -1,7 +1,7 @@
 target_sources(ebb_base PRIVATE attention_schedule.cpp decode_tiling.cpp)
 target_sources(ebb PRIVATE
   adamw.cpp advance_rows.cpp attention.cpp boundaries.cpp compact_state.cpp exact_sum.cpp
-  clamped_swiglu.cpp fp8.cpp
+  batch_invariant.cpp clamped_swiglu.cpp fp8.cpp
   delta_net.cpp delta_net_reference.cpp delta_segments.cpp geglu.cpp projection_norm.cpp sigmoid_routing.cpp
   fused_products.cpp grouped_products.cpp head_norm.cpp head_sampler.cpp head_scores.cpp
   hopper_attention.cpp hopper_products.cpp launch.cpp log_softmax.cpp norm.cpp paged_attention.cpp

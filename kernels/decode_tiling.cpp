@@ -65,7 +65,7 @@ std::vector<DecodeTiling> decode_tilings(DecodeShape shape) {
   for (int rows = 64; rows <= std::min<int64_t>(round_up(shape.rows, 64), 256); rows += 64) {
     for (int columns = 16; columns <= (rows == 256 ? 144 : 192); columns += 16) {
       const int64_t most_splits =
-          shape.gated ? 1 : std::min<int64_t>({8, shape.blocks, columns / 8});
+          shape.gated || !shape.splits ? 1 : std::min<int64_t>({8, shape.blocks, columns / 8});
       for (int splits = 1; splits <= most_splits; ++splits) {
         for (const int budget : {kHalfBytes, kWholeBytes}) add(rows, columns, splits, budget);
       }

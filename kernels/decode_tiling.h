@@ -12,6 +12,8 @@ struct DecodeShape {
   int64_t outputs;
   int64_t blocks;  ///< Of inputs.
   bool gated;      ///< SwiGLU follows the matmul.
+  bool splits =
+      true;  ///< Several blocks may divide the inputs, which changes the order of the sums.
 
   auto operator<=>(const DecodeShape&) const = default;
 };

@@ -1,8 +1,8 @@
 #include "kernels/grouped_products.h"
 
 #include "core/cuda/runtime.h"
+#include "kernels/batch_invariant.h"
 #include "kernels/hopper_products.h"
-#include "kernels/launch.h"
 #include "kernels/products.h"
 #include "kernels/swiglu.h"
 
@@ -12,11 +12,22 @@ namespace {
 
 namespace hopper = cuda::detail;
 
-std::optional<hopper::Matmul> grouped_matmul(const Tensor& x, const Tensor& weights,
-                                             const Tensor& ends, const Tensor& biases = {}) {
+/// The product of some rows with one run's weights.
+detail::Product product_of_run(detail::Product product, int64_t run, Range rows) {
+  product.terms[0] = {part_of(product.terms[0].x, rows), product.terms[0].weight[run]};
+  if (product.bias.defined()) product.bias = product.bias[run];
+  if (product.fp8) {
+    product.fp8->x_scales = part_of(product.fp8->x_scales, rows);
+    product.fp8->weight_scales = product.fp8->weight_scales[run];
+  }
+  return product;
+}
+
+std::optional<hopper::Matmul> grouped_matmul(const detail::Product& product, const Tensor& ends) {
+  const Tensor& weights = product.terms[0].weight;
   if (!weights.is_contiguous() && !weights.mT().is_contiguous()) return std::nullopt;
-  if (biases.defined() && !biases.is_contiguous()) return std::nullopt;
-  auto matmul = detail::hopper_matmul({{{x, weights[0]}}, biases});
+  if (product.bias.defined() && !product.bias.is_contiguous()) return std::nullopt;
+  auto matmul = detail::hopper_matmul(product_of_run(product, 0, {0, product.terms[0].x.size(0)}));
   if (!matmul) return std::nullopt;
   matmul->groups = static_cast<int>(weights.size(0));
   matmul->group_ends = ends.const_data_ptr<int32_t>();
@@ -41,43 +52,58 @@ Tensor RowRuns::linear(const Tensor& x, const Tensor& weights) const {
 }
 
 Tensor RowRuns::linear(const Tensor& x, const Tensor& weights, const Tensor& biases) const {
-  Tensor out = at::empty({x.size(0), weights.size(1)}, x.options());
-  if (const auto matmul = grouped_matmul(x, weights, ends_, biases)) {
-    hopper::matmul(cuda::current_stream(), *matmul, out.data_ptr());
-    return out;
-  }
-  const std::vector<Tensor> inputs = split(x);
-  const std::vector<Tensor> outputs = split(out);
-  for (int64_t run = 0; run < std::ssize(inputs); ++run) {
-    if (inputs[run].numel() == 0) continue;
-    outputs[run].copy_(
-        ebb::linear(inputs[run], weights[run], biases.defined() ? biases[run] : Tensor()));
-  }
-  return out;
+  return compute({{{x, weights}}, biases});
 }
 
 detail::Gated RowRuns::linear_swiglu(const Tensor& x, const Tensor& weights,
                                      bool keeps_gate_up) const {
-  const auto matmul = grouped_matmul(x, weights, ends_);
-  if (!matmul || matmul->transposed || matmul->outputs() % 16 != 0) {
-    const Tensor gate_up = linear(x, weights);
-    return {swiglu(gate_up), gate_up};
-  }
-  return detail::swiglu_on_hopper(*matmul, x.options(), keeps_gate_up);
+  return compute_swiglu({{{x, weights}}}, keeps_gate_up);
 }
 
 Tensor RowRuns::linear_swiglu_backward(const Tensor& grad, const Tensor& weights,
                                        const Tensor& gate_up) const {
-  const auto matmul = grouped_matmul(grad, weights, ends_);
-  if (!matmul || !matmul->transposed) return swiglu_backward(linear(grad, weights), gate_up);
+  return compute_swiglu_backward({{{grad, weights}}}, gate_up);
+}
+
+Tensor RowRuns::compute(const detail::Product& product) const {
+  const detail::ProductTerm& term = product.terms[0];
+  Tensor out = at::empty({term.x.size(0), term.weight.size(1)}, product.result_options());
+  if (const auto matmul = grouped_matmul(product, ends_)) {
+    hopper::matmul(cuda::current_stream(), *matmul, out.data_ptr());
+    return out;
+  }
+  int64_t run = 0;
+  Range rows;
+  for (const Tensor& own : split(out)) {
+    rows = {rows.end, rows.end + own.size(0)};
+    if (rows.size() > 0) own.copy_(detail::compute(product_of_run(product, run, rows)));
+    ++run;
+  }
+  return out;
+}
+
+detail::Gated RowRuns::compute_swiglu(const detail::Product& product, bool keeps_gate_up) const {
+  const auto matmul = grouped_matmul(product, ends_);
+  if (!matmul || matmul->transposed || matmul->outputs() % 16 != 0) {
+    const Tensor gate_up = compute(product);
+    return {detail::map_rows(gate_up, product.batch_invariant, swiglu), gate_up};
+  }
+  return detail::swiglu_on_hopper(*matmul, product.result_options(), keeps_gate_up);
+}
+
+Tensor RowRuns::compute_swiglu_backward(const detail::Product& product,
+                                        const Tensor& gate_up) const {
+  const auto matmul = grouped_matmul(product, ends_);
+  if (!matmul || (!matmul->transposed && !matmul->is_fp8())) {
+    return swiglu_backward(compute(product), gate_up);
+  }
   return detail::swiglu_backward_on_hopper(*matmul, gate_up);
 }
 
 void RowRuns::accumulate(const Tensor& total, const Tensor& grad, const Tensor& x) const {
   const auto left = detail::hopper_matrix(grad);
   const auto right = detail::hopper_matrix(x);
-  if (left && right && total.scalar_type() == at::kFloat && total.is_contiguous() &&
-      reinterpret_cast<uintptr_t>(address_of(total)) % 16 == 0) {
+  if (left && right && detail::is_aligned_fp32(total)) {
     return hopper::accumulate_grouped(cuda::current_stream(), *left, *right,
                                       static_cast<int>(total.size(0)),
                                       ends_.const_data_ptr<int32_t>(), total.data_ptr<float>());

@@ -28,6 +28,12 @@ class RowRuns {
   Tensor linear_swiglu_backward(const Tensor& grad, const Tensor& weights,
                                 const Tensor& gate_up) const;
 
+  /// These compute a product of one term as the functions of fused_products.h do. Its weights,
+  /// their scales and its bias have a first dimension for the runs.
+  Tensor compute(const detail::Product& product) const;
+  detail::Gated compute_swiglu(const detail::Product& product, bool keeps_gate_up) const;
+  Tensor compute_swiglu_backward(const detail::Product& product, const Tensor& gate_up) const;
+
   /// total[run] += grad[run].T @ x[run]
   void accumulate(const Tensor& total, const Tensor& grad, const Tensor& x) const;
 

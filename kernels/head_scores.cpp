@@ -13,10 +13,64 @@ namespace hopper = cuda::detail;
 
 constexpr int64_t kTileFloats = 4;
 
+/// The head's matmul for the ids that have a token.
+hopper::Matmul matmul_of(const Tensor& hidden, const Tensor& weight, SoftmaxRule rule) {
+  rule.shape_of(weight.t());  // It checks the rule.
+  hopper::Matmul matmul = *hopper_matmul({{{hidden, weight}}});
+  matmul.terms[0].weight.rows = rule.vocab_size;
+  return matmul;
+}
+
+Tensor empty_tiles(const Tensor& hidden, SoftmaxRule rule) {
+  return at::empty({hidden.size(0), divide_up(rule.vocab_size, hopper::kTileColumns), kTileFloats},
+                   hidden.options().dtype(at::kFloat));
+}
+
+hopper::HeadArgs args_of(const Tensor& tiles, SoftmaxRule rule) {
+  return {.rows = tiles.size(0),
+          .vocab_size = static_cast<int>(rule.vocab_size),
+          .inverse_temperature = static_cast<float>(1 / rule.temperature),
+          .tiles = tiles.data_ptr<float>()};
+}
+
+TokenScores merge_tiles(const hopper::HeadArgs& args, at::Device device) {
+  const auto column = [&] { return at::empty({args.rows}, at::device(device).dtype(at::kFloat)); };
+  TokenScores scores{column(), column(), column()};
+  hopper::merge_head_tiles(cuda::current_stream(), args, scores.logprob.data_ptr<float>(),
+                           scores.entropy.data_ptr<float>(), scores.log_sum.data_ptr<float>());
+  return scores;
+}
+
 }  // namespace
 
-Tensor soft_capped(const Tensor& logits, double cap) {
-  return cap == 0 ? logits : logits.div_(cap).tanh_().mul_(cap);
+Tensor LanguageHead::logits(const Tensor& hidden) const {
+  const Tensor plain =
+      compute_in_fp32({.terms = {{hidden, weight}}, .batch_invariant = batch_invariant});
+  return cap == 0 ? plain : plain.div_(cap).tanh_().mul_(cap);
+}
+
+bool LanguageHead::is_fused(const Tensor& hidden) const {
+  const auto matmul = hopper_matmul({{{hidden, weight}}});
+  return cap == 0 && matmul && !matmul->transposed;
+}
+
+Sampled sample_as_scored(const Tensor& hidden, const LanguageHead& head, const Tensor& keys,
+                         const Tensor& positions, const SamplingRule& rule) {
+  if (!head.is_fused(hidden)) {
+    const Tensor logits = head.logits(hidden);
+    const Tensor tokens = sample(logits, keys, positions, rule).tokens;
+    return {tokens, score_tokens(logits, tokens, rule.softmax).logprob};
+  }
+  const Tensor tiles = empty_tiles(hidden, rule.softmax);
+  const Tensor logits = at::empty({hidden.size(0), head.weight.size(0)}, tiles.options());
+  hopper::HeadArgs args = args_of(tiles, rule.softmax);
+  args.width = static_cast<int>(logits.size(1));
+  args.logits = logits.data_ptr<float>();
+  hopper::reduce_head_tiles(cuda::current_stream(), matmul_of(hidden, head.weight, rule.softmax),
+                            args);
+  const Tensor tokens = sample(logits, keys, positions, rule).tokens;
+  args.targets = tokens.const_data_ptr<int64_t>();
+  return {tokens, merge_tiles(args, hidden.device()).logprob};
 }
 
 double HeadScores::logit_bytes(at::ScalarType dtype, bool fused) {
@@ -24,58 +78,42 @@ double HeadScores::logit_bytes(at::ScalarType dtype, bool fused) {
   return dtype == at::kFloat ? 4 : 6;  // The logits, and their gradient in 16 bits.
 }
 
-bool HeadScores::is_fused(const Tensor& hidden, const Tensor& weight) {
-  const auto matmul = hopper_matmul({{{hidden, weight}}});
-  return matmul && !matmul->transposed;
-}
-
-HeadScores::HeadScores(const SplitSoftmax& softmax, const Tensor& hidden, const Tensor& weight,
-                       const Tensor& targets, SoftmaxRule rule, bool for_backward, double cap)
-    : tokens_(softmax.own_tokens(weight.size(0), rule)),
+HeadScores::HeadScores(const SplitSoftmax& softmax, const Tensor& hidden, const LanguageHead& head,
+                       const Tensor& targets, SoftmaxRule rule, bool for_backward)
+    : tokens_(softmax.own_tokens(head.weight.size(0), rule)),
       rule_(SplitSoftmax::own_rule(tokens_, rule)),
-      dtype_(weight.scalar_type()) {
+      dtype_(head.weight.scalar_type()) {
   targets_ = tokens_.begin == 0 ? targets.contiguous() : targets - tokens_.begin;
   scores_ = softmax.score(tokens_, targets, [&](const Tensor& own_targets) {
-    if (cap == 0 && is_fused(hidden, weight)) {
-      return score_fused(hidden, weight, own_targets, for_backward);
-    }
-    logits_ = soft_capped(compute_in_fp32({{{hidden, weight}}}), cap);
-    if (cap != 0 && for_backward) slopes_ = logits_.square().div_(-cap * cap).add_(1);
+    if (head.is_fused(hidden)) return score_fused(hidden, head.weight, own_targets, for_backward);
+    logits_ = head.logits(hidden);
+    if (head.cap != 0 && for_backward)
+      slopes_ = logits_.square().div_(-head.cap * head.cap).add_(1);
     return score_tokens(logits_, own_targets, rule_);
   });
 }
 
 TokenScores HeadScores::score_fused(const Tensor& hidden, const Tensor& weight,
                                     const Tensor& own_targets, bool for_backward) {
-  rule_.shape_of(weight.t());  // It checks the rule.
-  const int64_t rows = hidden.size(0);
-  const at::TensorOptions floats = hidden.options().dtype(at::kFloat);
-  tiles_ =
-      at::empty({rows, divide_up(rule_.vocab_size, hopper::kTileColumns), kTileFloats}, floats);
+  const hopper::Matmul matmul = matmul_of(hidden, weight, rule_);
+  tiles_ = empty_tiles(hidden, rule_);
   if (for_backward) {
-    logits_ = at::empty({rows, weight.size(0)}, hidden.options());
-    target_logits_ = at::empty({rows}, floats);
+    logits_ = at::empty({hidden.size(0), weight.size(0)}, hidden.options());
+    target_logits_ = at::empty({hidden.size(0)}, tiles_.options());
   }
-  hopper::Matmul matmul = *hopper_matmul({{{hidden, weight}}});
-  matmul.terms[0].weight.rows = rule_.vocab_size;
-  TokenScores own{at::empty({rows}, floats), at::empty({rows}, floats), at::empty({rows}, floats)};
   const Tensor dense_targets = own_targets.contiguous();
-  hopper::score_head(cuda::current_stream(), matmul, fused_args(dense_targets),
-                     own.logprob.data_ptr<float>(), own.entropy.data_ptr<float>(),
-                     own.log_sum.data_ptr<float>());
-  return own;
+  hopper::reduce_head_tiles(cuda::current_stream(), matmul, fused_args(dense_targets));
+  return merge_tiles(fused_args(dense_targets), hidden.device());
 }
 
 hopper::HeadArgs HeadScores::fused_args(const Tensor& targets) const {
-  const bool keeps = logits_.defined();
-  return {.rows = targets.size(0),
-          .width = keeps ? static_cast<int>(logits_.size(1)) : 0,
-          .vocab_size = static_cast<int>(rule_.vocab_size),
-          .inverse_temperature = static_cast<float>(1 / rule_.temperature),
-          .targets = targets.const_data_ptr<int64_t>(),
-          .tiles = tiles_.data_ptr<float>(),
-          .shares = keeps ? logits_.data_ptr() : nullptr,
-          .target_logits = keeps ? target_logits_.data_ptr<float>() : nullptr};
+  hopper::HeadArgs args = args_of(tiles_, rule_);
+  args.targets = targets.const_data_ptr<int64_t>();
+  if (!logits_.defined()) return args;
+  args.width = static_cast<int>(logits_.size(1));
+  args.shares = logits_.data_ptr();
+  args.target_logits = target_logits_.data_ptr<float>();
+  return args;
 }
 
 Tensor HeadScores::Grad::scaled(const Tensor& rows) const {

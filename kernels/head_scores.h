@@ -5,21 +5,33 @@
 
 namespace ebb::detail {
 
-/// Replaces each logit with cap * tanh(logit / cap), unless `cap` is 0.
-Tensor soft_capped(const Tensor& logits, double cap);
+/// The language head of a model, or this tensor rank's rows of it.
+struct LanguageHead {
+  /// [rows, the head's rows], in fp32.
+  Tensor logits(const Tensor& hidden) const;
+
+  /// Whether the logits can stay in the registers of one kernel.
+  bool is_fused(const Tensor& hidden) const;
+
+  Tensor weight;
+  double cap = 0;  ///< Unless it is 0, the logits are soft-capped, and so kept in memory.
+  bool batch_invariant = false;
+};
+
+/// Samples from a whole head. Each log-probability has the bits that HeadScores gives its token.
+Sampled sample_as_scored(const Tensor& hidden, const LanguageHead& head, const Tensor& keys,
+                         const Tensor& positions, const SamplingRule& rule);
 
 /// Scores some rows with the language head, from logits that are never rounded to 16 bits. On
 /// Hopper, in bf16, the logits do not leave the matmul's registers.
 class HeadScores {
  public:
-  /// `weight` has this tensor rank's rows of the head. `backward` may be called only if
-  /// `for_backward` is set. Unless `cap` is 0, the logits are soft-capped, and so kept in memory.
-  HeadScores(const SplitSoftmax& softmax, const Tensor& hidden, const Tensor& weight,
-             const Tensor& targets, SoftmaxRule rule, bool for_backward, double cap = 0);
+  /// `backward` may be called only if `for_backward` is set.
+  HeadScores(const SplitSoftmax& softmax, const Tensor& hidden, const LanguageHead& head,
+             const Tensor& targets, SoftmaxRule rule, bool for_backward);
 
   /// The memory that it takes for each logit, in bytes.
   static double logit_bytes(at::ScalarType dtype, bool fused);
-  static bool is_fused(const Tensor& hidden, const Tensor& weight);
 
   const TokenScores& scores() const { return scores_; }
 

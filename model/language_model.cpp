@@ -2,7 +2,6 @@
 
 #include "core/arithmetic.h"
 #include "core/error.h"
-#include "kernels/fused_products.h"
 #include "kernels/head_sampler.h"
 #include "kernels/products.h"
 #include "model/autograd.h"
@@ -16,27 +15,27 @@ LanguageModel::LanguageModel(ModelConfig shape, at::TensorOptions options, RankG
     : Model(std::move(shape), options, std::move(ranks), /*language_head=*/true),
       softmax_(grid().tensor) {
   require(config().is_decoder(), "LanguageModel: expected a decoder, got an encoder");
+  require(!config().numerics.batch_invariant || (grid().tensor.size() == 1 && !config().delta_net),
+          "LanguageModel: batch invariance covers neither tensor parallelism nor recurrent layers");
   if (!grid().is_last_stage()) return;
   head_ = config().tied_embeddings ? &backbone().token_embeddings()
                                    : &Embedding(open_part(), "head", config().vocab_size).table();
 }
 
-Tensor LanguageModel::head_weight() const {
+detail::LanguageHead LanguageModel::head() const {
   head_->require_weight("logits");
-  return head_->read();
+  return {head_->read(), config().logit_cap, config().numerics.batch_invariant};
 }
 
-Tensor LanguageModel::logits(const Tensor& hidden) const {
-  return detail::soft_capped(detail::compute_in_fp32({{{hidden.detach(), head_weight()}}}),
-                             config().logit_cap);
-}
+Tensor LanguageModel::logits(const Tensor& hidden) const { return head().logits(hidden.detach()); }
 
 Sampled LanguageModel::sample(const Tensor& hidden, const Tensor& keys, const Tensor& positions,
                               const SamplingRule& rule) const {
-  const Tensor weight = head_weight();
-  if (grid().tensor.size() == 1 && config().logit_cap == 0 &&
-      detail::samples_in_head(hidden, weight, rule)) {
-    return detail::sample_in_head(hidden, weight, keys, positions, rule.softmax);
+  const detail::LanguageHead own = head();
+  if (own.batch_invariant) return detail::sample_as_scored(hidden, own, keys, positions, rule);
+  if (grid().tensor.size() == 1 && own.cap == 0 &&
+      detail::samples_in_head(hidden, own.weight, rule)) {
+    return detail::sample_in_head(hidden, own.weight, keys, positions, rule.softmax);
   }
   return softmax_.sample(logits(hidden), keys, positions, rule);
 }
@@ -65,8 +64,7 @@ int64_t LanguageModel::chunk_bytes(at::Device device, int64_t rows) const {
 int64_t LanguageModel::even_chunk_rows(const Tensor& hidden) const {
   const int64_t rows = hidden.size(0);
   if (rows == 0) return 1;
-  const double saving =
-      logit_bytes(/*fused=*/false) / logit_bytes(HeadScores::is_fused(hidden, head_weight()));
+  const double saving = logit_bytes(/*fused=*/false) / logit_bytes(head().is_fused(hidden));
   const int64_t most =
       static_cast<int64_t>(static_cast<double>(most_chunk_rows(device())) * saving) / 128 * 128;
   return std::min(most,
@@ -75,7 +73,7 @@ int64_t LanguageModel::even_chunk_rows(const Tensor& hidden) const {
 
 HeadScores LanguageModel::score_chunk(const Tensor& hidden, const Tensor& targets, SoftmaxRule rule,
                                       bool for_backward) const {
-  return {softmax_, hidden, head_weight(), targets, rule, for_backward, config().logit_cap};
+  return {softmax_, hidden, head(), targets, rule, for_backward};
 }
 
 Tensor LanguageModel::backward_chunk(HeadScores chunk, const Tensor& hidden,

@@ -50,7 +50,7 @@ class LanguageModel : public Model {
  private:
   double logit_bytes(bool fused) const;
   int64_t even_chunk_rows(const Tensor& hidden) const;
-  Tensor head_weight() const;
+  detail::LanguageHead head() const;
 
   detail::HeadScores score_chunk(const Tensor& hidden, const Tensor& targets, SoftmaxRule rule,
                                  bool for_backward) const;

@@ -61,9 +61,11 @@ void matmul(void*, const Matmul&, void*) { absent(); }
 void matmul_swiglu(void*, const Matmul&, void*, void*) { absent(); }
 void matmul_swiglu_backward(void*, const Matmul&, const void*, void*) { absent(); }
 void accumulate_grouped(void*, Matrix, Matrix, int, const int32_t*, float*) { absent(); }
+void accumulate_fp8(void*, const Matmul&, float*) { absent(); }
 void quantize_rows(Launch, int64_t, int, const void*, uint8_t*, float*) { absent(); }
 void transpose_to_fp8(Launch, const TransposeArgs&) { absent(); }
-void score_head(void*, const Matmul&, const HeadArgs&, float*, float*, float*) { absent(); }
+void reduce_head_tiles(void*, const Matmul&, const HeadArgs&) { absent(); }
+void merge_head_tiles(void*, const HeadArgs&, float*, float*, float*) { absent(); }
 void score_head_backward(void*, const HeadArgs&, const HeadGradArgs&) { absent(); }
 void sample_head(void*, const Matmul&, const HeadSampleArgs&) { absent(); }
 void advance_rows(void*, const AdvanceRowsArgs&) { absent(); }

@@ -2,8 +2,9 @@
 
 #include <cstdint>
 
-/// Matmuls in bf16 for Hopper, with what follows them fused in. Every matrix must start at a
-/// multiple of 16 bytes, and so must each of its rows.
+/// Matmuls in bf16 and FP8 for Hopper, with what follows them fused in. Every matrix must start at
+/// a multiple of 16 bytes, and so must each of its rows. Unless a decode matmul is split, all of
+/// them add a result's products in one order, so its bits do not depend on the tiling.
 namespace ebb::cuda::detail {
 
 /// A row-major matrix.
@@ -30,7 +31,12 @@ struct Matmul {
   /// and biases.
   int groups = 1;
   const int32_t* group_ends = nullptr;
+  /// If these are set, the first term is in FP8, with a scale for each row of both its matrices. No
+  /// weights are transposed then.
+  const float* x_scales = nullptr;
+  const float* weight_scales = nullptr;
 
+  constexpr bool is_fp8() const { return x_scales != nullptr; }
   constexpr int64_t rows() const { return terms[0].x.rows; }
   constexpr int64_t outputs() const {
     return transposed ? terms[0].weight.columns : terms[0].weight.rows / groups;
@@ -39,6 +45,12 @@ struct Matmul {
 
 /// A tile's sums advance by this many inputs at a time.
 constexpr int kMatmulBlockDepth = 64;
+
+/// The blocks of a term's inputs. In FP8 a block has twice the inputs, and so the same bytes.
+constexpr int64_t input_blocks(const Matmul& matmul, int term) {
+  const int depth = kMatmulBlockDepth * (term == 0 && matmul.is_fp8() ? 2 : 1);
+  return (matmul.terms[term].x.columns + depth - 1) / depth;
+}
 
 /// How `decode_matmul` cuts its work.
 struct DecodeTiling {
@@ -55,9 +67,10 @@ struct DecodeMatmulArgs {
   DecodeOutput output;
   float scale;  ///< It applies to the bias too.
   void* out;
+  bool weights_are_new = false;  ///< The kernels just before it have written them.
 };
 /// For few rows, without groups or transposed weights. Inside a CUDA graph it reads the weights
-/// before earlier kernels have ended, so the graph must not write them.
+/// before earlier kernels have ended, unless they are new.
 void decode_matmul(void* stream, const Matmul& matmul, const DecodeMatmulArgs& args);
 
 // The rest are for many rows. Without groups, two blocks work on a tile of this size at a time.
@@ -69,9 +82,12 @@ void matmul(void* stream, const Matmul& matmul, void* out);
 /// It takes no bias. `gate_up`, the matmul's own result, may be null.
 void matmul_swiglu(void* stream, const Matmul& matmul, void* gate_up, void* out);
 
-/// The matmul, with transposed weights, gives the gradient of SwiGLU's output.
+/// The matmul, in FP8 or with transposed weights, gives the gradient of SwiGLU's output.
 void matmul_swiglu_backward(void* stream, const Matmul& matmul, const void* gate_up,
                             void* grad_gate_up);
+
+/// total += the matmul, which has one term, in FP8.
+void accumulate_fp8(void* stream, const Matmul& matmul, float* total);
 
 /// total[g] += grad[rows of g].T @ x[rows of g]
 void accumulate_grouped(void* stream, Matrix grad, Matrix x, int groups, const int32_t* group_ends,
@@ -88,9 +104,14 @@ struct HeadArgs {
   /// These two are only for a backward pass, and may be null. They are [rows, width] and [rows].
   void* shares;
   float* target_logits;
+  /// Unless it is null, it gets the logits, [rows, width]. Only `merge_head_tiles` then reads the
+  /// targets, so they can be sampled from those logits.
+  float* logits = nullptr;
 };
-void score_head(void* stream, const Matmul& matmul, const HeadArgs& args, float* logprob,
-                float* entropy, float* log_sum);
+/// The two halves of scoring, in their order.
+void reduce_head_tiles(void* stream, const Matmul& matmul, const HeadArgs& args);
+void merge_head_tiles(void* stream, const HeadArgs& args, float* logprob, float* entropy,
+                      float* log_sum);
 
 struct HeadGradArgs {
   const float *logprob, *entropy, *log_sum;

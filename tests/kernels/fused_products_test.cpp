@@ -153,7 +153,8 @@ TEST_P(FusedProducts, ScoreTheHeadFromLogitsInFp32) {
     const Tensor entropy = -(logp.exp() * logp).sum(1);
     const Tensor grads = at::randn({2, shape.rows}, device);
     const auto score = [&, size = vocab_size](bool for_backward) {
-      detail::HeadScores head(SplitSoftmax({}), hidden, weight, targets, {size, 0.7}, for_backward);
+      detail::HeadScores head(SplitSoftmax({}), hidden, {weight}, targets, {size, 0.7},
+                              for_backward);
       EXPECT_TRUE(close(head.scores().logprob, logprob, 1e-4)) << size;
       EXPECT_TRUE(close(head.scores().entropy, entropy, 1e-3)) << size;
       return head;

@@ -21,6 +21,19 @@ class OnDevice : public ::testing::TestWithParam<std::string> {
   at::Device device = at::kCPU;
 };
 
+/// The same for FP8 and batch invariance, whose kernels only Hopper has.
+class OnCpuAndHopper : public OnDevice {
+ protected:
+  void SetUp() override {
+    OnDevice::SetUp();
+    if (device.is_cuda() && !cuda::is_hopper()) GTEST_SKIP() << "no Hopper GPU";
+  }
+
+  Tensor random(at::IntArrayRef shape, double scale = 1) const {
+    return (at::randn(shape, at::device(device)) * scale).to(at::kBFloat16);
+  }
+};
+
 #define INSTANTIATE_ON_DEVICES(Suite)                                   \
   INSTANTIATE_TEST_SUITE_P(On, Suite, ::testing::Values("cpu", "cuda"), \
                            [](const auto& test) { return test.param; })

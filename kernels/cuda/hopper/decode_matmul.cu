@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "kernels/cuda/decode_shared_memory.h"
+#include "kernels/cuda/hopper/fp8_scaling.cuh"
 #include "kernels/cuda/hopper/matmul_terms.cuh"
 #include "kernels/cuda/swiglu.cuh"
 
@@ -22,6 +23,7 @@ struct Arguments {
   int rows;
   int out_columns;  ///< With SwiGLU these are half of the matmul's outputs.
   bool weights_are_ready;
+  Fp8Scaling scaling;
 };
 
 /// What one block computes. The grid is [splits, tiles of columns, tiles of rows]. A block has a
@@ -77,7 +79,7 @@ class Tile {
     }
   }
 
-  /// The sums of the first split start from the bias.
+  /// The sums of the first split start from the bias, unless the matmul is in FP8.
   __device__ void start(Sums<kColumns>& sums) const {
     if (!all_.weights_are_ready) cudaGridDependencySynchronize();
     using Pair = Pack<Bf16, 2>;
@@ -93,28 +95,22 @@ class Tile {
     }
   }
 
+  template <bool kFp8>
   __device__ void multiply(Sums<kColumns> (&sums)[kParts]) const {
     Ring own = ring();
-    Ring previous = own;
-#pragma unroll
-    for (int part = 0; part < kParts; ++part) sums[part].pin();
-    __builtin_assume(blocks_ > 0);
-    for (int block = 0; block < blocks_; ++block, previous = own, own.advance()) {
-      own.wait_until_full();
-      begin_matmuls();
-#pragma unroll
-      for (int part = 0; part < kParts; ++part) {
-        const uint32_t rows = inputs(own) + slab(part) / 4 * kMmaRows * kPanelRowBytes;
-        start_matmul<kMatmulBlockDepth>(sums[part], SharedOperand<false>{rows},
-                                        SharedOperand<false>{weights(own)}, /*adds=*/true);
+    if constexpr (kFp8) {
+      const TileScales<kColumns, kParts> scales(
+          all_.scaling, row_ + slab(0) * kWarpRows + threadIdx.x % kWarp / 4, output_of(0),
+          output_of(1));
+      const int in_fp8 = min(max(all_.terms.term_blocks[0] - first_block_, 0), blocks_);
+      if (in_fp8 > 0) {
+        add_blocks<true>(sums, in_fp8, own);
+        scales.apply(sums, /*adds_bias=*/blockIdx.x == 0);
       }
-      commit_matmuls();
-      wait_for_matmuls<1>();
-      if (block > 0) previous.release();
+      if (in_fp8 < blocks_) add_blocks<false>(sums, blocks_ - in_fp8, own);
+    } else {
+      add_blocks<false>(sums, blocks_, own);
     }
-    wait_for_matmuls<0>();
-#pragma unroll
-    for (int part = 0; part < kParts; ++part) sums[part].pin();
   }
 
   /// Each eight columns belong to one of the splits, which gets all their sums.
@@ -196,6 +192,31 @@ class Tile {
  private:
   static constexpr int kHalf = kColumns / 2;
 
+  template <bool kFp8>
+  __device__ void add_blocks(Sums<kColumns> (&sums)[kParts], int blocks, Ring& own) const {
+    Ring previous = own;
+#pragma unroll
+    for (int part = 0; part < kParts; ++part) sums[part].pin();
+    __builtin_assume(blocks > 0);
+    for (int block = 0; block < blocks; ++block, previous = own, own.advance()) {
+      own.wait_until_full();
+      begin_matmuls();
+#pragma unroll
+      for (int part = 0; part < kParts; ++part) {
+        const uint32_t rows = inputs(own) + slab(part) / 4 * kMmaRows * kPanelRowBytes;
+        start_matmul<kMatmulBlockDepth, kFp8>(sums[part], SharedOperand<false>{rows},
+                                              SharedOperand<false>{weights(own)}, /*adds=*/true);
+      }
+      commit_matmuls();
+      wait_for_matmuls<1>();
+      if (block > 0) previous.release();
+    }
+    wait_for_matmuls<0>();
+    if constexpr (kFp8) previous.release();  // Blocks in bf16 may follow.
+#pragma unroll
+    for (int part = 0; part < kParts; ++part) sums[part].pin();
+  }
+
   __device__ Barrier arrived() const { return {dynamic_shared_memory()}; }
   __device__ Ring ring() const { return {arrived().address + Barrier::kBytes, tiling_.stages}; }
   __device__ int threads_with_rows() const { return (rows_ + kWarpRows - 1U) / kWarpRows * kWarp; }
@@ -257,7 +278,7 @@ constexpr int parts_of(DecodeTiling tiling) {
   return tiling.rows == 256 && tiling.columns > 128 ? 2 : 1;
 }
 
-template <int kColumns, int kParts>
+template <int kColumns, int kParts, bool kFp8>
 __global__ void __maxnreg__(kColumns <= 128 ? 96 : 128)
     decode_matmul_kernel(const __grid_constant__ Arguments all) {
   const Tile<kColumns, kParts> tile(all);
@@ -272,11 +293,11 @@ __global__ void __maxnreg__(kColumns <= 128 ? 96 : 128)
     return reduces ? sync_cluster_relaxed() : __syncthreads();
   }
   if constexpr (kParts == 2) asm volatile("setmaxnreg.inc.sync.aligned.u32 176;");
-  Sums<kColumns> sums[kParts];
+  Sums<kColumns> sums[kParts] = {};
 #pragma unroll
-  for (int part = 0; part < kParts; ++part) tile.start(sums[part]);
+  for (int part = 0; !kFp8 && part < kParts; ++part) tile.start(sums[part]);
   cudaGridDependencySynchronize();
-  tile.multiply(sums);
+  tile.template multiply<kFp8>(sums);
   reduces ? sync_cluster_relaxed() : __syncthreads();  // The stages are free now.
 #pragma unroll
   for (int part = 0; part < kParts; ++part) {
@@ -296,12 +317,12 @@ __global__ void __maxnreg__(kColumns <= 128 ? 96 : 128)
     tile.add_and_store(part);
 }
 
-template <int... kIndex>
+template <bool kFp8, int... kIndex>
 auto kernel_for(DecodeTiling tiling, std::integer_sequence<int, kIndex...> /*indices*/) {
   using Kernel = void (*)(Arguments);
-  const Kernel of_one_part[] = {decode_matmul_kernel<16 * (kIndex + 1), 1>...};
+  const Kernel of_one_part[] = {decode_matmul_kernel<16 * (kIndex + 1), 1, kFp8>...};
   return parts_of(tiling) == 1 ? of_one_part[tiling.columns / 16 - 1]
-                               : decode_matmul_kernel<144, 2>;
+                               : decode_matmul_kernel<144, 2, kFp8>;
 }
 
 }  // namespace
@@ -316,7 +337,8 @@ void decode_matmul(void* stream, const Matmul& matmul, const DecodeMatmulArgs& a
                       static_cast<const Bf16*>(matmul.bias),
                       static_cast<int>(matmul.rows()),
                       static_cast<int>(matmul.outputs() / halves),
-                      is_in_graph(stream)};
+                      is_in_graph(stream) && !args.weights_are_new,
+                      Fp8Scaling(matmul)};
   require(tiling.splits <= kMaxClusterSize && tiling.stages >= 2 &&
               tiling.splits <= (halves == 1 ? std::min(all.terms.blocks, tiling.columns / 8) : 1),
           "decode_matmul: the tiling does not suit the matmul");
@@ -324,8 +346,10 @@ void decode_matmul(void* stream, const Matmul& matmul, const DecodeMatmulArgs& a
                     divide_up(matmul.rows(), tiling.rows));
   const int threads =
       parts_of(tiling) == 2 ? kSpecializedThreads : (tiling.rows / kWarpRows + 1) * kWarp;
-  start_on_hopper(kernel_for(tiling, std::make_integer_sequence<int, 12>()), "decode_matmul",
-                  blocks, BlockShape(threads, shared.bytes), tiling.splits, stream, all);
+  constexpr auto kWidths = std::make_integer_sequence<int, 12>();
+  start_on_hopper(
+      matmul.is_fp8() ? kernel_for<true>(tiling, kWidths) : kernel_for<false>(tiling, kWidths),
+      "decode_matmul", blocks, BlockShape(threads, shared.bytes), tiling.splits, stream, all);
 }
 
 }  // namespace ebb::cuda::detail

@@ -31,6 +31,8 @@ __device__ TileSoftmax* tile_softmaxes(const HeadArgs& args, int64_t row) {
   return reinterpret_cast<TileSoftmax*>(args.tiles) + row * tiles_of(args);
 }
 
+__device__ float base_two_scale(const HeadArgs& args) { return args.inverse_temperature / kLn2; }
+
 /// A stored value is 2^(z - level). `highest` bounds the z of the values.
 __device__ float level_of(const HeadArgs& args, int64_t row, float highest) {
   return fmaxf(args.target_logits[row], highest - kMostOverLevel);
@@ -44,8 +46,10 @@ __global__ void target_logits_kernel(HeadArgs args, Matrix hidden, Matrix head) 
   if (threadIdx.x % kWarp == 0) args.target_logits[row] = logit * args.inverse_temperature / kLn2;
 }
 
+template <bool kStoresLogits>
 struct ReduceLogits : PlainEpilogue {
   __device__ RoundedTile reduce(TileSums& sums, int row, const MatmulTile& tile) const {
+    if constexpr (kStoresLogits) store_logits(sums, row, tile);
     hide_columns_from(args.vocab_size - tile.column, sums);
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -69,6 +73,20 @@ struct ReduceLogits : PlainEpilogue {
     }
   }
 
+  __device__ void store_logits(const TileSums& sums, int row, const MatmulTile& tile) const {
+    const int first = tile.column + sums.column_of(0);
+#pragma unroll
+    for (int half = 0; half < 2; ++half, row += 8) {
+      float* own = args.logits + int64_t{row} * args.width + first;
+      const int left = row < tile.end_row ? args.width - first : 0;
+#pragma unroll
+      for (int i = 2 * half; i < sums.kCount; i += 4) {
+        if (sums.offset_of(i) >= left) continue;
+        *reinterpret_cast<float2*>(own + sums.offset_of(i)) = {sums[i], sums[i + 1]};
+      }
+    }
+  }
+
   /// Replaces the row's logits with the values to store.
   __device__ TileSoftmax reduce_row(TileSums& sums, int half, int row,
                                     const MatmulTile& tile) const {
@@ -78,10 +96,10 @@ struct ReduceLogits : PlainEpilogue {
         if (sums.half_of(i) == half) visit(i);
       }
     };
-    const float scale = args.inverse_temperature / kLn2;
-    TileSoftmax result{highest_in_row(sums, half) * scale};
+    const float scale = base_two_scale(args);
+    TileSoftmax result{__fmul_rn(highest_in_row(sums, half), scale)};
     for_each([&](int i) { sums[i] = fmaf(sums[i], scale, -result.peak); });
-    const int target = static_cast<int>(args.targets[row]) - tile.column;
+    const int target = kStoresLogits ? -1 : static_cast<int>(args.targets[row]) - tile.column;
     if (target >= 0 && target < kTileColumns) {
       const int offset = target - sums.column_of(0);
       for_each(
@@ -119,7 +137,12 @@ __global__ void merge_tiles_kernel(HeadArgs args, float* logprob, float* entropy
   mass = block_reduce(mass, Sum{});
   weighted = block_reduce(weighted, Sum{});
   if (threadIdx.x != 0) return;
-  const TileSoftmax own = tiles[args.targets[blockIdx.x] / kTileColumns];
+  const int64_t target = args.targets[blockIdx.x];
+  TileSoftmax own = tiles[target / kTileColumns];
+  if (args.logits != nullptr) {
+    own.target = fmaf(args.logits[blockIdx.x * int64_t{args.width} + target], base_two_scale(args),
+                      -own.peak);
+  }
   logprob[blockIdx.x] = (own.peak - peak + own.target) * kLn2 - logf(mass);
   entropy[blockIdx.x] = logf(mass) - weighted / mass * kLn2;
   log_sum[blockIdx.x] = peak * kLn2 + logf(mass);
@@ -176,19 +199,24 @@ __global__ void head_backward_kernel(HeadArgs args, HeadGradArgs grads) {
 
 }  // namespace
 
-void score_head(void* stream, const Matmul& matmul, const HeadArgs& args, float* logprob,
-                float* entropy, float* log_sum) {
+void reduce_head_tiles(void* stream, const Matmul& matmul, const HeadArgs& args) {
   if (args.shares != nullptr) {
     constexpr int kThreads = 256;
     target_logits_kernel<<<divide_up(args.rows * kWarp, kThreads), kThreads, 0,
                            static_cast<cudaStream_t>(stream)>>>(args, matmul.terms[0].x,
                                                                 matmul.terms[0].weight);
   }
-  start_persistent(stream, "score_head", DenseTiles<false>(matmul, /*gated=*/false),
-                   ReduceLogits{{}, args});
+  const DenseTiles<false> tiles(matmul, /*gated=*/false);
+  args.logits != nullptr
+      ? start_persistent(stream, "reduce_head_tiles", tiles, ReduceLogits<true>{{}, args})
+      : start_persistent(stream, "reduce_head_tiles", tiles, ReduceLogits<false>{{}, args});
+}
+
+void merge_head_tiles(void* stream, const HeadArgs& args, float* logprob, float* entropy,
+                      float* log_sum) {
   merge_tiles_kernel<<<args.rows, 128, 0, static_cast<cudaStream_t>(stream)>>>(args, logprob,
                                                                                entropy, log_sum);
-  require_started("score_head");
+  require_started("merge_head_tiles");
 }
 
 void score_head_backward(void* stream, const HeadArgs& args, const HeadGradArgs& grads) {

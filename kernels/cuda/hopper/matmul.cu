@@ -69,6 +69,11 @@ void matmul(void* stream, const Matmul& matmul, void* out) {
                     : start_matmul_with<false>(stream, "matmul", matmul, store);
 }
 
+void accumulate_fp8(void* stream, const Matmul& matmul, float* total) {
+  start_persistent(stream, "accumulate_fp8", Fp8Tiles<DenseTiles<false>>(matmul, /*gated=*/false),
+                   Accumulate{{}, total, static_cast<int>(matmul.outputs())});
+}
+
 void accumulate_grouped(void* stream, Matrix grad, Matrix x, int groups, const int32_t* group_ends,
                         float* total) {
   const GroupedGradTiles tiles{map_of(grad, kMatmulBlockDepth),

@@ -52,10 +52,15 @@ struct TermMaps {
   TermMaps(const Matmul& matmul, int x_box_rows, int weight_box_rows) {
     for (int i = 0; i < matmul.term_count; ++i) {
       const MatmulTerm& term = matmul.terms[i];
-      x[i] = map_of(term.x, x_box_rows);
-      weight[i] = map_of(term.weight, weight_box_rows);
+      // TMA moves two neighbouring FP8 codes as one element of bf16.
+      const int per_element = i == 0 && matmul.is_fp8() ? 2 : 1;
+      const auto in_elements = [&](const Matrix& of) {
+        return Matrix{of.data, of.rows, of.columns / per_element, of.stride / per_element};
+      };
+      x[i] = map_of(in_elements(term.x), x_box_rows);
+      weight[i] = map_of(in_elements(term.weight), weight_box_rows);
       first_output[i] = term.first_output;
-      term_blocks[i] = divide_up(term.x.columns, kMatmulBlockDepth);
+      term_blocks[i] = input_blocks(matmul, i);
       blocks += term_blocks[i];
     }
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/cuda/hopper/fp8_scaling.cuh"
 #include "kernels/cuda/hopper/matmul_terms.cuh"
 
 /// The ways in which the persistent matmul finds its tiles and loads their operands. `next` gives
@@ -20,6 +21,7 @@ struct MatmulTile {
 template <int kTileRows, bool kTransposed>
 struct MatmulOperands {
   static constexpr int kRows = kTileRows;
+  static constexpr bool kFp8 = false;
   static constexpr bool kLeftTransposed = false;
   static constexpr bool kRightTransposed = kTransposed;
   static constexpr int kHalfRows = (kTransposed ? kMatmulBlockDepth : kTileColumns) / 2;
@@ -144,9 +146,26 @@ struct GroupedTiles : MatmulOperands<kTileRows, kTransposed> {
   const int32_t* ends;
 };
 
+/// Dense or grouped tiles whose first term is in FP8.
+template <typename Tiles>
+struct Fp8Tiles : Tiles {
+  static constexpr bool kFp8 = true;
+
+  Fp8Tiles(const Matmul& matmul, bool gated) : Tiles(matmul, gated), scaling(matmul) {}
+
+  __device__ auto scales_of(const MatmulTile& tile) const {
+    const int first = tile.group * this->group_rows + tile.column;
+    return TileScales<kTileColumns, Tiles::kRows / kMmaRows>(scaling, tile.row + sum_row(), first,
+                                                             first + this->half_step);
+  }
+
+  Fp8Scaling scaling;
+};
+
 /// The gradients of grouped weights. A tile sums over the rows of its group.
 struct GroupedGradTiles {
   static constexpr int kRows = 128;
+  static constexpr bool kFp8 = false;
   static constexpr bool kPaired = false;
   static constexpr bool kLeftTransposed = true;
   static constexpr bool kRightTransposed = true;

@@ -59,22 +59,19 @@ struct PersistentMatmul {
     if (threadIdx.x % kWarp < 2) ring.empty().arrive_in_block(threadIdx.x % kWarp);
   }
 
-  __device__ void multiply(TileSums (&sums)[kParts], const MatmulTile& tile, Ring& ring,
-                           Turns turns) const {
-#pragma unroll
-    for (TileSums& part : sums) {
-      epilogue.start(part, tile);
-      part.pin();
-    }
-    turns.take();
+  /// Adds the next `blocks` of the tile to its sums. If those are its `last`, the turn is passed
+  /// on.
+  template <bool kFp8>
+  __device__ void add_blocks(TileSums (&sums)[kParts], const MatmulTile& tile, int blocks,
+                             bool last, Ring& ring, Turns turns) const {
     Ring previous = ring;
-    for (int block = 0; block < tile.blocks; ++block, previous = ring, ring.advance()) {
+    for (int block = 0; block < blocks; ++block, previous = ring, ring.advance()) {
       ring.wait_until_full();
       tiles.mend(tile, block, left_of(ring));
       begin_matmuls();
 #pragma unroll
       for (int part = 0; part < kParts; ++part) {
-        start_matmul<kMatmulBlockDepth>(
+        start_matmul<kMatmulBlockDepth, kFp8>(
             sums[part],
             SharedOperand<Tiles::kLeftTransposed>{left_of(ring) + part * kSquarePanelBytes,
                                                   kMatmulBlockDepth},
@@ -82,12 +79,38 @@ struct PersistentMatmul {
             /*adds=*/true);
       }
       commit_matmuls();
-      if (block + 1 == tile.blocks) turns.pass();
+      if (last && block + 1 == blocks) turns.pass();
       wait_for_matmuls<1>();
       if (block > 0) release(previous);
     }
     wait_for_matmuls<0>();
     release(previous);
+  }
+
+  __device__ void multiply(TileSums (&sums)[kParts], const MatmulTile& tile, Ring& ring,
+                           Turns turns) const {
+    const auto pin = [&] {
+#pragma unroll
+      for (TileSums& part : sums) part.pin();
+    };
+#pragma unroll
+    for (TileSums& part : sums) {
+      Tiles::kFp8 ? PlainEpilogue().start(part, tile) : epilogue.start(part, tile);
+      part.pin();
+    }
+    if constexpr (Tiles::kFp8) {
+      const auto scales = tiles.scales_of(tile);
+      const int in_bf16 = tile.blocks - tiles.terms.term_blocks[0];
+      turns.take();
+      add_blocks<true>(sums, tile, tile.blocks - in_bf16, /*last=*/in_bf16 == 0, ring, turns);
+      pin();
+      scales.apply(sums, /*adds_bias=*/true);
+      pin();
+      if (in_bf16 > 0) add_blocks<false>(sums, tile, in_bf16, /*last=*/true, ring, turns);
+    } else {
+      turns.take();
+      add_blocks<false>(sums, tile, tile.blocks, /*last=*/true, ring, turns);
+    }
   }
 
   __device__ void consume(Ring ring, int consumer) const {
@@ -153,20 +176,31 @@ void start_persistent(void* stream, const char* name, const Tiles& tiles,
       cluster_size, stream, Kernel{tiles, epilogue});
 }
 
-/// Runs a Matmul, with or without groups. If it is `gated`, the halves of a tile's columns are the
-/// gate and the up values of SwiGLU.
-template <bool kTransposed, typename Epilogue>
-void start_matmul_with(void* stream, const char* name, const Matmul& matmul,
-                       const Epilogue& epilogue, bool gated = false) {
+template <typename Tiles>
+using Bf16Tiles = Tiles;
+
+/// `As<Tiles>` are the tiles in the matmul's precision.
+template <bool kTransposed, template <typename> typename As, typename Epilogue>
+void start_with_tiles(void* stream, const char* name, const Matmul& matmul,
+                      const Epilogue& epilogue, bool gated) {
   if (matmul.group_ends == nullptr) {
-    return start_persistent(stream, name, DenseTiles<kTransposed>(matmul, gated), epilogue);
+    return start_persistent(stream, name, As<DenseTiles<kTransposed>>(matmul, gated), epilogue);
   }
   if constexpr (!kTransposed) {  // Only decoding has so few rows.
     if (matmul.rows() <= 48 * matmul.groups) {
-      return start_persistent(stream, name, GroupedTiles<64, false>(matmul, gated), epilogue);
+      return start_persistent(stream, name, As<GroupedTiles<64, false>>(matmul, gated), epilogue);
     }
   }
-  start_persistent(stream, name, GroupedTiles<128, kTransposed>(matmul, gated), epilogue);
+  start_persistent(stream, name, As<GroupedTiles<128, kTransposed>>(matmul, gated), epilogue);
+}
+
+/// Runs a Matmul, with or without groups. `kTransposed` describes it if it is in bf16. If it is
+/// `gated`, the halves of a tile's columns are the gate and the up values of SwiGLU.
+template <bool kTransposed, typename Epilogue>
+void start_matmul_with(void* stream, const char* name, const Matmul& matmul,
+                       const Epilogue& epilogue, bool gated = false) {
+  matmul.is_fp8() ? start_with_tiles<false, Fp8Tiles>(stream, name, matmul, epilogue, gated)
+                  : start_with_tiles<kTransposed, Bf16Tiles>(stream, name, matmul, epilogue, gated);
 }
 
 }  // namespace ebb::cuda::detail

@@ -3,7 +3,8 @@
 #include "kernels/cuda/hopper/pipeline.cuh"
 #include "kernels/cuda/warp_matrix.cuh"
 
-/// Hopper's asynchronous matmul of a warpgroup: 64 x 16 by 16 x N, from bf16 into fp32.
+/// Hopper's asynchronous matmul of a warpgroup: 64 x 16 by 16 x N, from bf16 into fp32. In FP8 it
+/// takes twice the depth, which has the same bytes and so the same layout.
 namespace ebb::cuda::detail {
 
 using Bf16 = __nv_bfloat16;
@@ -165,23 +166,30 @@ __device__ void finish_before_waiting(Sums<N>& sums, const Ring& full_ring) {
 #define EBB_SUMS_160 EBB_SUMS_144, EBB_EIGHT(72)
 #define EBB_SUMS_176 EBB_SUMS_160, EBB_EIGHT(80)
 #define EBB_SUMS_192 EBB_SUMS_176, EBB_EIGHT(88)
-#define EBB_WGMMA(n, adds, operands, transposes)                                              \
-  "{\n.reg .pred adds;\nsetp.ne.b32 adds, " adds ", 0;\nwgmma.mma_async.sync.aligned.m64n" #n \
-  "k16.f32.bf16.bf16 {" EBB_NAMES_##n "}, " operands ", adds, 1, 1, " transposes ";\n}"
+#define EBB_WGMMA(n, types, adds, operands, transposes)                 \
+  "{\n.reg .pred adds;\nsetp.ne.b32 adds, " adds                        \
+  ", 0;\nwgmma.mma_async.sync.aligned.m64n" #n types " {" EBB_NAMES_##n \
+      "}, " operands ", adds, 1, 1" transposes ";\n}"
+#define EBB_BF16 "k16.f32.bf16.bf16"
+#define EBB_FP8 "k32.f32.e4m3.e4m3"
 
-/// Starts sums = left * right^T over `kDepth` columns, or adds that to the sums.
-template <int kDepth, int N, bool kLeftTransposed, bool kRightTransposed>
+/// Starts sums = left * right^T over `kDepth` columns, or adds that to the sums. `kDepth`
+/// counts pairs of columns in FP8.
+template <int kDepth, bool kFp8 = false, int N, bool kLeftTransposed, bool kRightTransposed>
 __device__ void start_matmul(Sums<N>& sums, SharedOperand<kLeftTransposed> left,
                              SharedOperand<kRightTransposed> right, bool adds) {
   static_assert(N % 16 == 0 && N <= 192);
-#define EBB_CASE(n, flag, operands, transposes)                            \
-  if constexpr (N == n) {                                                  \
-    asm volatile(EBB_WGMMA(n, flag, operands, transposes)                  \
-                 : EBB_SUMS_##n                                            \
-                 : "r"(int{adds || step > 0}), "l"(left.descriptor(step)), \
-                   "l"(right.descriptor(step)), "n"(int{kLeftTransposed}), \
-                   "n"(int{kRightTransposed}));                            \
-  }
+  static_assert(!kFp8 || !(kLeftTransposed || kRightTransposed));
+#define EBB_START(n, instruction)                                        \
+  asm volatile(instruction                                               \
+               : EBB_SUMS_##n                                            \
+               : "r"(int{adds || step > 0}), "l"(left.descriptor(step)), \
+                 "l"(right.descriptor(step)), "n"(int{kLeftTransposed}), \
+                 "n"(int{kRightTransposed}))
+#define EBB_CASE(n, flag, operands, transposes)                                          \
+  if constexpr (N == n && kFp8) EBB_START(n, EBB_WGMMA(n, EBB_FP8, flag, operands, "")); \
+  if constexpr (N == n && !kFp8)                                                         \
+    EBB_START(n, EBB_WGMMA(n, EBB_BF16, flag, operands, ", " transposes));
 #pragma unroll
   for (int step = 0; step < kDepth / kMmaDepth; ++step) {
     EBB_CASE(16, "%8", "%9, %10", "%11, %12")
@@ -198,6 +206,7 @@ __device__ void start_matmul(Sums<N>& sums, SharedOperand<kLeftTransposed> left,
     EBB_CASE(192, "%96", "%97, %98", "%99, %100")
   }
 #undef EBB_CASE
+#undef EBB_START
 }
 
 /// Starts sums += left * right, with the left operand in registers.
@@ -207,7 +216,7 @@ __device__ void start_matmul(Sums<N>& sums, const Rounded<kDepth>& left,
   static_assert(N == 64 || N == 128);
 #define EBB_CASE(n, operands)                                                    \
   if constexpr (N == n) {                                                        \
-    asm volatile(EBB_WGMMA(n, "1", operands, "1")                                \
+    asm volatile(EBB_WGMMA(n, EBB_BF16, "1", operands, ", 1")                    \
                  : EBB_SUMS_##n                                                  \
                  : "r"(left.pairs[4 * step]), "r"(left.pairs[4 * step + 1]),     \
                    "r"(left.pairs[4 * step + 2]), "r"(left.pairs[4 * step + 3]), \
