@@ -1,7 +1,7 @@
 target_sources(ebb_base PRIVATE attention_schedule.cpp decode_tiling.cpp)
 target_sources(ebb PRIVATE
   adamw.cpp advance_rows.cpp attention.cpp boundaries.cpp compact_state.cpp exact_sum.cpp
-  batch_invariant.cpp clamped_swiglu.cpp fp8.cpp
+  batch_invariant.cpp clamped_swiglu.cpp fp8.cpp fp8_cache.cpp invariant_attention.cpp
   delta_net.cpp delta_net_reference.cpp delta_segments.cpp geglu.cpp projection_norm.cpp sigmoid_routing.cpp
   fused_products.cpp grouped_products.cpp head_norm.cpp head_sampler.cpp head_scores.cpp
   hopper_attention.cpp hopper_products.cpp launch.cpp log_softmax.cpp norm.cpp paged_attention.cpp
@@ -13,7 +13,7 @@ if(EBB_CUDA)
     cuda/hopper/attention_forward.cu cuda/hopper/attention_key_grads.cu
     cuda/hopper/attention_query_grads.cu cuda/hopper/decode_matmul.cu cuda/hopper/head_sampler.cu
     cuda/hopper/head_scores.cu cuda/hopper/matmul.cu cuda/hopper/matmul_swiglu.cu
-    cuda/hopper/quantize.cu cuda/hopper/tensor_map.cu)
+    cuda/hopper/invariant_attention.cu cuda/hopper/quantize.cu cuda/hopper/tensor_map.cu)
   set_target_properties(ebb_hopper_kernels PROPERTIES CUDA_ARCHITECTURES OFF)
   target_compile_options(ebb_hopper_kernels PRIVATE -gencode=arch=compute_90a,code=sm_90a)
   target_include_directories(ebb_hopper_kernels PRIVATE ${PROJECT_SOURCE_DIR})

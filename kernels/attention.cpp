@@ -6,6 +6,7 @@
 #include <numbers>
 
 #include "kernels/hopper_attention.h"
+#include "kernels/invariant_attention.h"
 #include "kernels/launch.h"
 
 namespace ebb {
@@ -145,9 +146,28 @@ Attended with_sinks(Attended attended, const AttentionRule& rule, double per_nat
   return attended;
 }
 
+/// It saves what the backward pass would have got from its own forward pass.
+Attended attend_invariantly(const Tensor& qkv, const Boundaries& boundaries,
+                            const AttentionRule& rule) {
+  auto& attention = boundaries.invariant_attention;
+  if (!attention) attention = std::make_shared<detail::InvariantAttention>(boundaries);
+  const auto [out, log_sums] = attention->attend(qkv, rule.keys_and_values(qkv), rule);
+  Attended attended{out, {log_sums}};
+  if (!detail::suits_hopper_attention(qkv)) {
+    // Without dropout, flash attention does not read the state of its random numbers.
+    const at::TensorOptions state = qkv.options().dtype(at::kUInt64);
+    attended.saved = {log_sums * std::numbers::ln2, at::empty({2}, state), at::empty({}, state)};
+  }
+  if (rule.sinks.defined()) {
+    attended.saved.push_back((rule.sinks.unsqueeze(1) - log_sums * std::numbers::ln2).exp_());
+  }
+  return attended;
+}
+
 }  // namespace
 
 Attended attend_packed(const Tensor& qkv, const Boundaries& boundaries, const AttentionRule& rule) {
+  if (rule.batch_invariant) return attend_invariantly(qkv, boundaries, rule);
   if (detail::suits_hopper_attention(qkv)) {
     return with_sinks(detail::attend_on_hopper(qkv, boundaries, rule), rule, std::numbers::log2e);
   }

@@ -16,6 +16,9 @@ struct AttentionRule {
   /// [heads] in fp32.
   Tensor sinks;
   Tensor sink_grads;  ///< If it is defined, the backward pass writes the sinks' gradient here.
+  /// A token's output has the same bits in `attend_packed` as in `attend_paged`, in any batch.
+  bool batch_invariant = false;
+  bool fp8_cache = false;  ///< The cache has the format of kernels/fp8_cache.h.
 
   Tensor queries(const Tensor& qkv) const { return qkv.slice(1, 0, heads); }
   Tensor keys(const Tensor& qkv) const { return qkv.slice(1, heads, heads + kv_heads); }

@@ -10,7 +10,8 @@ namespace ebb {
 
 namespace detail {
 struct AttentionSchedules;
-}
+class InvariantAttention;
+}  // namespace detail
 
 /// Packed sequences: ranges of rows that lie end to end, as `cu_seqlens` describes them.
 struct Segments {
@@ -41,6 +42,7 @@ struct Boundaries : Segments {
   /// The Hopper kernels read a prefix where it lies. These are their lists of work, made when a
   /// layer first needs them.
   mutable std::shared_ptr<detail::AttentionSchedules> schedules;
+  mutable std::shared_ptr<detail::InvariantAttention> invariant_attention;
 
   /// What each segment attends to in the other kernels: a copy of its prefix's keys, and then its
   /// own.

@@ -4,6 +4,8 @@
 #include <limits>
 
 #include "kernels/cuda/attention_splits.h"
+#include "kernels/fp8_cache.h"
+#include "kernels/invariant_attention.h"
 #include "kernels/launch.h"
 #include "kernels/rotary.h"
 
@@ -18,15 +20,30 @@ namespace {
 
 using detail::cache_slots;
 
+Tensor attend_each_row(const Tensor& qkv, const Tensor& cache, const Tensor& page_table,
+                       const Tensor& positions, const AttentionRule& rule) {
+  Tensor out = at::empty_like(rule.queries(qkv), at::MemoryFormat::Contiguous);
+  for (int64_t row = 0; row < qkv.size(0); ++row) {
+    const int64_t end = positions[row].item<int64_t>() + 1;
+    const int64_t first = rule.window > 0 ? std::max<int64_t>(end - rule.window, 0) : 0;
+    const Tensor slots = cache_slots(page_table.narrow(0, row, 1),
+                                     at::arange(first, end, positions.options()).unsqueeze(0));
+    const Tensor seen = detail::from_cache(cache.index_select(0, slots[0]), qkv, rule);
+    out[row].copy_(detail::InvariantAttention::attend_one(rule.queries(qkv)[row], seen, rule).out);
+  }
+  return out;
+}
+
 Tensor attend_paged_reference(const Tensor& qkv, const Tensor& cache, const Tensor& page_table,
                               const Tensor& positions, const AttentionRule& rule) {
+  if (rule.batch_invariant) return attend_each_row(qkv, cache, page_table, positions, rule);
   const Tensor own = positions.unsqueeze(1);
   const Tensor all = at::arange(positions.max().item<int64_t>() + 1, positions.options());
   Tensor seen = all <= own;
   if (rule.window > 0) seen &= all > own - rule.window;
   // Unseen slots may hold anything, so the row's own token stands in for them.
   const Tensor slots = cache_slots(page_table, at::where(seen, all, own));
-  const auto cached = cache.index_select(0, slots.flatten())
+  const auto cached = detail::from_cache(cache.index_select(0, slots.flatten()), qkv, rule)
                           .unflatten(0, slots.sizes())
                           .to(at::kFloat)
                           .transpose(1, 2)
@@ -55,11 +72,11 @@ Tensor attend_paged(const Tensor& qkv, const Tensor& cos_sin, const Tensor& cach
       !cuda::paged_attention_is_fused(launch_for("attend_paged", {qkv}).dtype, qkv.size(2))) {
     if (cos_sin.defined()) rotate(qkv, rule.heads + rule.kv_heads, cos_sin);
     cache.index_copy_(0, cache_slots(page_table, positions.unsqueeze(1)).squeeze(1),
-                      rule.keys_and_values(qkv));
+                      detail::to_cache(rule.keys_and_values(qkv), rule));
   }
   if (!runs_on_gpu(qkv)) return attend_paged_reference(qkv, cache, page_table, positions, rule);
   const Tensor out = at::empty({qkv.size(0), rule.heads, qkv.size(2)}, qkv.options());
-  const cuda::Launch launch = launch_for("attend_paged", {qkv, cache});
+  const cuda::Launch launch = launch_for("attend_paged", {qkv, rule.fp8_cache ? Tensor() : cache});
   const int max_splits = cuda::paged_attention_is_fused(launch.dtype, qkv.size(2))
                              ? detail::max_attention_splits(page_table.size(1))
                              : 0;
@@ -80,7 +97,8 @@ Tensor attend_paged(const Tensor& qkv, const Tensor& cos_sin, const Tensor& cach
                                  .out = out.data_ptr(),
                                  .workspace = workspace.data_ptr<float>(),
                                  .max_splits = max_splits,
-                                 .sinks = static_cast<const float*>(address_of(rule.sinks))});
+                                 .sinks = static_cast<const float*>(address_of(rule.sinks)),
+                                 .fp8_cache = rule.fp8_cache});
   return out;
 }
 

@@ -46,7 +46,7 @@ add_executable(ebb_tests
   algorithms/maths_test.cpp algorithms/registered_test.cpp compat/released_api_test.cpp
   core/disk_tier_test.cpp core/memory_test.cpp core/stream_checker_test.cpp
   kernels/attention_test.cpp kernels/compact_adamw_test.cpp kernels/delta_net_test.cpp
-  kernels/fp8_test.cpp
+  kernels/batch_invariance_test.cpp kernels/fp8_test.cpp
   kernels/fused_products_test.cpp kernels/grouped_products_test.cpp
   kernels/huge_tensors_test.cpp kernels/layer_kernels_test.cpp kernels/logits_test.cpp
   memory/flat_tensors_test.cpp memory/managers_test.cpp memory/phases_test.cpp

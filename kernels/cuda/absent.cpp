@@ -7,6 +7,7 @@
 #include "kernels/cuda/exact_sum.h"
 #include "kernels/cuda/fp8.h"
 #include "kernels/cuda/geglu.h"
+#include "kernels/cuda/invariant_attention.h"
 #include "kernels/cuda/kernels.h"
 #include "kernels/cuda/matmul.h"
 #include "kernels/cuda/optimizer.h"
@@ -64,6 +65,7 @@ void accumulate_grouped(void*, Matrix, Matrix, int, const int32_t*, float*) { ab
 void accumulate_fp8(void*, const Matmul&, float*) { absent(); }
 void quantize_rows(Launch, int64_t, int, const void*, uint8_t*, float*) { absent(); }
 void transpose_to_fp8(Launch, const TransposeArgs&) { absent(); }
+void invariant_attention(void*, const InvariantAttentionArgs&) { absent(); }
 void reduce_head_tiles(void*, const Matmul&, const HeadArgs&) { absent(); }
 void merge_head_tiles(void*, const HeadArgs&, float*, float*, float*) { absent(); }
 void score_head_backward(void*, const HeadArgs&, const HeadGradArgs&) { absent(); }

@@ -93,6 +93,12 @@ __device__ inline float power_of_two(float exponent) {
   return power;
 }
 
+/// Rotates a column of a head's first half, x, and its twin in the second, y. The roundings are
+/// spelled out, so that every kernel gets the same bits.
+__device__ inline float2 rotate_pair(float2 pair, float cos, float sin) {
+  return {fmaf(pair.x, cos, -__fmul_rn(pair.y, sin)), fmaf(pair.y, cos, __fmul_rn(pair.x, sin))};
+}
+
 struct Sum {
   template <typename T>
   __device__ T operator()(T a, T b) const {

@@ -9,6 +9,7 @@
 // team: each copies a part of the pages, and all read them all.
 //
 // The same kernel rotates the new token, and appends its key and value to the cache.
+#include "kernels/cuda/fp8_pages.cuh"
 #include "kernels/cuda/page_softmax.cuh"
 #include "kernels/cuda/start.cuh"
 
@@ -46,8 +47,9 @@ __device__ uint2 load_rotated(const T* head, const float* cos_sin, int column) {
     cos = *reinterpret_cast<const float2*>(cos_sin + column);
     sin = *reinterpret_cast<const float2*>(cos_sin + column + kHeadSize / 2);
   }
-  return {pack_pair<T>(low[0] * cos.x - high[0] * sin.x, low[1] * cos.y - high[1] * sin.y),
-          pack_pair<T>(high[0] * cos.x + low[0] * sin.x, high[1] * cos.y + low[1] * sin.y)};
+  const float2 first = rotate_pair({low[0], high[0]}, cos.x, sin.x);
+  const float2 second = rotate_pair({low[1], high[1]}, cos.y, sin.y);
+  return {pack_pair<T>(first.x, second.x), pack_pair<T>(first.y, second.y)};
 }
 
 /// The warps of a block that attend over the same pages.
@@ -98,10 +100,9 @@ struct HeadResults {
         reinterpret_cast<float2*>(outputs + all_splits * kFours) + head * args.max_splits;
   }
 
-  __device__ void finish(int four, float4 sum, float peak, float mass) const {
-    if (sink != nullptr) mass += power_of_two(*sink * static_cast<float>(M_LOG2E) - peak);
+  __device__ void finish(int four, float4 sum, MergedSplits merged) const {
     T* first = out + four / 8 * 32 + four % 8;
-    const float scale = __fdividef(1, mass);
+    const float scale = merged.finish(sink);
     first[0] = static_cast<T>(sum.x * scale);
     first[8] = static_cast<T>(sum.y * scale);
     first[16] = static_cast<T>(sum.z * scale);
@@ -110,7 +111,7 @@ struct HeadResults {
 };
 
 /// What one warp does for its row and its tile of query heads.
-template <typename T, int kHeadSize>
+template <typename T, int kHeadSize, bool kFp8>
 class RowAttention {
  public:
   using Page = SharedPage<T, kHeadSize>;
@@ -134,6 +135,24 @@ class RowAttention {
       same &= cache_.pages[page] == cache_.pages[page - args_.table_stride];
     }
     return __all_sync(kWholeWarp, same);
+  }
+
+  __device__ void append_new_token_in_fp8(int position) const {
+#pragma unroll
+    for (const bool is_value : {false, true}) {
+      const T* head =
+          new_head<T>(args_, row_, args_.heads + kv_head_ + (is_value ? args_.kv_heads : 0));
+      uint2 pairs[(kHeadSize / 4 + kWarp - 1) / kWarp];
+      int pair = lane_;
+#pragma unroll
+      for (uint2& own : pairs) {
+        own = load_rotated<T, kHeadSize>(head, is_value ? nullptr : cos_sin_,
+                                         2 * min(pair, kHeadSize / 4 - 1));
+        pair += kWarp;
+      }
+      cache_.store(position, is_value, pairs);
+    }
+    __syncwarp();
   }
 
   __device__ void append_new_token(int position) const {
@@ -170,7 +189,7 @@ class RowAttention {
     const auto start_round = [&](int round, unsigned cache_page) {
       const int page = page_of(own_warp, round);
       if (page < span.end_page())
-        stage_of(own_warp, round).start_copy(cache_, cache_page, page, span);
+        cache_.start_copy(stage_of(own_warp, round), cache_page, page, span);
       commit_copies();
     };
 
@@ -178,26 +197,35 @@ class RowAttention {
     for (int round = 0; round < kStages; ++round) first_pages[round] = look_up(round);
     if (has_new_token) {
       wait_for_inputs_shared_with_next();
-      append_new_token(span.end - 1);
+      if constexpr (kFp8) {
+        append_new_token_in_fp8(span.end - 1);
+      } else {
+        append_new_token(span.end - 1);
+      }
     }
     for (int round = 0; round < kStages; ++round) start_round(round, first_pages[round]);
     wait_for_inputs_shared_with_next();
-    uint2 query[Softmax::kTiles];
-    load_query(query);
-    Softmax softmax;
+    typename Softmax::Queries query[1];
+    load_query(query[0]);
+    Softmax softmax[1];
     for (int round = 0; page_of(team.first_warp, round) < span.end_page(); ++round) {
       const unsigned next_page = look_up(round + kStages);
       wait_for_copies<kStages - 1>();
+      if constexpr (kFp8) {
+        if (page_of(own_warp, round) < span.end_page()) cache_.expand(stage_of(own_warp, round));
+      }
       team.sync();
 #pragma unroll 1
       for (int warp = team.first_warp;
            warp < team.first_warp + team.size && page_of(warp, round) < span.end_page(); ++warp) {
-        softmax.add_page(query, stage_of(warp, round), page_of(warp, round), span);
+        Softmax::add_page(softmax, query, stage_of(warp, round), [&](int, int, int slot) {
+          return span.has(page_of(warp, round) * kPageTokens + slot);
+        });
       }
       team.sync();
       start_round(round + kStages, next_page);
     }
-    return softmax;
+    return softmax[0];
   }
 
   /// A row's only split gives its output, and one of several goes to the workspace.
@@ -218,7 +246,7 @@ class RowAttention {
       } else {
 #pragma unroll
         for (int part = 0; part < kHeadSize / 32; ++part) {
-          results.finish(part * 8 + lane_ / 4, softmax.columns(i, part), softmax.peak[i], mass);
+          results.finish(part * 8 + lane_ / 4, softmax.columns(i, part), {softmax.peak[i], mass});
         }
       }
     }
@@ -243,12 +271,12 @@ class RowAttention {
   int kv_head_;
   int first_head_;
   int heads_;
-  CachedHead<T> cache_;
+  std::conditional_t<kFp8, Fp8CachedHead<kHeadSize>, CachedHead<T>> cache_;
   const float* cos_sin_;
 };
 
 /// The grid is [tiles of query heads, blocks of rows, splits]. `group` query heads share a KV head.
-template <typename T, int kHeadSize>
+template <typename T, int kHeadSize, bool kFp8>
 __global__ void __launch_bounds__(kBlockRows* kWarp, kHeadSize == 64    ? 4
                                                      : kHeadSize <= 128 ? 3
                                                                         : 2)
@@ -256,8 +284,8 @@ __global__ void __launch_bounds__(kBlockRows* kWarp, kHeadSize == 64    ? 4
   const int warp = threadIdx.x / kWarp;
   const int row = blockIdx.y * kBlockRows + warp;
   const int tiles = (group + kHeadTile - 1) / kHeadTile;
-  const RowAttention<T, kHeadSize> attention(args, row, blockIdx.x / tiles, blockIdx.x % tiles,
-                                             group);
+  const RowAttention<T, kHeadSize, kFp8> attention(args, row, blockIdx.x / tiles,
+                                                   blockIdx.x % tiles, group);
   if (!cache_is_ready) wait_for_inputs_shared_with_next();
   const RowSplits own(args, row);
   const RowSplits previous(args, warp > 0 ? row - 1 : -1);
@@ -284,83 +312,57 @@ __global__ void __launch_bounds__(kMergeThreads) merge_kernel(PagedAttentionArgs
   const RowSplits row(args, head / args.heads);
   const int splits = row.several() ? (row.pages() + row.pages_each - 1) / row.pages_each : 0;
   wait_for_inputs();
-  float peak = kNoScore;
-  float mass = 0;
+  MergedSplits merged;
   float4 sum{};
   for (int first = 0; first < splits; first += kMergeBatch) {
     const float2* next_stats = results.peaks_and_masses + first;
     const float4* next_outputs = results.split_outputs + first * Results::kFours + four;
     float2 stats[kMergeBatch];
     float4 outputs[kMergeBatch];
-    float higher = peak;
 #pragma unroll
     for (int i = 0; i < kMergeBatch; ++i) {
       stats[i] = i < splits - first ? next_stats[i] : float2{kNoScore, 0};
       outputs[i] = i < splits - first ? next_outputs[i * Results::kFours] : float4{};
-      higher = fmaxf(higher, stats[i].x);
     }
-    const float fall = power_of_two(peak - higher);
-    peak = higher;
-    mass *= fall;
-    sum = {sum.x * fall, sum.y * fall, sum.z * fall, sum.w * fall};
 #pragma unroll
     for (int i = 0; i < kMergeBatch; ++i) {
-      const float factor = power_of_two(stats[i].x - peak);
-      mass += factor * stats[i].y;
-      sum = {sum.x + factor * outputs[i].x, sum.y + factor * outputs[i].y,
-             sum.z + factor * outputs[i].z, sum.w + factor * outputs[i].w};
+      const MergedSplits::Blend blend = merged.add(stats[i].x, stats[i].y);
+      sum = {blend(sum.x, outputs[i].x), blend(sum.y, outputs[i].y), blend(sum.z, outputs[i].z),
+             blend(sum.w, outputs[i].w)};
     }
   }
-  if (splits > 0) results.finish(four, sum, peak, mass);
+  if (splits > 0) results.finish(four, sum, merged);
 }
 
-/// For fp32 and for other head sizes: a block to a query head, a thread to a column.
+/// The grid is [rows, query heads].
 template <typename T>
 __global__ void general_kernel(PagedAttentionArgs args) {
   const int row = blockIdx.x;
   const int head = blockIdx.y;
   const CachedHead<T> cache(args, row, head / (args.heads / args.kv_heads));
-  const Span seen = RowSplits(args, row).seen;
-  const bool has_column = threadIdx.x < args.head_size;
-  const auto column = [&](const T* vector) {
-    return has_column ? static_cast<float>(vector[threadIdx.x]) : 0;
-  };
-  const float query = column(new_head<T>(args, row, head)) / sqrtf(args.head_size);
-  float peak = kNoScore;
-  float mass = 0;
-  float output = 0;
-  for (int token = seen.first; token < seen.end; ++token) {
-    const T* key = cache.key(token);
-    const float value = column(key + cache.value_offset);
-    const float score = block_reduce(query * column(key), Sum{});
-    const float higher = fmaxf(peak, score);
-    const float factor = expf(peak - higher);
-    const float share = expf(score - higher);
-    mass = mass * factor + share;
-    output = output * factor + share * value;
-    peak = higher;
-  }
-  if (args.sinks != nullptr) mass += expf(args.sinks[head] - peak);
-  T* out = static_cast<T*>(args.out) + (int64_t{row} * args.heads + head) * args.head_size;
-  if (has_column) out[threadIdx.x] = static_cast<T>(output / mass);
+  attend_by_column(
+      args.head_size, new_head<T>(args, row, head), RowSplits(args, row).seen,
+      [&](int token) { return cache.key(token); }, cache.value_offset,
+      args.sinks == nullptr ? nullptr : args.sinks + head,
+      static_cast<T*>(args.out) + (int64_t{row} * args.heads + head) * args.head_size);
 }
 
-template <typename T, int kHeadSize = 64>
+template <typename T, bool kFp8, int kHeadSize = 64>
 void start_tensor_core_kernels(Launch launch, const PagedAttentionArgs& args) {
   if constexpr (paged_attention_is_fused(Dtype::kBFloat16, kHeadSize + 32)) {
     if (args.head_size > kHeadSize)
-      return start_tensor_core_kernels<T, kHeadSize + 32>(launch, args);
+      return start_tensor_core_kernels<T, kFp8, kHeadSize + 32>(launch, args);
   }
   constexpr int kSharedBytes = kBlockRows * kStagesOf<kHeadSize> * SharedPage<T, kHeadSize>::kBytes;
-  cudaFuncSetAttribute(split_kernel<T, kHeadSize>, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                       kSharedBytes);
+  cudaFuncSetAttribute(split_kernel<T, kHeadSize, kFp8>,
+                       cudaFuncAttributeMaxDynamicSharedMemorySize, kSharedBytes);
   const int group = args.heads / args.kv_heads;
   dim3 blocks(args.kv_heads * divide_up(group, kHeadTile), divide_up(args.rows, kBlockRows));
   // Only the device knows the lengths, and a block that finds no split still takes time. So once
   // there are enough blocks to balance the load, each takes several splits.
   blocks.z = std::min<int64_t>(args.max_splits, divide_up(kEnoughBlocks, blocks.x * blocks.y));
-  start_early(split_kernel<T, kHeadSize>, blocks, {kBlockRows * kWarp, kSharedBytes}, launch, args,
-              group, is_in_graph(launch.stream));
+  start_early(split_kernel<T, kHeadSize, kFp8>, blocks, {kBlockRows * kWarp, kSharedBytes}, launch,
+              args, group, is_in_graph(launch.stream));
   if (args.max_splits == 1) return;
   const int64_t fours = int64_t{args.rows} * args.heads * HeadResults<T, kHeadSize>::kFours;
   start_early(merge_kernel<T, kHeadSize>, divide_up(fours, kMergeThreads), kMergeThreads, launch,
@@ -370,11 +372,18 @@ void start_tensor_core_kernels(Launch launch, const PagedAttentionArgs& args) {
 }  // namespace
 
 void paged_attention(Launch launch, const PagedAttentionArgs& args) {
+  if (args.fp8_cache) {
+    require(
+        launch.dtype == Dtype::kBFloat16 && paged_attention_is_fused(launch.dtype, args.head_size),
+        "paged_attention: an FP8 cache needs bf16 heads of a multiple of 32 from 64 to 256");
+    start_tensor_core_kernels<__nv_bfloat16, true>(launch, args);
+    return require_started("paged_attention");
+  }
   with_element(launch, "paged_attention", [&](auto element) {
     using T = decltype(element);
     if constexpr (sizeof(T) == 2) {
       if (paged_attention_is_fused(launch.dtype, args.head_size)) {
-        return start_tensor_core_kernels<T>(launch, args);
+        return start_tensor_core_kernels<T, false>(launch, args);
       }
     }
     general_kernel<T>

@@ -22,9 +22,9 @@ __global__ void rotate_kernel(RotaryShape shape, P* heads, const float* cos_sin,
     for (int i = 0; i < P::kSize; ++i) {
       const float cos = angles[column * P::kSize + i];
       const float sin = angles[(half + column) * P::kSize + i] * direction;
-      const float x = low[i];
-      low.set(i, x * cos - high[i] * sin);
-      high.set(i, high[i] * cos + x * sin);
+      const float2 rotated = rotate_pair({low[i], high[i]}, cos, sin);
+      low.set(i, rotated.x);
+      high.set(i, rotated.y);
     }
     pair[0] = low;
     pair[half] = high;

@@ -7,10 +7,16 @@
 namespace ebb::cuda::detail {
 
 /// Starts a copy of 16 bytes to shared memory. If `wanted` is false, it reads nothing and writes
-/// zeros. The bytes are the first to leave the L2 cache, so that a stream evicts nothing else.
-__device__ inline void copy_async(uint32_t target, const void* source, bool wanted) {
+/// zeros. Bytes that are `read_once` are the first to leave the L2 cache, and so evict nothing
+/// else.
+__device__ inline void copy_async(uint32_t target, const void* source, bool wanted,
+                                  bool read_once = true) {
   uint64_t policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  if (read_once) {
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  } else {
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(policy));
+  }
   asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;"
                :
                : "r"(target), "l"(source), "r"(wanted ? 16 : 0), "l"(policy)
