@@ -1,5 +1,7 @@
 #include "kernels/projection_norm.h"
 
+#include "kernels/batch_invariant.h"
+
 namespace ebb::detail {
 namespace {
 
@@ -21,8 +23,9 @@ Tensor mean_over(const Group& ranks, const ProjectionNorm::Pair& own_means) {
 
 ProjectionNorm::Output ProjectionNorm::forward(const Tensor& qkv, const Pair& weights) const {
   const Pair inputs = projections(qkv, rule);
-  const auto mean_square = [](const Tensor& x) {
-    return x.to(at::kFloat, /*non_blocking=*/false, /*copy=*/true).square_().mean(1, true);
+  const auto mean_square = [&](const Tensor& x) {
+    const Tensor squares = x.to(at::kFloat, /*non_blocking=*/false, /*copy=*/true).square_();
+    return row_sums(squares, rule.batch_invariant) / x.size(1);
   };
   const Tensor inverse_rms =
       mean_over(ranks, {mean_square(inputs[0]), mean_square(inputs[1])}).add_(eps).rsqrt_();

@@ -70,7 +70,7 @@ Tensor Routing::combine(const Tensor& rows, const Tensor& weights) const {
     const Tensor sums = at::zeros({places.size(0), rows.size(1)}, rows.options().dtype(at::kFloat));
     for (int64_t i = 0; i < places.size(1); ++i) {
       const Tensor own = rows.index_select(0, places.select(1, i));
-      weights.defined() ? sums.addcmul_(own, weights.narrow(1, i, 1)) : sums.add_(own);
+      sums.add_(weights.defined() ? own * weights.narrow(1, i, 1) : own);
     }
     return sums.to(rows.scalar_type());
   }

@@ -8,7 +8,7 @@ target_sources(ebb PRIVATE
   files/block_scales.cpp files/named_tensors.cpp files/weight_names.cpp files/weights.cpp
   layers/attention.cpp layers/block.cpp layers/decoder_block.cpp layers/embedding.cpp
   layers/built_in_blocks.cpp layers/delta_net.cpp
-  layers/experts.cpp layers/linear.cpp layers/low_rank.cpp layers/mlp.cpp
+  layers/experts.cpp layers/linear.cpp layers/low_rank.cpp layers/matmul_weight.cpp layers/mlp.cpp
   layers/norm.cpp layers/rotary_table.cpp layers/token_split.cpp
   files/adapter.cpp files/adapter_tensors.cpp files/low_rank_update.cpp hub/located_model.cpp
   files/stacked_experts.cpp layers/expert_linear.cpp

@@ -130,6 +130,36 @@ int64_t matmul_scratch_bytes(const Model& model, const BlockCosts& blocks,
   return blocks.matmul_weights * 3 / 4 * dtype_bytes(model.dtype());
 }
 
+/// The quantized operands of the matmuls in FP8 that hold theirs at one time, which are an MLP's
+/// two.
+int64_t fp8_operand_bytes(const Model& model, const MicrobatchShape& shape, bool trains) {
+  // The CPU's reference multiplies fp32 copies.
+  const int64_t copy = shape.device.is_cpu() ? kFloatBytes + 1 : 0;
+  const ModelConfig& config = model.config();
+  // A decode step reads weights that are held in FP8, and a backward pass their transposes.
+  const int64_t weight_codes = trains || !config.numerics.fp8_weights ? 1 : 0;
+  const int64_t routed =
+      config.experts ? config.experts->per_token * (model.grid().expert.size() > 1 ? 2 : 1) : 1;
+  int64_t largest = 0;
+  int64_t previous = 0;
+  int64_t scales = 0;  // The backward pass keeps those of the weights.
+  for (const Fp8Matmul& matmul : model.part().fp8_matmuls) {
+    const int64_t rows = round_up(shape.tokens, 16) * (matmul.experts > 0 ? routed : 1);
+    const int64_t matrices = std::max<int64_t>(matmul.experts, 1);
+    const int64_t weights = matmul.inputs * matmul.outputs;
+    const int64_t forward =
+        rows * (matmul.inputs + 2 * kFloatBytes) + weights * matrices * weight_codes;
+    // A weight's gradient takes the codes of the output's gradient, and the transposes of both
+    // sides.
+    const int64_t backward = trains ? rows * 2 * matmul.outputs : 0;
+    const int64_t copies = copy * (rows * (matmul.inputs + matmul.outputs) + 2 * weights);
+    largest = std::max(largest, forward + std::max(previous, backward) + copies);
+    previous = forward;
+    scales += matmul.outputs * matrices * kFloatBytes * weight_codes;
+  }
+  return largest + scales * model.grid().pipeline.size();
+}
+
 /// Where flash attention cannot run, the attention scores of a sequence exist whole.
 int64_t score_bytes(const Model& model, const BlockCosts& blocks, const MicrobatchShape& shape) {
   constexpr int64_t kLargestFlashHead = 256;
@@ -170,7 +200,8 @@ int64_t Model::inference_bytes(const MicrobatchShape& shape) const {
   const int64_t in_block =
       shape.tokens * (9 * hidden + side_bytes(part_) + blocks.communication + temporaries);
   return std::max(in_block + std::max(score_bytes(*this, blocks, shape), recurrent) +
-                      matmul_scratch_bytes(*this, blocks, shape),
+                      matmul_scratch_bytes(*this, blocks, shape) +
+                      fp8_operand_bytes(*this, shape, /*trains=*/false),
                   shape.tokens * hidden + head_bytes(*this, shape));
 }
 
@@ -196,6 +227,7 @@ int64_t Model::training_bytes(const MicrobatchShape& shape, Recompute recompute)
       blocks.weight_grad_bytes + recurrent_bytes(blocks, segments_of(shape)) +
       score_bytes(*this, blocks, shape) + matmul_scratch_bytes(*this, blocks, shape) +
       attention_workspace_bytes(*this, blocks, shape) +
+      fp8_operand_bytes(*this, shape, /*trains=*/true) +
       shape.tokens * (recomputed + 3 * hidden + blocks.communication + temporaries);
   return kept + std::max(backward, head_bytes(*this, shape));
 }
@@ -219,7 +251,9 @@ int64_t Model::block_input_bytes(const MicrobatchShape& shape) const {
 int64_t Model::decode_bytes(const MicrobatchShape& shape, bool truncates) const {
   const BlockCosts blocks(part_);
   // Across tensor ranks, top-k and top-p work on several 64-bit copies of the logits.
-  const int64_t logit = kFloatBytes + (truncates && grid().tensor.size() > 1 ? 56 : 0);
+  // Batch-invariant sampling keeps the statistics of the logits' tiles beside them.
+  const int64_t logit = kFloatBytes + (truncates && grid().tensor.size() > 1 ? 56 : 0) +
+                        (config().numerics.batch_invariant ? 1 : 0);
   const ModelConfig own = part_.own_shape();
   const int splits =
       detail::max_attention_splits(divide_up(shape.longest_sequence, cuda::kPageTokens));
@@ -229,7 +263,8 @@ int64_t Model::decode_bytes(const MicrobatchShape& shape, bool truncates) const 
   return 2 * shape.tokens *
              (own.vocab_size * logit + attention_workspace + blocks.largest_block +
               blocks.forward_temporaries + blocks.communication + side_bytes(part_)) +
-         2 * recurrent_bytes(blocks, detail::kReferenceStepRows);
+         2 * recurrent_bytes(blocks, detail::kReferenceStepRows) +
+         2 * fp8_operand_bytes(*this, shape, /*trains=*/false);
 }
 
 double Model::forward_flops(const PassShape& pass) const {

@@ -29,6 +29,14 @@ struct LayerCost {
   int64_t chunk_bytes_without_kernels = 0;
 };
 
+/// One of a rank's matmuls in FP8, whose quantized operands take memory of their own.
+struct Fp8Matmul {
+  std::string name;
+  int64_t inputs = 0;
+  int64_t outputs = 0;
+  int64_t experts = 0;  ///< It is 0 for a linear layer.
+};
+
 /// What one layer caches on one rank: keys and values for each token, or a state for each sequence.
 struct LayerCache {
   int64_t kv_heads = 0;

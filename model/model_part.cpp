@@ -4,10 +4,8 @@
 
 namespace ebb {
 
-Parameter& ModelPart::add(const std::string& name, const std::string& suffix,
-                          const std::vector<RowShard>& shards, std::optional<Columns> columns,
-                          bool expert, int64_t least_rows) {
-  const size_t first = slices.size();
+int64_t ModelPart::add_slices(const std::string& suffix, const std::vector<RowShard>& shards,
+                              std::optional<Columns> columns) {
   int64_t rows = 0;
   for (const RowShard& shard : shards) {
     slices.push_back({.layer = shard.layer,
@@ -21,7 +19,14 @@ Parameter& ModelPart::add(const std::string& name, const std::string& suffix,
     if (columns) slices.back().whole_shape.push_back(columns->whole);
     rows += shard.rows.size();
   }
-  std::vector<int64_t> shape = {std::max(rows, least_rows)};
+  return rows;
+}
+
+Parameter& ModelPart::add(const std::string& name, const std::string& suffix,
+                          const std::vector<RowShard>& shards, std::optional<Columns> columns,
+                          bool expert, int64_t least_rows) {
+  const size_t first = slices.size();
+  std::vector<int64_t> shape = {std::max(add_slices(suffix, shards, columns), least_rows)};
   if (columns) shape.push_back(columns->own.size());
   Parameter& parameter =
       parameters.add(name + suffix, shape,
@@ -30,6 +35,21 @@ Parameter& ModelPart::add(const std::string& name, const std::string& suffix,
                       .expert = expert});
   for (size_t i = first; i < slices.size(); ++i) slices[i].parameter = &parameter;
   return parameter;
+}
+
+Parameter& ModelPart::add_in_fp8(const std::string& name, const std::vector<RowShard>& shards,
+                                 Columns columns, bool expert) {
+  const size_t first = slices.size();
+  const int64_t rows = add_slices(".weight", shards, columns);
+  const ParameterTraits traits{.trainable = false, .expert = expert};
+  Parameter& codes =
+      parameters.add(name + ".weight", {rows, columns.own.size()}, traits, at::kByte);
+  Parameter& scales = parameters.add(name + ".weight_scale", {rows}, traits, at::kFloat);
+  for (size_t i = first; i < slices.size(); ++i) {
+    slices[i].parameter = &codes;
+    slices[i].row_scales = &scales;
+  }
+  return codes;
 }
 
 void ModelPart::add_cost(const std::string& name, const LayerCost& cost) {

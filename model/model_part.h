@@ -48,6 +48,10 @@ class ModelPart {
                  const std::vector<RowShard>& shards, std::optional<Columns> columns = std::nullopt,
                  bool expert = false, int64_t least_rows = 0);
 
+  /// Adds a frozen matrix that holds FP8 codes, and after it the scales of its rows.
+  Parameter& add_in_fp8(const std::string& name, const std::vector<RowShard>& shards,
+                        Columns columns, bool expert);
+
   /// States the cost of the layer `name`. That of a layer outside the blocks is not recorded.
   void add_cost(const std::string& name, const LayerCost& cost);
 
@@ -69,6 +73,12 @@ class ModelPart {
   bool adapters_on = true;
   std::map<int64_t, std::vector<LayerCost>> block_costs;  ///< By block.
   std::map<int64_t, LayerCache> caches;                   ///< By block.
+  std::vector<Fp8Matmul> fp8_matmuls;
+
+ private:
+  /// Adds a slice for each shard, and returns their rows in all.
+  int64_t add_slices(const std::string& suffix, const std::vector<RowShard>& shards,
+                     std::optional<Columns> columns);
 };
 
 }  // namespace ebb

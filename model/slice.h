@@ -38,6 +38,7 @@ struct Slice {
   int64_t first_row = 0;  ///< Where the block starts in the parameter.
   /// What a vector holds in a model with random weights. Unset, that follows from its name.
   std::optional<double> initial_value;
+  Parameter* row_scales = nullptr;  ///< It is set if `parameter` holds FP8 codes.
 
   /// The block's elements in the flattened parameter.
   Range elements() const {

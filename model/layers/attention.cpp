@@ -3,6 +3,8 @@
 #include <cmath>
 
 #include "core/error.h"
+#include "kernels/batch_invariant.h"
+#include "kernels/fp8_cache.h"
 #include "kernels/head_norm.h"
 #include "kernels/projection_norm.h"
 #include "kernels/rotary.h"
@@ -113,6 +115,7 @@ Tensor PackedAttention::attend(int64_t /*layer*/, const Tensor& input, const Ten
   const Tensor qkv =
       cos_sin.defined() ? rotated(input, rule.heads + rule.kv_heads, cos_sin) : input;
   const Tensor heads = qkv.detach();
+  detail::round_as_cached(heads, rule);  // The gradient passes straight through this rounding.
   const Attended attended = attend_packed(heads, *boundaries_, rule);
   return with_backward(attended.out, qkv, {},
                        [heads, attended, rule, boundaries = boundaries_](const Tensor& grad) {
@@ -128,7 +131,9 @@ SelfAttention::SelfAttention(ModelPart& part, const std::string& name, int64_t l
       rule_{.heads = part.own_shape().heads,
             .kv_heads = divide_up(heads_in(part.config, layer).kv_heads, part.grid.tensor.size()),
             .causal = part.config.is_decoder(),
-            .window = part.config.windows.at(layer)},
+            .window = part.config.windows.at(layer),
+            .batch_invariant = part.config.numerics.batch_invariant,
+            .fp8_cache = part.config.numerics.fp8_cache},
       qkv_(part, name + ".qkv", part.config.hidden_size, qkv_shards(part, name, layer),
            part.config.qkv_bias),
       query_norm_(add_norm_of(Projection::kQuery, part, name, layer)),
@@ -148,12 +153,15 @@ SelfAttention::SelfAttention(ModelPart& part, const std::string& name, int64_t l
   const int64_t gate_bytes = gates * part.element_bytes();
   // A norm across heads keeps two factors, and works on an fp32 copy of the queries.
   const int64_t float_bytes = part.config.norm_spans_heads ? dtype_bytes(at::kFloat) : 0;
+  // Rounding the keys and values to FP8 takes copies of them, and of their codes.
+  const int64_t rounding_bytes =
+      rule_.fp8_cache ? (qkv - queries) * (2 * part.element_bytes() + 3) : 0;
   // Flash attention's backward pass has the queries' gradient in fp32, and the gradient of each key
   // and value once for every query head.
   part.add_cost(name, {.kept = part.hidden_bytes() + qkv_bytes + query_bytes + log_sum_bytes +
                                2 * float_bytes + 2 * gate_bytes,
-                       .forward_temporaries =
-                           2 * qkv_bytes + query_bytes + queries * float_bytes + 2 * gate_bytes,
+                       .forward_temporaries = 2 * qkv_bytes + query_bytes + queries * float_bytes +
+                                              2 * gate_bytes + rounding_bytes,
                        .backward_temporaries = 5 * query_bytes + qkv_bytes + 3 * gate_bytes,
                        .backward_per_key = 2 * query_bytes,
                        .attention_heads = rule_.heads,
@@ -199,7 +207,9 @@ Tensor SelfAttention::operator()(const Operand& input, const Tensor& cos_sin,
   const auto queries_and_gates = parts[0].unflatten(1, {-1, 2}).unbind(2);
   const Tensor attended =
       attend(normalized(at::cat({queries_and_gates[0], parts[1]}, 1)), cos_sin, attention);
-  return out_((attended * queries_and_gates[1].sigmoid()).flatten(1));
+  return out_(
+      (attended * detail::map_rows(queries_and_gates[1], rule_.batch_invariant, &Tensor::sigmoid))
+          .flatten(1));
 }
 
 Tensor SelfAttention::normalized(const Tensor& qkv) const {

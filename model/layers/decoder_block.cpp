@@ -42,14 +42,20 @@ HiddenState HiddenState::of_tensors(const Tensors& tensors) {
   return {tensors[0], {tensors[1], tensors[2]}, tensors[3], tensors[4], tensors[5]};
 }
 
-PreNorm::PreNorm(ModelPart& part, const std::string& name) : norm_(part, name) {
+PreNorm::PreNorm(ModelPart& part, const std::string& name)
+    : norm_(part, name),
+      // Under tensor parallelism the matmul reads the rows of all ranks, which travel unquantized.
+      quantizes_(part.config.numerics.fp8_matmuls && part.grid.tensor.size() == 1) {
   // The next layer counts its input as kept. After this norm, that input can be recomputed.
   part.add_cost(name, {.kept = -part.hidden_bytes(), .recomputable = part.hidden_bytes()});
 }
 
 PreNorm::Output PreNorm::forward(const HiddenState& input, const BlockPass& pass) const {
-  const Normed output = norm_(input.hidden, input.residual);
-  return {pass.selective ? norm_.recomputable(output) : Operand(output.normed), output.sum};
+  detail::Fp8Rows quantized;
+  const Normed output = norm_(input.hidden, input.residual, quantizes_ ? &quantized : nullptr);
+  Operand normed = pass.selective ? norm_.recomputable(output) : Operand(output.normed);
+  normed.quantized = quantized;
+  return {normed, output.sum};
 }
 
 FeedForward::FeedForward(ModelPart& part, const std::string& name, int64_t layer)

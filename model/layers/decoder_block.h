@@ -57,6 +57,7 @@ class PreNorm {
 
  private:
   Norm norm_;
+  bool quantizes_;  // The matmul that follows is in FP8.
 };
 
 /// A block's MLP, or its mixture of experts.

@@ -1,5 +1,6 @@
 #include "model/layers/experts.h"
 
+#include "kernels/batch_invariant.h"
 #include "kernels/routing.h"
 #include "kernels/sigmoid_routing.h"
 #include "model/autograd.h"
@@ -98,10 +99,11 @@ detail::ExpertChoice route_by_softmax(const Tensor& logits, const ExpertsConfig&
 
 detail::ExpertChoice route_by_sigmoid(const Tensor& logits, const Tensor& bias,
                                       const ExpertsConfig& config, int64_t layer,
-                                      const RouterWatch& watch, Attention* attention) {
+                                      const RouterWatch& watch, Attention* attention,
+                                      bool batch_invariant) {
   constexpr double kTiny = 1e-20;  // Every score of a token may underflow to 0.
   const ExpertsConfig::SigmoidRouter& router = *config.sigmoid_router;
-  Tensor scores = logits.sigmoid();
+  Tensor scores = detail::map_rows(logits, batch_invariant, &Tensor::sigmoid);
   Tensor chosen = detail::choose_experts_in_groups(scores.detach() + bias, config.per_token,
                                                    router.groups, router.groups_per_token);
   if (attention != nullptr) chosen = attention->route(layer, chosen);
@@ -112,7 +114,7 @@ detail::ExpertChoice route_by_sigmoid(const Tensor& logits, const Tensor& bias,
                            [](const Tensor& grad) { return grad; });
   }
   Tensor weights = scores.gather(1, chosen);
-  if (config.normalized) weights = weights / (weights.sum(1, /*keepdim=*/true) + kTiny);
+  if (config.normalized) weights = weights / (detail::row_sums(weights, batch_invariant) + kTiny);
   return {chosen, weights * router.scale};
 }
 
@@ -158,6 +160,7 @@ LayerCost routed_cost(const ModelPart& part) {
 MixtureOfExperts::MixtureOfExperts(ModelPart& part, const std::string& name, int64_t layer)
     : config_(*part.config.experts),
       activation_(part.config.activation),
+      is_batch_invariant_(part.config.numerics.batch_invariant),
       layer_(layer),
       group_(part.grid.expert),
       router_(Linear::copied(part, name + ".router", part.config.hidden_size, config_.count,
@@ -198,17 +201,19 @@ Tensor MixtureOfExperts::forward(const Operand& input, const Operand& router_inp
 Tensor MixtureOfExperts::mix(const Operand& input, const Operand& router_input, bool selective,
                              const RouterWatch& watch, Attention* attention) const {
   const Tensor logits = router_.with_fp32_output(router_input);
-  auto [chosen, weights] =
-      config_.sigmoid_router
-          ? route_by_sigmoid(logits, choice_bias_->read(), config_, layer_, watch, attention)
-          : route_by_softmax(logits, config_, layer_, watch, attention);
+  auto [chosen, weights] = config_.sigmoid_router
+                               ? route_by_sigmoid(logits, choice_bias_->read(), config_, layer_,
+                                                  watch, attention, is_batch_invariant_)
+                               : route_by_softmax(logits, config_, layer_, watch, attention);
   if (scales_ != nullptr) weights = weights * scales_of(scales_, chosen);
   const Routing routing = Routing::of(chosen, config_.count);
   const Tensor outputs = through_all_experts(dispatched(routing, input), routing.runs);
   Tensor mixed = combined(routing, outputs, weights);
   if (!shared_) return mixed;
   if (!shared_gate_) return mixed + (*shared_)(input, selective);
-  return mixed + (*shared_)(input, selective) * (*shared_gate_)(input).sigmoid();
+  return mixed + (*shared_)(input, selective) * detail::map_rows((*shared_gate_)(input),
+                                                                 is_batch_invariant_,
+                                                                 &Tensor::sigmoid);
 }
 
 Tensor MixtureOfExperts::through_all_experts(const Operand& rows, const RowRuns& runs) const {
@@ -247,26 +252,26 @@ Tensor MixtureOfExperts::through_own_experts(const Operand& rows, const RowRuns&
   ExpertLinear::Output up;
   Tensor activated;
   if (is_swiglu && up_.is_plain()) {
-    const detail::Gated gated =
-        runs.linear_swiglu(x, up_.weights(), /*keeps_gate_up=*/at::GradMode::is_enabled());
-    up.values = gated.gate_up;
-    activated = gated.out;
+    up = up_.forward_swiglu(x, runs, activated);
   } else {
     up = up_.forward(x, runs);
-    activated = activation.forward(up.values);
+    activated = detail::map_rows(up.values, is_batch_invariant_, activation.forward);
   }
   const ExpertLinear::Output down = down_.forward(activated, runs);
   const auto backward = [this, runs, activation, is_swiglu, up, narrow = down.narrow,
+                         scales = down.weight_scales,
                          inputs = up_.needs_input() ? rows.kept() : nullptr](const Tensor& grad) {
     Tensor term =
         down_.accumulate(grad, [&] { return activation.forward(up.values); }, narrow, runs);
+    const auto with_term = [&](const Tensor& sum) { return term.defined() ? sum.add_(term) : sum; };
     const Tensor grad_gate_up =
         is_swiglu && !term.defined()
-            ? runs.linear_swiglu_backward(grad, down_.weights().mT(), up.values)
-            : activation.backward(down_.input_grad(grad, term, runs), up.values);
+            ? runs.compute_swiglu_backward(down_.input_grad(grad, scales), up.values)
+            : activation.backward(with_term(runs.compute(down_.input_grad(grad, scales))),
+                                  up.values);
     term.reset();
     term = up_.accumulate(grad_gate_up, inputs, up.narrow, runs);
-    return up_.input_grad(grad_gate_up, term, runs);
+    return with_term(runs.compute(up_.input_grad(grad_gate_up, up.weight_scales)));
   };
   return with_backward(down.values, rows.value, parameters, backward);
 }

@@ -32,6 +32,7 @@ class MixtureOfExperts {
 
   ExpertsConfig config_;
   Activation activation_;
+  bool is_batch_invariant_;
   int64_t layer_;
   Group group_;
   Linear router_;

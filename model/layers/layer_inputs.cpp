@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "kernels/batch_invariant.h"
 #include "model/layers/norm.h"
 
 namespace ebb::detail {
@@ -28,7 +29,8 @@ Tensors LayerInputs::forward(const Tensor& tokens, const Tensor& embedded,
 }
 
 LayerInputGate::LayerInputGate(ModelPart& part, const std::string& name)
-    : gate_(Linear::copied(part, name + ".gate", part.config.hidden_size,
+    : is_batch_invariant_(part.config.numerics.batch_invariant),
+      gate_(Linear::copied(part, name + ".gate", part.config.hidden_size,
                            part.config.layer_input_size, /*bias=*/false)),
       out_(Linear::copied(part, name + ".out", part.config.layer_input_size,
                           part.config.hidden_size, /*bias=*/false)) {
@@ -40,7 +42,8 @@ LayerInputGate::LayerInputGate(ModelPart& part, const std::string& name)
 }
 
 Tensor LayerInputGate::forward(const Tensor& x, const Tensor& layer_input) const {
-  return out_(at::gelu(gate_(x), "tanh") * layer_input);
+  const auto gelu = [](const Tensor& rows) { return at::gelu(rows, "tanh"); };
+  return out_(map_rows(gate_(x), is_batch_invariant_, gelu) * layer_input);
 }
 
 }  // namespace ebb::detail

@@ -31,6 +31,7 @@ class LayerInputGate {
   Tensor forward(const Tensor& x, const Tensor& layer_input) const;
 
  private:
+  bool is_batch_invariant_;
   Linear gate_;
   Linear out_;
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "model/layers/low_rank.h"
+#include "model/layers/matmul_weight.h"
 #include "model/layers/operand.h"
 
 namespace ebb {
@@ -23,10 +24,11 @@ class Linear {
     return row_parallel(part, name, in, out, bias);
   }
 
-  /// Replicated: every tensor rank computes all of it.
+  /// Replicated: every tensor rank computes all of it. Such layers, like routers and heads, are
+  /// small and sensitive, so they never use FP8.
   static Linear copied(ModelPart& part, const std::string& name, int64_t in, int64_t out,
                        bool bias) {
-    return {part, name, in, {part.copied(name, out)}, bias};
+    return {part, name, Columns{in}, {part.copied(name, out)}, bias, /*may_use_fp8=*/false};
   }
 
   Tensor operator()(const Operand& input) const;
@@ -54,9 +56,9 @@ class Linear {
   Call call(const Operand& input) const;
 
   Linear(ModelPart& part, const std::string& name, Columns inputs,
-         const std::vector<RowShard>& outputs, bool bias);
+         const std::vector<RowShard>& outputs, bool bias, bool may_use_fp8 = true);
 
-  Parameter* weight_;
+  detail::MatmulWeight weight_;
   Parameter* bias_;
   bool adds_bias_;  // Of the ranks of a row-parallel layer, only the first adds the bias.
   std::optional<LowRank> adapters_;

@@ -35,7 +35,7 @@ std::optional<LowRank> LowRank::of(ModelPart& part, const std::string& name, Col
 }
 
 Tensor LowRank::add_terms(detail::Product& product, const Tensor& x) const {
-  Tensor narrow = detail::scaled_linear(x, down_->read(), scale_);
+  Tensor narrow = detail::scaled_linear(x, down_->read(), scale_, product.batch_invariant);
   for (const auto& [outputs, up_rows, down_rows] : targets_) {
     product.terms.push_back(
         {part_of(narrow, down_rows, 1), part_of(up_->read(), up_rows), outputs.begin});

@@ -1,6 +1,7 @@
 #include "model/layers/mlp.h"
 
 #include "core/error.h"
+#include "kernels/batch_invariant.h"
 #include "kernels/clamped_swiglu.h"
 #include "kernels/geglu.h"
 #include "kernels/swiglu.h"
@@ -41,6 +42,7 @@ detail::GatedActivation detail::GatedActivation::of(Activation activation) {
 
 Mlp::Mlp(ModelPart& part, const std::string& name, int64_t size)
     : activation_(part.config.activation),
+      is_batch_invariant_(part.config.numerics.batch_invariant),
       up_(part, name + ".up", part.config.hidden_size, up_shards(part, name, size),
           part.config.mlp_bias),
       down_(Linear::row_parallel(part, name + ".down", size, part.config.hidden_size,
@@ -63,7 +65,8 @@ Tensor Mlp::operator()(const Operand& input, bool selective) const {
   if (activation_ == Activation::kSwiGlu)
     return Linear::swiglu_between(up_, down_, input, selective);
   const Tensor before = up_(input);
-  Operand after = activate(before, activation_);
+  Operand after = detail::map_rows(before, is_batch_invariant_,
+                                   [&](const Tensor& rows) { return activate(rows, activation_); });
   if (selective) {
     after.recompute = [before = before.detach(), kind = activation_] {
       return activate(before, kind);

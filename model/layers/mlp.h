@@ -28,6 +28,7 @@ class Mlp {
 
  private:
   Activation activation_;
+  bool is_batch_invariant_;
   Linear up_;  // In a gated MLP, the gate and the up projection in one.
   Linear down_;
 };

@@ -14,13 +14,15 @@ Norm::Norm(ModelPart& part, const std::string& name)
   part.add_cost(name, {.kept = part.hidden_bytes()});
 }
 
-Normed Norm::normalize(const Tensor& input, const Residual& residual) const {
-  return add_norm(input, residual, weight_->read(), bias(), rule_);
+Normed Norm::normalize(const Tensor& input, const Residual& residual,
+                       detail::Fp8Rows* quantized) const {
+  return add_norm(input, residual, weight_->read(), bias(), rule_, quantized);
 }
 
-Normed Norm::operator()(const Tensor& input, const Residual& residual) const {
-  const Normed result =
-      normalize(input.detach(), {detached(residual.rounded), detached(residual.remainder)});
+Normed Norm::operator()(const Tensor& input, const Residual& residual,
+                        detail::Fp8Rows* quantized) const {
+  const Normed result = normalize(
+      input.detach(), {detached(residual.rounded), detached(residual.remainder)}, quantized);
   const Tensors outputs = with_backward(
       Tensors{result.normed, result.sum.rounded}, Tensors{input, residual.rounded},
       {weight_, bias_}, [*this, sum = result.sum.rounded](const Tensors& grads) {

@@ -11,15 +11,17 @@ class Norm {
  public:
   Norm(ModelPart& part, const std::string& name);
 
-  /// Normalises input + residual.
-  Normed operator()(const Tensor& input, const Residual& residual = {}) const;
+  /// Normalises input + residual. Unless `quantized` is null, it gets the output in FP8.
+  Normed operator()(const Tensor& input, const Residual& residual = {},
+                    detail::Fp8Rows* quantized = nullptr) const;
 
   /// The output of such a call, with the means to compute it again.
   Operand recomputable(const Normed& output) const;
 
  private:
   Tensor bias() const { return bias_ != nullptr ? bias_->read() : Tensor(); }
-  Normed normalize(const Tensor& input, const Residual& residual) const;
+  Normed normalize(const Tensor& input, const Residual& residual,
+                   detail::Fp8Rows* quantized = nullptr) const;
 
   NormRule rule_;
   Parameter* weight_;

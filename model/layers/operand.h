@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "core/device.h"
+#include "kernels/fp8.h"
 
 namespace ebb {
 
@@ -21,6 +21,7 @@ struct Operand {
   /// Only the layer's backward pass is wanted, so it may leave the values of its output
   /// unspecified.
   bool output_is_unused = false;
+  detail::Fp8Rows quantized;  ///< The value in FP8, if the kernel that made it has given that too.
 };
 
 }  // namespace ebb
