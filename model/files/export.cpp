@@ -19,8 +19,9 @@ namespace {
 constexpr int64_t kDefaultShardBytes = 5'000'000'000;
 
 /// It is the model's dtype for all but a sigmoid router's bias.
-at::ScalarType dtype_of(const StoredTensor& stored) {
-  return stored.any().parameter->weight.scalar_type();
+at::ScalarType dtype_of(const Model& model, const StoredTensor& stored) {
+  return stored.any().row_scales != nullptr ? model.dtype()
+                                            : stored.any().parameter->weight.scalar_type();
 }
 
 /// Puts the whole model's tensors together, one at a time, from the ranks that hold their parts.
@@ -47,9 +48,14 @@ class Collector {
   Tensor collect(const StoredTensor& wanted) const {
     Tensor whole =
         at::zeros(wanted.any().whole_shape,
-                  at::device(spread_ ? model_.device() : at::kCPU).dtype(dtype_of(wanted)));
+                  at::device(spread_ ? model_.device() : at::kCPU).dtype(dtype_of(model_, wanted)));
     if (options_.read_tensor) {
       options_.read_tensor(wanted.name, whole);
+      return whole;
+    }
+    if (wanted.any().row_scales != nullptr) {
+      require(options_.read_unquantized != nullptr, "export: ", wanted.name, " is held in FP8");
+      if (model_.grid().world.rank() == 0) options_.read_unquantized(wanted.name, whole);
       return whole;
     }
     if (const auto own = own_.find(wanted.name); own != own_.end()) {
@@ -203,8 +209,8 @@ void save_model(const Model& model, const fs::path& source, const fs::path& targ
   std::vector<PromisedTensor> tensors;
   for (const StoredTensor& stored : collector.all()) {
     if (stored.any().is_adapter()) continue;
-    tensors.push_back(
-        {stored.name, stored.shape(), dtype_of(stored), [&] { return collector.merged(stored); }});
+    tensors.push_back({stored.name, stored.shape(), dtype_of(model, stored),
+                       [&] { return collector.merged(stored); }});
   }
   tensors = detail::stack_experts(tensors, architecture_of(model.config()).expert_storage);
   for (PromisedTensor& carried :

@@ -19,6 +19,8 @@ struct SaveOptions {
   std::optional<std::string> base_revision;
   /// Where the tensors of `carried_prefixes` are copied from, if that is not the folder `source`.
   std::optional<fs::path> carried_from;
+  /// It fills each whole tensor that the model holds in FP8 with the values that it had before.
+  std::function<void(const std::string& name, const Tensor& whole)> read_unquantized;
 };
 
 /// Writes the weights, with any adapters merged in, and the config files of the folder `source`

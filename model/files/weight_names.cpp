@@ -1,8 +1,52 @@
 #include "model/files/weight_names.h"
 
+#include "kernels/fp8.h"
 #include "model/architectures/registry.h"
 
 namespace ebb {
+namespace {
+
+/// Under full sharding, a rank's codes start within a row, and its scales belong to other rows. So
+/// this quantizes each few rows of which the rank holds either.
+void fill_in_fp8(const Slice& slice, at::ScalarType dtype,
+                 const std::function<void(const Tile&, const Tensor&)>& read) {
+  constexpr int64_t kValuesAtOnce = 1 << 22;
+  const int64_t width = slice.columns.size();
+  for (int64_t first = 0, step = divide_up(kValuesAtOnce, width); first < slice.rows.size();
+       first += step) {
+    const Range rows{first, std::min(first + step, slice.rows.size())};
+    detail::Fp8Rows quantized;
+    const auto store = [&](const Parameter& parameter, int64_t per_row,
+                           Tensor detail::Fp8Rows::* part) {
+      const Range all =
+          Range{rows.begin * per_row, rows.end * per_row}.shifted(slice.first_row * per_row);
+      const Range own = all.intersect(parameter.home_elements());
+      if (own.size() == 0) return;
+      if (!quantized.defined()) {
+        const Tensor values =
+            at::empty({rows.size(), width}, parameter.weight.options().dtype(dtype));
+        read({rows.shifted(slice.rows.begin), slice.columns}, values);
+        quantized = detail::quantize_rows(values);
+      }
+      if (parameter.streams_weight) parameter.read();
+      part_of(parameter.home().weight.view(-1), own.shifted(-parameter.shard_begin))
+          .copy_(part_of((quantized.*part).view(-1), own.shifted(-all.begin)));
+    };
+    store(*slice.parameter, width, &detail::Fp8Rows::codes);
+    store(*slice.row_scales, 1, &detail::Fp8Rows::scales);
+  }
+}
+
+}  // namespace
+
+void StoredTensor::fill(at::ScalarType dtype,
+                        const std::function<void(const Tile&, const Tensor&)>& read) const {
+  if (any().row_scales == nullptr) {
+    return for_each_tile(
+        [&](const Slice&, const Tile& tile, const Tensor& target) { read(tile, target); });
+  }
+  for (const Slice* slice : slices) fill_in_fp8(*slice, dtype, read);
+}
 
 void StoredTensor::for_each_tile(
     const std::function<void(const Slice&, const Tile&, const Tensor&)>& visit) const {

@@ -25,6 +25,11 @@ struct StoredTensor {
   /// Calls `visit` with each tile of its weights that is on this rank, and the tile's values.
   void for_each_tile(
       const std::function<void(const Slice&, const Tile&, const Tensor&)>& visit) const;
+
+  /// Sets this rank's weights from `read`, which fills a tensor of `dtype` with a tile's values.
+  /// Weights that are held in FP8 are quantized.
+  void fill(at::ScalarType dtype,
+            const std::function<void(const Tile&, const Tensor&)>& read) const;
 };
 
 /// Those that this rank holds a part of, under the names that `transformers` and `peft` write.

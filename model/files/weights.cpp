@@ -186,6 +186,9 @@ std::map<const Parameter*, int> choose_readers(
     *least += parameter.weight.numel();
     readers[&parameter] = static_cast<int>(least - load.begin());
   }
+  for (const Slice& slice : model.part().slices) {
+    if (readers.contains(slice.row_scales)) readers[slice.row_scales] = readers.at(slice.parameter);
+  }
   return readers;
 }
 
@@ -217,7 +220,7 @@ void randomize_tile(const Model& model, const StoredTensor& stored, RandomKey ke
 }
 
 void randomize(const Model& model, const StoredTensor& stored, RandomKey key) {
-  stored.for_each_tile([&](const Slice&, const Tile& tile, const Tensor& target) {
+  stored.fill(model.dtype(), [&](const Tile& tile, const Tensor& target) {
     randomize_tile(model, stored, key, tile, target);
   });
 }
@@ -254,7 +257,7 @@ void detail::load_weights(Model& model, const fs::path& folder, RandomKey key,
       randomize(model, source.stored, key);
       continue;
     }
-    source.stored.for_each_tile([&](const Slice&, const Tile& tile, const Tensor& target) {
+    source.stored.fill(model.dtype(), [&](const Tile& tile, const Tensor& target) {
       source.copy_tile(tile, target);
     });
   }
@@ -270,6 +273,8 @@ void detail::load_weights(Model& model, const fs::path& folder, RandomKey key,
 std::map<const Parameter*, Tensor> detail::stores_in_files(const Model& model,
                                                            const fs::path& folder,
                                                            const fs::path& adapter) {
+  require(!model.config().numerics.fp8_weights,
+          "weights that are held in FP8 cannot be streamed from their files");
   const auto files = std::make_shared<const WeightFiles>(folder, adapter);
   std::map<const Parameter*, std::vector<FileStore::Part>> parts;
   std::set<const Parameter*> incomplete;

@@ -106,12 +106,21 @@ struct Case {
   at::ScalarType dtype;
 };
 
-std::vector<Case> cases() {
+std::vector<Case> cases(at::Device device) {
   std::vector<Case> all;
   for (const auto& [name, config] : configs()) {
     for (const at::ScalarType dtype : {at::kFloat, at::kBFloat16}) {
       all.push_back({concat(name, " in ", precision_name(dtype)), config, dtype});
     }
+  }
+  if (device.is_cuda() && !cuda::is_hopper()) return all;
+  for (const char* name : {"dense", "lora", "experts"}) {
+    ModelConfig config = configs()[name];
+    config.numerics = {.batch_invariant = true};
+    all.push_back({concat("exact ", name), config, at::kBFloat16});
+    config.numerics = {
+        .fp8_matmuls = true, .fp8_weights = config.lora.has_value(), .fp8_cache = true};
+    all.push_back({concat(name, " in FP8"), config, at::kBFloat16});
   }
   return all;
 }
@@ -136,7 +145,7 @@ class Costs : public OnDevice {
 INSTANTIATE_ON_DEVICES(Costs);
 
 TEST_P(Costs, PlannedActivationsBoundThoseOfATrainingPass) {
-  for (const auto& [name, config, dtype] : cases()) {
+  for (const auto& [name, config, dtype] : cases(device)) {
     for (const Recompute recompute : {Recompute::kNone, Recompute::kSelective, Recompute::kFull}) {
       TinyTraining training({.device = device, .dtype = dtype, .config = config});
       const PackedBatch batch = microbatch();
@@ -157,7 +166,7 @@ TEST_P(Costs, PlannedActivationsBoundThoseOfATrainingPass) {
 
 TEST_P(Costs, PlannedActivationsBoundThoseOfAPassWithoutGradients) {
   const at::NoGradGuard no_grad;
-  for (const auto& [name, config, dtype] : cases()) {
+  for (const auto& [name, config, dtype] : cases(device)) {
     const TinyTraining training({.device = device, .dtype = dtype, .config = config});
     const PackedBatch batch = microbatch();
     const auto pass = [&] {

@@ -3,6 +3,7 @@
 #include "core/durable_file.h"
 #include "core/log.h"
 #include "model/files/export.h"
+#include "model/files/weights.h"
 #include "model/hub/hub.h"
 #include "trainer/checkpoint/run_files.h"
 
@@ -32,9 +33,15 @@ void export_policy(Loop& loop, const RunningJob& running, int64_t step) {
             [&](const fs::path& target) { save_adapter(model, job.policy.path, target, options); });
   }
   if (job.policy.lora.merge) {
-    publish("policy", [&](const fs::path& target) {
-      save_model(model, source.folder, target, {.shard_bytes = job.train.export_shard_size});
-    });
+    SaveOptions options{.shard_bytes = job.train.export_shard_size};
+    const std::unique_ptr<Model> whole =
+        model.config().numerics.fp8_weights ? model.whole() : nullptr;
+    if (whole) {
+      options.read_unquantized = initial_tensors(
+          *whole, source.random ? std::nullopt : std::optional(source.folder), source.key);
+    }
+    publish("policy",
+            [&](const fs::path& target) { save_model(model, source.folder, target, options); });
   }
 }
 
