@@ -21,7 +21,8 @@ Generator::Generator(Role& policy, RolloutJob rollout, ValidationJob validation,
 bool Generator::needs_copy() const {
   const RankGrid& grid = policy_.options().grid;
   return InferenceCopy::is_needed({grid.tensor.size(), grid.pipeline.size(), grid.expert.size()},
-                                  policy_.options().fully_sharded);
+                                  policy_.options().fully_sharded) ||
+         InferenceCopy::is_needed(policy_.model().config().numerics);
 }
 
 int64_t Generator::longest_sequence() const {
@@ -30,7 +31,8 @@ int64_t Generator::longest_sequence() const {
 }
 
 std::unique_ptr<LanguageModel> Generator::decoding_model_without_storage() const {
-  return std::make_unique<LanguageModel>(policy_.model().config(), policy_.options().dtype,
+  return std::make_unique<LanguageModel>(InferenceCopy::config_for(policy_.model().config()),
+                                         policy_.options().dtype,
                                          InferenceCopy::grid_for(policy_.model().grid()));
 }
 
@@ -120,11 +122,15 @@ std::vector<int64_t> Generator::cache_bytes(const std::vector<int64_t>& page_cho
 }
 
 int64_t Generator::decode_bytes(int64_t validation_samples, int64_t rows) const {
+  const auto copy = InferenceCopy::is_needed(policy_.model().config().numerics)
+                        ? decoding_model_without_storage()
+                        : nullptr;
+  const Model& model = copy ? *copy : policy_.model();
   const auto of_engine = [&](const auto& sampling, int64_t samples) {
-    return policy_.model().decode_bytes({.device = policy_.options().device,
-                                         .tokens = round_up(std::min(rows, samples), 64),
-                                         .longest_sequence = longest_sequence()},
-                                        /*truncates=*/sampling.top_k > 0 || sampling.top_p < 1);
+    return model.decode_bytes({.device = policy_.options().device,
+                               .tokens = round_up(std::min(rows, samples), 64),
+                               .longest_sequence = longest_sequence()},
+                              /*truncates=*/sampling.top_k > 0 || sampling.top_p < 1);
   };
   return of_engine(rollout_, samples_in_flight()) + of_engine(validation_, validation_samples);
 }

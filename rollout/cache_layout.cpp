@@ -1,6 +1,7 @@
 #include "rollout/cache_layout.h"
 
 #include "core/error.h"
+#include "kernels/cuda/fp8.h"
 #include "kernels/paged_attention.h"
 
 namespace ebb::detail {
@@ -41,7 +42,12 @@ CacheLayout::CacheLayout(const Model& model, const CacheSize& size)
       add(index, counted(layer.history_shape), model.dtype(), in_slots);
     } else {
       const int64_t tokens = (in_slots ? ring_pages_ : 1) * kPageTokens;
-      add(index, counted({tokens, 2 * layer.kv_heads, layer.head_size}), model.dtype(), in_slots);
+      const int64_t fp8_bytes =
+          cuda::detail::fp8_cache_token_bytes(layer.kv_heads, layer.head_size);
+      model.config().numerics.fp8_cache
+          ? add(index, counted({tokens, fp8_bytes}), at::kByte, in_slots)
+          : add(index, counted({tokens, 2 * layer.kv_heads, layer.head_size}), model.dtype(),
+                in_slots);
     }
   }
   if (!size.records_routing) return;

@@ -223,7 +223,8 @@ void RolloutEngine::prefill(const Admission& admission, const std::function<bool
   const ModelConfig::Heads sliding = config.heads_of(/*sliding=*/true);
   const int64_t keys =
       std::max(config.kv_heads * config.head_size, sliding.kv_heads * sliding.head_size);
-  const int64_t cached_per_new = std::max<int64_t>(4 * config.hidden_size / (2 * keys), 1);
+  const int64_t copies = config.numerics.fp8_cache ? 4 : 2;  // Codes exist beside their values.
+  const int64_t cached_per_new = std::max<int64_t>(4 * config.hidden_size / (copies * keys), 1);
   const auto add_row = [&](const Row& row, int64_t cached) {
     const Sequence& own = sequence(row.id());
     const int64_t end = own.length() - 1;

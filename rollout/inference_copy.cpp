@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "kernels/fp8.h"
 #include "memory/flat_tensors.h"
 
 namespace ebb {
@@ -24,6 +25,11 @@ RankGrid InferenceCopy::grid_for(const RankGrid& training) {
           .expert_data = replicas};
 }
 
+ModelConfig InferenceCopy::config_for(ModelConfig training) {
+  training.numerics.fp8_weights = training.numerics.fp8_matmuls;
+  return training;
+}
+
 int64_t InferenceCopy::bytes(const ParameterSet& parameters) {
   int64_t total = 0;
   for (const Parameter& parameter : parameters) total += aligned_bytes(parameter);
@@ -33,10 +39,17 @@ int64_t InferenceCopy::bytes(const ParameterSet& parameters) {
 InferenceCopy::InferenceCopy(const LanguageModel& source, double bucket_size_mb, CopyEngine& engine)
     : source_(source),
       engine_(engine),
-      model_(source.config(), source.parameters().options(), grid_for(source.grid())),
+      model_(config_for(source.config()), source.parameters().options(), grid_for(source.grid())),
       region_(Region::reserve(source.device(), bytes(model_.parameters()))) {
   std::map<std::string, const Parameter*> held;
   for (const Parameter& parameter : source.parameters()) held[parameter.name] = &parameter;
+  std::map<const Parameter*, Parameter*> new_scales;
+  for (const Slice& slice : model_.part().slices) {
+    if (slice.row_scales == nullptr || !is_needed(source.config().numerics)) continue;
+    new_scales[slice.parameter] = slice.row_scales;
+    // The stage that holds a weight also sends its scales.
+    if (held.contains(slice.parameter->name)) held[slice.row_scales->name] = nullptr;
+  }
   std::vector<int64_t> holds;
   for (const Parameter& parameter : model_.parameters()) {
     holds.push_back(held.contains(parameter.name) ? 1 : 0);
@@ -51,7 +64,9 @@ InferenceCopy::InferenceCopy(const LanguageModel& source, double bucket_size_mb,
     const int stage = static_cast<int>(*sender++);
     parameter.weight.set_data(
         region_->view(offset, parameter.weight.sizes(), parameter.weight.scalar_type()));
-    if (stage == stages.rank()) own_.emplace_back(&parameter, held.at(parameter.name));
+    if (stage == stages.rank() && held.at(parameter.name) != nullptr) {
+      own_.push_back({&parameter, held.at(parameter.name), new_scales[&parameter]});
+    }
     if (buckets_.empty() || buckets_.back().stage != stage ||
         (bucket_size_mb > 0 && buckets_.back().bytes.size() >= mebibytes(bucket_size_mb))) {
       buckets_.push_back({{offset, offset}, stage});
@@ -66,10 +81,15 @@ void InferenceCopy::fill() {
   source_.parameters().require_resident("InferenceCopy::fill");
   model_.parameters().require_resident("InferenceCopy::fill");
   const RankGrid& grid = source_.grid();
-  for (const auto& [copy, original] : own_) {
-    (original->traits.expert ? grid.expert : Group())
-        .all_gather(copy->weight, original->read())
-        .wait();
+  for (const auto& [copy, original, row_scales] : own_) {
+    const Group holders = original->traits.expert ? grid.expert : Group();
+    if (row_scales == nullptr) {
+      holders.all_gather(copy->weight, original->read()).wait();
+      continue;
+    }
+    const detail::Fp8Rows quantized = detail::quantize_rows(original->read());
+    holders.all_gather(copy->weight, quantized.codes).wait();
+    holders.all_gather(row_scales->weight, quantized.scales).wait();
   }
   for (const Bucket& bucket : buckets_) {
     grid.pipeline.broadcast(part_of(region_->flat(), bucket.bytes), bucket.stage).wait();

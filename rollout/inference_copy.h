@@ -7,7 +7,8 @@
 namespace ebb {
 
 /// The policy in a layout that decodes well: each group of tensor ranks holds all the layers and
-/// experts, unsharded, and decodes on its own. It is only ever dropped, and filled again.
+/// experts, unsharded, and decodes on its own. If the policy multiplies in FP8, the copy holds
+/// those weights in FP8. It is only ever dropped, and filled again.
 class InferenceCopy : public MemoryManager {
  public:
   /// All ranks construct it together.
@@ -18,6 +19,13 @@ class InferenceCopy : public MemoryManager {
   static bool is_needed(GridShape shape, bool fully_sharded) {
     return shape.pipeline > 1 || shape.expert > 1 || fully_sharded;
   }
+
+  /// Whether a model decodes from a copy under any layout, which spares quantizing it in each step.
+  static bool is_needed(const Numerics& numerics) {
+    return numerics.fp8_matmuls && !numerics.fp8_weights;
+  }
+
+  static ModelConfig config_for(ModelConfig training);
 
   /// The copy's grid. Its data ranks do not talk to each other.
   static RankGrid grid_for(const RankGrid& training);
@@ -38,6 +46,13 @@ class InferenceCopy : public MemoryManager {
     int stage;
   };
 
+  /// A parameter of the copy that this stage fills.
+  struct Filled {
+    Parameter* copy;
+    const Parameter* original;
+    Parameter* row_scales;  ///< It is set if the copy quantizes the original.
+  };
+
   void move_out(State state) override;
   void move_in(State state) override;
 
@@ -45,7 +60,7 @@ class InferenceCopy : public MemoryManager {
   CopyEngine& engine_;
   LanguageModel model_;
   std::shared_ptr<Region> region_;
-  std::vector<std::pair<Parameter*, const Parameter*>> own_;  // The copy's, and the source's.
+  std::vector<Filled> own_;
   std::vector<Bucket> buckets_;
 };
 

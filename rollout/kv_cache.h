@@ -30,7 +30,8 @@ class KvCache : public MemoryManager {
 
   const detail::CacheLayout& layout() const { return layout_; }
 
-  /// An attention layer's pages, or its rings, as [tokens, 2 * kv_heads, head_size].
+  /// An attention layer's pages, or its rings, as [tokens, 2 * kv_heads, head_size], or in FP8 as
+  /// [tokens, bytes].
   Tensor layer(int64_t index) const { return layers_.at(index)[0].flatten(0, 1); }
 
   detail::RecurrentState recurrent_state(int64_t index) const {

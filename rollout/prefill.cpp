@@ -1,5 +1,7 @@
 #include "rollout/prefill.h"
 
+#include "kernels/fp8_cache.h"
+#include "kernels/invariant_attention.h"
 #include "kernels/paged_attention.h"
 #include "kernels/rotary.h"
 
@@ -19,6 +21,7 @@ class CachedKeys {
     std::vector<int64_t> read;
     std::vector<int64_t> new_in_context;
     std::vector<int64_t> context_lengths;
+    std::vector<InvariantAttention::QueryRun> runs;
     int64_t tokens = 0;
     for (const PrefillRow& row : rows) {
       const auto place_of = [&](int64_t position) {
@@ -31,6 +34,9 @@ class CachedKeys {
       const int64_t end = row.first_position + std::ssize(row.tokens);
       const int64_t start = reads_cache ? first_held(row.first_position) : row.first_position;
       context_lengths.push_back(end - start);
+      const auto origin = static_cast<int32_t>(std::ssize(read) - start);
+      runs.push_back({static_cast<int32_t>(tokens), static_cast<int32_t>(row.tokens.size()),
+                      static_cast<int32_t>(row.first_position), origin, origin});
       for (int64_t position = start; position < end; ++position) {
         read.push_back(place_of(position));
         if (position < row.first_position) continue;
@@ -47,12 +53,13 @@ class CachedKeys {
     if (!reads_cache) return;
     read_ = upload(read, device);
     contexts_.emplace(context_lengths, device);
+    invariant_.emplace(std::move(runs));
     if (ring_tokens > 0) new_in_context_ = upload(new_in_context, device);
   }
 
   Tensor attend(const Tensor& qkv, const Boundaries& queries, const Tensor& cached,
                 const AttentionRule& rule) const {
-    const Tensor fresh = rule.keys_and_values(qkv);
+    const Tensor fresh = to_cache(rule.keys_and_values(qkv), rule);
     Tensor contexts;
     if (kept_tokens_.defined()) {
       // The new tokens overwrite the ring's oldest, which the first of them still attend to.
@@ -64,7 +71,12 @@ class CachedKeys {
       cached.index_copy_(0, written_, fresh);
       if (contexts_) contexts = cached.index_select(0, read_);
     }
-    if (!contexts_) return attend_packed(qkv, queries, rule).out;
+    if (!contexts_) {
+      if (rule.fp8_cache) rule.keys_and_values(qkv).copy_(from_cache(fresh, qkv, rule));
+      return attend_packed(qkv, queries, rule).out;
+    }
+    contexts = from_cache(contexts, qkv, rule);
+    if (rule.batch_invariant) return invariant_->attend(qkv, contexts, rule).out;
     return attend_segments(qkv, queries, contexts, *contexts_, rule).out;
   }
 
@@ -77,6 +89,7 @@ class CachedKeys {
   Tensor read_;
   Tensor new_in_context_;
   std::optional<Segments> contexts_;
+  std::optional<InvariantAttention> invariant_;
 };
 
 class PrefillAttention : public Attention {
