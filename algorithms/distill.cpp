@@ -28,19 +28,18 @@ class Distill : public TrainingAlgorithm {
     const bool has_rewards = !context.rewards.empty() || context.rollout.has_episodes;
     if (has_rewards) stages += context.rewards.background_stage();
     stages += teacher_stage(context, "");
-    if (context.train.epochs * minibatch_count(context) > 1) {
-      stages += logprobs_stage(context.roles.policy(), "old_logprobs",
-                               context.roles.generator().softmax(), &TrajectoryBatch::old_logprobs);
-    }
+    if (context.train.epochs * minibatch_count(context) > 1) stages += old_logprobs_stage(context);
     if (has_rewards) stages += context.rewards.stages();
     stages += {std::nullopt, [this, context, step](TrajectoryBatch& batch, Metrics& metrics) {
                  metrics.set("rollout/response_tokens",
                              per_episode(batch, static_cast<double>(batch.loss_tokens())));
+                 is_first_update_ = true;
                  health_.report_truncation(batch, context.rollout, step, metrics);
                }};
     return stages += update_stages(context, context.roles.policy(), step,
                                    [this, context](const TrajectoryBatch& batch, Range minibatch) {
-                                     return objective(context, batch, minibatch);
+                                     return objective(context, batch, minibatch,
+                                                      std::exchange(is_first_update_, false));
                                    });
   }
 
@@ -69,9 +68,12 @@ class Distill : public TrainingAlgorithm {
             }};
   }
 
-  Objective objective(const StageContext& context, const TrajectoryBatch& batch,
-                      Range minibatch) const {
-    const auto loss = [this, &batch, context,
+  Objective objective(const StageContext& context, const TrajectoryBatch& batch, Range minibatch,
+                      bool is_first) const {
+    // The old log-probabilities of an exact rollout are its own, so only the first update, which
+    // still has its weights, can measure the gap.
+    const bool reports_gap = is_first || !context.train.exact_rollout;
+    const auto loss = [this, &batch, context, is_first, reports_gap,
                        all_weights = loss_weight_column(batch, minibatch, Aggregation::kTokenMean)](
                           const Microbatch& microbatch, const Tensor& states,
                           const Objective::Tally& tally) {
@@ -82,20 +84,27 @@ class Distill : public TrainingAlgorithm {
           batch.old_logprobs.defined() ? microbatch.take(batch.old_logprobs) : Tensor();
       const auto of_chunk = [&](Range rows, const Logprobs& scores) {
         const Tensor before = old.defined() ? part_of(old, rows) : scores.logprob.detach();
-        const Tensor gap = before - part_of(sampled, rows);
+        const bool compares_own = is_first && context.train.exact_rollout;
+        const Tensor gap =
+            (compares_own ? scores.logprob.detach() : before) - part_of(sampled, rows);
         Tensor advantages = part_of(teacher, rows) - before;
         if (context.rollout.partial.enabled) advantages *= importance_weights(gap, {});
         const Tensor per_token =
             clipped_policy_loss(scores.logprob, before, advantages, {clip_, clip_});
-        return tally(per_token.dot(part_of(weights, rows)), {scores.entropy, gap.abs()});
+        std::vector<Tensor> measures = {scores.entropy};
+        if (reports_gap) measures.push_back(gap.abs());
+        return tally(per_token.dot(part_of(weights, rows)), measures);
       };
       return context.roles.policy().language_model().loss(
           states, microbatch.targets(), context.roles.generator().softmax(), of_chunk);
     };
-    return {{"policy/entropy", "rollout/logprob_gap"}, batch.loss_tokens(minibatch), loss};
+    std::vector<std::string> measures = {"policy/entropy"};
+    if (reports_gap) measures.emplace_back("rollout/logprob_gap");
+    return {measures, batch.loss_tokens(minibatch), loss};
   }
 
   double clip_ = ClipRule().low;
+  bool is_first_update_ = true;  // Of the current step.
   RolloutHealth health_;
 };
 

@@ -47,7 +47,6 @@ class PolicyGradient : public TrainingAlgorithm {
   }
 
   Stages stages(const StageContext& context, int64_t step) override {
-    Role& policy = context.roles.policy();
     Role* reference = context.roles.find(kReferenceRole);
     Role* critic = context.roles.find(kCriticRole);
     const SoftmaxRule softmax = context.roles.generator().softmax();
@@ -63,9 +62,7 @@ class PolicyGradient : public TrainingAlgorithm {
     } else {
       stages += context.rewards.background_stage();
     }
-    if (has_old_logprobs) {
-      stages += logprobs_stage(policy, "old_logprobs", softmax, &TrajectoryBatch::old_logprobs);
-    }
+    if (has_old_logprobs || context.train.exact_rollout) stages += old_logprobs_stage(context);
     if (reference != nullptr) {
       stages +=
           logprobs_stage(*reference, "reference", softmax, &TrajectoryBatch::reference_logprobs);
@@ -161,15 +158,28 @@ class PolicyGradient : public TrainingAlgorithm {
 
   Stages policy_update_stages(const StageContext& context, int64_t step) const {
     Role& policy = context.roles.policy();
-    return update_stages(context, policy, step,
-                         [this, &policy, context](const TrajectoryBatch& batch, Range minibatch) {
-                           const PolicyTerms terms{context.roles.generator().softmax(),
-                                                   options_.kl_in == KlPlace::kLoss ? kl_coef_ : 0,
-                                                   update_logprobs_};
-                           return policy_objective(policy.language_model(), batch, minibatch,
-                                                   options_, context.rollout.max_sampled_tokens(),
-                                                   terms);
-                         });
+    Stages stages =
+        update_stages(context, policy, step,
+                      [this, &policy, context](const TrajectoryBatch& batch, Range minibatch) {
+                        const PolicyTerms terms{context.roles.generator().softmax(),
+                                                options_.kl_in == KlPlace::kLoss ? kl_coef_ : 0,
+                                                update_logprobs_};
+                        return policy_objective(policy.language_model(), batch, minibatch, options_,
+                                                context.rollout.max_sampled_tokens(), terms);
+                      });
+    if (!context.train.exact_rollout) return stages;
+    // The gap is measured on the first update, whose weights are still those of the rollout.
+    const auto measure_gap = [this, &policy, context, first = stages.front().run](
+                                 TrajectoryBatch& batch, Metrics& metrics) {
+      first(batch, metrics);
+      const Range samples = minibatch_of(batch, 0, minibatch_count(context));
+      const Tensor gaps = batch.compact(policy.total(update_logprobs_) - batch.rollout_logprobs)
+                              .narrow(0, 0, batch.loss_tokens(samples));
+      metrics.set("rollout/logprob_gap",
+                  gaps.numel() > 0 ? gaps.abs().mean(at::kDouble).item<double>() : 0);
+    };
+    stages.front().run = measure_gap;
+    return stages;
   }
 
   Stages critic_update_stages(const StageContext& context, Role& critic, int64_t step) const {
@@ -186,8 +196,10 @@ class PolicyGradient : public TrainingAlgorithm {
               if (!batch.old_logprobs.defined()) {
                 batch.old_logprobs = context.roles.policy().total(computed);
               }
-              metrics.set("rollout/logprob_gap",
-                          token_mean(batch, (batch.old_logprobs - batch.rollout_logprobs).abs()));
+              if (!context.train.exact_rollout) {
+                metrics.set("rollout/logprob_gap",
+                            token_mean(batch, (batch.old_logprobs - batch.rollout_logprobs).abs()));
+              }
               if (options_.importance.applies()) report_importance(batch, metrics);
               report_and_adapt_kl(batch, metrics);
               batch.loss_mask = std::move(rollout_mask_);

@@ -79,6 +79,15 @@ Stage logprobs_stage(Role& role, const std::string& phase, SoftmaxRule rule,
           }};
 }
 
+Stage old_logprobs_stage(const StageContext& context) {
+  if (context.train.exact_rollout) {
+    return {std::nullopt,
+            [](TrajectoryBatch& batch, Metrics&) { batch.old_logprobs = batch.rollout_logprobs; }};
+  }
+  return logprobs_stage(context.roles.policy(), "old_logprobs", context.roles.generator().softmax(),
+                        &TrajectoryBatch::old_logprobs);
+}
+
 int64_t minibatch_count(const StageContext& context) {
   // Only a job that samples can set train.minibatch_samples.
   const int64_t samples = context.rollout.samples_per_step();

@@ -20,6 +20,10 @@ Stages rollout_validation_stages(const StageContext& context);
 Stage logprobs_stage(Role& role, const std::string& phase, SoftmaxRule rule,
                      Tensor TrajectoryBatch::* column);
 
+/// Fills the batch's `old_logprobs`, with a pass of the policy. With `train.exact_rollout` there is
+/// no pass, because it would give the rollout's own.
+Stage old_logprobs_stage(const StageContext& context);
+
 using ObjectiveFor = std::function<Objective(const TrajectoryBatch& batch, Range minibatch)>;
 
 /// Updates a role on the batch: `train.epochs` times over it, with one optimizer step for each

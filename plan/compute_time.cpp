@@ -12,6 +12,11 @@ constexpr int64_t kSlices = 16;  // Lengths and positions are sampled at so many
 // Times over those of the FLOPs at the device's rate.
 constexpr double kMatmulCost = 1.1;
 constexpr double kAttentionCost = 1.25;
+// Times of the blocks' matmuls in FP8 over those in bf16, with their quantization. A pass that
+// trains also quantizes gradients, and transposes the weights for each microbatch.
+constexpr double kFp8Cost = 0.64;
+constexpr double kFp8TrainingCost = 1.12;
+constexpr double kFp8DecodeLatency = 1.25;  // Each block launches two more kernels.
 // How often a block reads or writes a token's hidden state outside matmuls, and for each expert.
 constexpr double kHiddenPasses = 12;
 constexpr double kExpertPasses = 6;
@@ -27,6 +32,10 @@ constexpr double kCacheBandwidthShare = 0.9;
 constexpr double kCommunicationCost = 1.15;
 
 double real(int64_t count) { return static_cast<double>(count); }
+
+bool uses_fp8(const Role& role) {
+  return role.model().config().numerics.fp8_matmuls && role.options().device.is_cuda();
+}
 
 }  // namespace
 
@@ -71,7 +80,9 @@ ComputeTime::Parts ComputeTime::parts_of(const Role& role, const PassShape& pass
   const int kinds = (grid.tensor.size() > 1 ? 1 : 0) + (grid.expert.size() > 1 ? 1 : 0) +
                     (role.options().fully_sharded ? 1 : 0);
   const double share = std::pow(kCommunicationCost, kinds) / grid.world.size();
-  const double matmuls = model.forward_flops({pass.tokens, 0, pass.response_tokens});
+  const double matmuls =
+      model.forward_flops({pass.tokens, 0, 0}) * (uses_fp8(role) ? kFp8Cost : 1) +
+      model.forward_flops({0, 0, pass.response_tokens});
   return {share * kAttentionCost * model.forward_flops({0, pass.attended, 0}) / rates_.flops,
           share * (kMatmulCost * matmuls / rates_.flops + bytes / rates_.memory)};
 }
@@ -84,7 +95,8 @@ double ComputeTime::forward_seconds(const Role& role) const {
 double ComputeTime::training_seconds(const Role& role) const {
   const Parts parts = parts_of(role, batch_);
   return kAttentionTrainingCost * parts.attention +
-         (role.model().config().lora ? kLoraTrainingCost : kTrainingCost) * parts.others;
+         (role.model().config().lora ? kLoraTrainingCost : kTrainingCost) *
+             (uses_fp8(role) ? kFp8TrainingCost : 1) * parts.others;
 }
 
 double ComputeTime::own_tokens() const {
@@ -114,14 +126,17 @@ double ComputeTime::decode_step_seconds(double rows, double position) const {
   const Model& model = policy_.model();
   const ModelConfig& config = model.config();
   const double bytes = real(dtype_bytes(model.dtype())) / model.grid().tensor.size();
-  const double token_flops = model.forward_flops({1, 0, 1});
+  // In FP8, the blocks' weights count half, both to read and to multiply.
+  const double block_share = uses_fp8(policy_) ? 0.5 : 1;
+  const double token_flops =
+      block_share * model.forward_flops({1, 0, 0}) + model.forward_flops({0, 0, 1});
   double weights = token_flops / 2;
   if (const auto& experts = config.experts) {
     const double chosen = real(experts->per_token);
     const double count = real(experts->count);
     const double reached = count * (1 - std::pow(1 - chosen / count, rows));
-    weights +=
-        (reached - chosen) * real(3 * config.layers * config.hidden_size * experts->mlp_size);
+    weights += block_share * (reached - chosen) *
+               real(3 * config.layers * config.hidden_size * experts->mlp_size);
   }
   const auto [lesser, greater] =
       std::minmax({weights * bytes / rates_.memory,
@@ -133,7 +148,7 @@ double ComputeTime::decode_step_seconds(double rows, double position) const {
   for (const auto& [index, layer] : model.part().caches) {
     const double seen =
         layer.window > 0 ? std::min(position + prompt, real(layer.window)) : position + prompt;
-    // A recurrent state is read and written.
+    // A recurrent state is read and written. An FP8 cache is no faster, since it is expanded first.
     cache_bytes +=
         layer.is_recurrent()
             ? real(2 * c10::multiply_integers(layer.state_shape) * dtype_bytes(at::kFloat))
@@ -141,7 +156,8 @@ double ComputeTime::decode_step_seconds(double rows, double position) const {
   }
   cache_bytes *= rows * real(config.layers) / real(model.part().own_layers().size());
   return greater + kUnhiddenShare * lesser + cache_bytes / (kCacheBandwidthShare * rates_.memory) +
-         real(config.layers) * rates_.layer_seconds * (1 + rows / kRowsThatDoubleLatency);
+         real(config.layers) * rates_.layer_seconds * (uses_fp8(policy_) ? kFp8DecodeLatency : 1) *
+             (1 + rows / kRowsThatDoubleLatency);
 }
 
 double ComputeTime::rollout_seconds(const RunSizes& sizes) const {

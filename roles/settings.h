@@ -18,6 +18,9 @@
 
 namespace ebb {
 
+/// The precision of one part of a job. Without FP8, that part follows `train.precision`.
+enum class Precision { kAuto, kFp8 };
+
 struct ModelJob {
   enum class Init { kPretrained, kRandom };
 
@@ -31,6 +34,7 @@ struct ModelJob {
   /// No job key sets it. If the job names a `peft` adapter, that moves here, and `path` becomes its
   /// base.
   fs::path adapter;
+  Precision weight_precision = Precision::kAuto;  ///< Of the frozen weights in the blocks.
 };
 
 struct LoraJob {
@@ -77,6 +81,7 @@ struct RolloutJob {
   std::optional<int64_t> max_episode_tokens;  ///< It counts the prompt and the observations too.
   PartialRolloutJob partial;
   bool routing_replay = false;  ///< The policy's passes take the experts that the rollout chose.
+  Precision cache_precision = Precision::kAuto;
 
   /// Whether the planner may raise `max_rows`, because neither the job nor a program has set it.
   bool plans_rows() const { return !max_rows_given && max_rows == kLeastPlannedRows; }
@@ -130,6 +135,8 @@ struct TrainJob {
   std::optional<int64_t> scoring_tokens;  ///< No job key sets it. A resume keeps the run's value.
   /// If it is set, `steps` is 0 until the data has been counted: see `JobInputs::steps`.
   std::optional<double> data_epochs;
+  bool exact_rollout = false;
+  Precision matmul_precision = Precision::kAuto;
 };
 
 struct MemoryJob {

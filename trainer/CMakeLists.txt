@@ -11,7 +11,7 @@ target_sources(ebb PRIVATE
   checkpoint/resume.cpp checkpoint/run_state.cpp checkpoint/saver.cpp checkpoint/tile_files.cpp
   cli/command_line.cpp cli/data_preview.cpp cli/failure.cpp cli/inference.cpp
   cli/newest_weights.cpp cli/report_command.cpp cli/serve.cpp cli/sweep.cpp
-  inputs/job_data.cpp inputs/job_inputs.cpp inputs/stop_tokens.cpp
+  inputs/job_data.cpp inputs/job_inputs.cpp inputs/job_numerics.cpp inputs/stop_tokens.cpp
   planning/job_plan.cpp planning/machine.cpp planning/refusal.cpp planning/remedies.cpp
   planning/report.cpp run/divergence.cpp run/export_policy.cpp
   run/run.cpp run/step_report.cpp train.cpp)

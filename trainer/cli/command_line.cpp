@@ -64,7 +64,7 @@ CLI::App* add_model_command(CLI::App& app, const std::string& name, const std::s
   CLI::App* command = app.add_subcommand(name, summary);
   add_model(*command, options);
   command->add_option("--device", options.device, "auto, cpu or cuda");
-  command->add_option("--precision", options.precision, "auto, fp32, bf16 or fp16");
+  command->add_option("--precision", options.precision, "auto, fp32, bf16, fp16 or fp8");
   command->add_option("--batch-tokens", options.batch_tokens, "Tokens in one pass")
       ->check(CLI::Range(1, 1 << 24));
   return command;
@@ -218,10 +218,16 @@ int run_eval(const TrainArguments& arguments, const std::string& model) {
                       arguments.overrides);
   if (is_run) job = detail::with_commits_of(given, std::move(job));
   const bool launched = Placement::from_environment().world_size > 1;
-  const detail::NewestWeights weights(is_run && model.empty() ? given.string() : model);
+  // An adapter on a base in FP8 has to stay apart from it, so `evaluate` gets the run itself.
+  const bool uses_fp8 = job.policy.weight_precision == Precision::kFp8 ||
+                        job.train.matmul_precision == Precision::kFp8;
+  const bool keeps_adapter =
+      uses_fp8 && job.policy.lora.rank > 0 && job.policy.init == ModelJob::Init::kPretrained;
+  const std::string named = is_run && model.empty() ? given.string() : model;
+  const detail::NewestWeights weights(keeps_adapter ? "" : named);
   if (weights.status() != 0) return weights.status();
   const auto rank_main = [&](const Placement& placement) {
-    evaluate(job, weights.model(), placement, std::cout);
+    evaluate(job, keeps_adapter ? named : weights.model(), placement, std::cout);
     return 0;
   };
   // This process outlives its children, however they end, and so can delete temporary weights.

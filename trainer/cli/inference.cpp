@@ -10,6 +10,7 @@
 #include "model/long_rope.h"
 #include "model/scalar_model.h"
 #include "rollout/engine.h"
+#include "trainer/inputs/job_numerics.h"
 
 namespace ebb {
 namespace {
@@ -25,9 +26,10 @@ class Session {
  public:
   explicit Session(const InferenceOptions& options)
       : device(open_device(options.device)),
-        tensor_options(at::device(device).dtype(precision_dtype(options.precision, device))),
         files(detail::LocatedModel::of(options.model, ModelFiles::kAll)),
         config(files.read_config()),
+        tensor_options(at::device(device).dtype(
+            detail::apply_inference_precision(options.precision, device, config, files.adapter))),
         tokenizer_pipeline_(options.tokenizer_pipeline) {}
 
   /// Loaded when first needed, so that ids can be scored without one.
@@ -52,9 +54,9 @@ class Session {
   }
 
   const at::Device device;
-  const at::TensorOptions tensor_options;
   const detail::LocatedModel files;
   ModelConfig config;
+  const at::TensorOptions tensor_options;
 
  private:
   Tokens read_sequence(const Json& record, int64_t new_tokens) {

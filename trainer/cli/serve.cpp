@@ -12,6 +12,7 @@
 #include "episodes/random_text.h"
 #include "model/hub/located_model.h"
 #include "model/long_rope.h"
+#include "trainer/inputs/job_numerics.h"
 
 namespace ebb::detail {
 namespace {
@@ -71,9 +72,10 @@ void serve(const InferenceOptions& inference, const ServeOptions& options, std::
   std::optional<HttpServer> server(options.http);
 
   const at::Device device = open_device(inference.device);
-  const at::ScalarType dtype = precision_dtype(inference.precision, device);
   const LocatedModel files = LocatedModel::of(inference.model, ModelFiles::kAll);
   ModelConfig config = files.read_config();
+  const at::ScalarType dtype =
+      apply_inference_precision(inference.precision, device, config, files.adapter);
   require_input(!config.is_classifier, inference.model, " is a classifier, and cannot generate");
   TextEncoder encoder = load_encoder(files, inference, options);
   const int64_t token_count = std::min(config.vocab_size, encoder.tokenizer().size());
@@ -103,7 +105,8 @@ void serve(const InferenceOptions& inference, const ServeOptions& options, std::
   Json address = {{"base_url", server->url() + "/v1"}, {"model", inference.model}};
   if (!options.api_key) address["api_key"] = api_key;
   require((out << address << '\n').flush().good(), "cannot write to standard output");
-  log::info("serving on ", device_name(device), " in ", precision_name(dtype),
+  log::info("serving on ", device_name(device), " in ",
+            config.numerics.fp8_matmuls ? "fp8" : precision_name(dtype),
             ", with sequences of up to ", rollout.max_sequence_tokens, " tokens");
   server->start([&](HttpExchange& exchange) { endpoint->handle(exchange); });
   try {

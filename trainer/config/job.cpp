@@ -23,6 +23,7 @@ void read_source(Section& in, const std::string& path_key, ModelJob& model) {
   in.read_choice("init", model.init, {"pretrained", "random"});
   in.read("generated_tokenizer", model.generated_tokenizer);
   in.read_choice("tokenizer_pipeline", model.tokenizer_pipeline, {"auto", "class", "declared"});
+  in.read_choice("weight_precision", model.weight_precision, {"auto", "fp8"});
 }
 
 void read_switches(Section& in, ModelJob& model,
@@ -137,6 +138,7 @@ void read_rollout(Section& in, RolloutJob& rollout) {
   in.read("max_episode_tokens", rollout.max_episode_tokens, {.least = 2, .most = kMostCount});
   in.read("partial", rollout.partial.enabled);
   in.read("routing_replay", rollout.routing_replay);
+  in.read_choice("cache_precision", rollout.cache_precision, {"auto", "fp8"});
   in.read("extra_prompts", rollout.partial.extra_prompts, kCount);
   in.read("max_staleness", rollout.partial.max_staleness, kCount);
 }
@@ -156,6 +158,8 @@ void read_train(Section& in, TrainJob& train) {
   in.read_choice("recompute", recompute, {"none", "selective", "full", "auto"});
   if (recompute != Wish::kAuto) train.recompute = static_cast<Recompute>(recompute);
   in.read_word("precision", train.precision, {"auto", "fp32", "bf16", "fp16"});
+  in.read_choice("matmul_precision", train.matmul_precision, {"auto", "fp8"});
+  in.read("exact_rollout", train.exact_rollout);
   in.read("accumulate_allreduce_grads_in_fp32", train.accumulate_allreduce_grads_in_fp32);
   in.section("loss_scale", [&](Section& scale) {
     scale.read("initial", train.loss_scale.initial, kPositive);

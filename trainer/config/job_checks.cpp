@@ -133,6 +133,24 @@ class Checks {
            "cannot be combined with an agent");
   }
 
+  void exact_rollout() const {
+    if (!job_.train.exact_rollout) return;
+    const auto covers = [&](bool holds, const std::string& reason) {
+      expect(holds, "train.exact_rollout", reason);
+    };
+    covers(job_.algorithm.is_rl(), job_.algorithm.word() + " samples nothing");
+    covers(job_.parallel.tensor == 1,
+           "does not cover parallel.tensor, whose sums over ranks have no fixed order");
+    covers(job_.parallel.pipeline == 1,
+           "does not cover parallel.pipeline, whose stages round the state that they hand on");
+    covers(
+        !job_.rollout.partial.enabled,
+        "does not cover rollout.partial, which trains on tokens that older weights have sampled");
+    covers(
+        !job_.rollout.routing_replay,
+        "cannot be combined with rollout.routing_replay. It gives the same routing without that");
+  }
+
   void offline() const {
     const std::string& name = job_.algorithm.word();
     const std::string steps = name +
@@ -140,6 +158,8 @@ class Checks {
                               "train.examples_per_step";
     expect(job_.train.epochs == 1, "train.epochs", steps);
     expect(!job_.train.minibatch_samples, "train.minibatch_samples", steps);
+    expect(job_.rollout.cache_precision == Precision::kAuto, "rollout.cache_precision",
+           name + " samples nothing");
     expect(!job_.data.random_prompt_tokens, "data.random_prompt_tokens",
            name + " needs data.train");
     expect(!job_.data.max_prompt_tokens, "data.max_prompt_tokens",
@@ -212,6 +232,7 @@ void Job::check() const {
   checks.training();
   checks.memory();
   checks.episodes();
+  checks.exact_rollout();
   algorithm.is_rl() ? checks.rl() : checks.offline();
 }
 

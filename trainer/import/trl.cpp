@@ -62,7 +62,7 @@ constexpr Limit kLimits[] = {
      "Ebb always packs, but its batch counts examples and not packed sequences. Raise "
      "train.examples_per_step to keep the tokens of a step"},
     {"load_in_?bit bnb_4bit_* use_bnb_nested_quant", "false",
-     "Ebb does not quantize a model as it loads it"},
+     "Ebb quantizes a frozen model only to FP8, with weight_precision: fp8"},
     {"use_dora use_rslora lora_modules_to_save lora_target_parameters", "false",
      "Ebb has plain LoRA"},
     {"push_to_hub hub_*", "false",

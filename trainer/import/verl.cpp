@@ -83,7 +83,8 @@ constexpr Limit kLimits[] = {
     {"*.optim.optimizer", "adamw adam", "Ebb's optimizer is AdamW"},
     {"*.actor.shuffle critic.shuffle", "false", "minibatches keep the order of their samples"},
     {"*.rollout.do_sample", "true", "a rollout always samples"},
-    {"*.rollout.quantization", "", "a rollout reads the trainer's own weights"},
+    {"*.rollout.quantization", "",
+     "a rollout computes as the trainer does. train.matmul_precision: fp8 puts both in FP8"},
     {"*.rollout.multi_turn.format", "hermes", "the chat template decides the format of tool calls"},
     {"algorithm.use_pf_ppo algorithm.rollout_correction.rollout_rs "
      "algorithm.rollout_correction.bypass_mode",

@@ -12,6 +12,7 @@
 #include "model/long_rope.h"
 #include "model/naming.h"
 #include "model/scalar_model.h"
+#include "trainer/inputs/job_numerics.h"
 #include "trainer/inputs/stop_tokens.h"
 
 namespace ebb {
@@ -293,6 +294,7 @@ JobInputs JobInputs::open(const Job& job, bool for_planning, ExampleStorage stor
       inputs.rewards[i] = open_reward(job, reward, for_planning, seed.at(reward.key));
   }
   fit_rotary_to_lengths(job, inputs);
+  detail::choose_numerics(job, inputs);
   return inputs;
 }
 

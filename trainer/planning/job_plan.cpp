@@ -2,6 +2,7 @@
 
 #include "memory/backends.h"
 #include "trainer/assembly/job_parts.h"
+#include "trainer/inputs/job_numerics.h"
 
 namespace ebb {
 namespace {
@@ -96,11 +97,14 @@ JobPlan JobPlan::make(const Job& job, const JobInputs& inputs, const Machine& ma
                  [&] { find_memory_backend(job.memory.backend); });
   }
   const Layout layout = Layout::of(job, inputs, machine.ranks);
+  check_numerics(job, inputs, machine.device, machine.dtype);
   PlanInputs request{machine.ranks, layout.shape, budget_of(machine), workload_of(job, inputs)};
   for (const JobRole& role : inputs.roles(job)) {
     request.offload_switches[role.spec.name] = role.settings->offloads;
     const ModelJob& origin = role.settings->path.empty() ? job.policy : *role.settings;
-    if (origin.init == ModelJob::Init::kPretrained) request.roles_with_files.insert(role.spec.name);
+    const bool is_as_stored = role.source == nullptr || !role.source->config.numerics.fp8_weights;
+    if (origin.init == ModelJob::Init::kPretrained && is_as_stored)
+      request.roles_with_files.insert(role.spec.name);
   }
   request.describe = [&](const RankGrid& grid) -> RankDescription {
     RoleOptions options =

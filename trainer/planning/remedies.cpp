@@ -2,6 +2,7 @@
 
 #include "core/text.h"
 #include "model/naming.h"
+#include "trainer/inputs/job_numerics.h"
 
 namespace ebb::detail {
 namespace {
@@ -122,6 +123,11 @@ std::vector<Ladder> smaller_jobs(const Job& job, const JobInputs& inputs, const 
       trial.adds_lora = true;
     })};
   }
+  if (job.policy.lora.rank > 0 && !inputs.policy.config.numerics.fp8_weights &&
+      machine.device.is_cuda()) {
+    lora = {{"models.policy.weight_precision=fp8",
+             [](Trial& to) { to.job.policy.weight_precision = Precision::kFp8; }}};
+  }
   for (const int times : {2, 4, 8}) {
     machines.push_back({concat(times, " times as many such machines"), [times](Trial& to) {
                           to.job.parallel.data.reset();
@@ -205,6 +211,7 @@ class Planner {
     std::optional<double> seconds;
     try {
       if (trial.adds_lora) add_lora(trial.job, inputs);
+      choose_numerics(trial.job, inputs);
       const JobPlan plan = JobPlan::make(trial.job, inputs, trial.machine);
       if (plan.fits()) seconds = plan.expected_step_seconds;
     } catch (const InputError&) {
