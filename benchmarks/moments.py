@@ -7,54 +7,19 @@ Further arguments are overrides for every job.
 
 import argparse
 import json
-import statistics
 import tempfile
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
-from run import BINARY, ROOT, output_of, steps_of
+from run import BINARY, output_of
 from safetensors.torch import load_file
+from seeds import compare_seeds
 
 MOMENTS = ("fp32", "bf16", "int8")
-SEEDS = (0, 1, 2)
-
-
-def sorting(folder: Path, overrides: list[str]) -> float:
-    """The share of right answers to the held-out prompts."""
-    output_of(ROOT / "examples/sorting/run.sh", folder, *overrides)
-    return float(steps_of(folder / "ppo")[-1]["val/reward/right"])
-
-
-def sentiment(folder: Path, overrides: list[str]) -> float:
-    """The mean reward of the last five steps."""
-    job = ROOT / "examples/sentiment/job.yaml"
-    output_of(BINARY, "train", job, f"output_dir={folder}", "checkpoint.final=false", *overrides)
-    return float(statistics.mean(step["reward/mean"] for step in steps_of(folder)[-5:]))
 
 
 def settings(moments: str) -> list[str]:
     return [f"models.{role}.optimizer.moments={moments}" for role in ("policy", "critic")]
-
-
-def compare_seeds(
-    example: Callable[[Path, list[str]], float], folder: Path, overrides: list[str], jobs: int
-) -> None:
-    with ThreadPoolExecutor(jobs) as pool:
-        runs = {
-            moments: [
-                pool.submit(
-                    example,
-                    folder / f"{moments}-{seed}",
-                    [*settings(moments), f"seed={seed}", *overrides],
-                )
-                for seed in SEEDS
-            ]
-            for moments in MOMENTS
-        }
-        for moments, results in runs.items():
-            print(moments, *(f"{result.result():.3f}" for result in results), flush=True)
 
 
 def main_weights(folder: Path, overrides: list[str]) -> torch.Tensor:
@@ -102,8 +67,8 @@ def main() -> None:
         if options.comparison == "drift":
             drift(Path(scratch), options.overrides)
         else:
-            example = sorting if options.comparison == "sorting" else sentiment
-            compare_seeds(example, Path(scratch), options.overrides, options.jobs)
+            variants = {each: settings(each) + options.overrides for each in MOMENTS}
+            compare_seeds(options.comparison, Path(scratch), variants, options.jobs)
 
 
 if __name__ == "__main__":

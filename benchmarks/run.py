@@ -69,7 +69,7 @@ def print_report(folder: Path, plan: dict[str, Any], card: str) -> float:
         print(f"  {name:8} {seconds:6.2f} s   {floor}   {seconds / floors[name]:.2f} x")
     print(
         f"  {median('peak_share'):.0%} of peak, {median('time/memory_wait'):.3f} s of waits,",
-        f"logprob gap {most('rollout/logprob_gap'):.4f},",
+        f"logprob gap {most('rollout/logprob_gap'):.3g},",
         f"microbatches of {plan['microbatch_tokens']}, recompute {plan['recompute']}",
     )
     # With partial rollouts, long and short steps take turns, so a median would mislead.
