@@ -60,8 +60,9 @@ def errors(model: str, texts: Path, folder: Path) -> None:
         difference = logprobs(model, texts, precision) - true_scores
         own = gradient(model, texts, precision, folder)
         print(
-            f"{precision}: {len(difference)} log-probabilities are off by {difference.abs().mean():.4f}",
-            f"on average, and their mean by {difference.mean():+.4f}. The gradient is off by",
+            f"{precision}: {len(difference)} log-probabilities are off by",
+            f"{difference.abs().mean():.4f} on average,",
+            f"and their mean by {difference.mean():+.4f}. The gradient is off by",
             f"{(own - true_gradient).norm() / true_gradient.norm():.1%} in L2, and its cosine is",
             f"{torch.cosine_similarity(own, true_gradient, 0):.4f}",
         )

@@ -61,7 +61,7 @@ def logprobs_of(model, ids, vocabulary=None):
 
 
 def after_one_update(model, folder):
-    """The weights after GRPO's first update on the run's samples. Its KL term has no gradient yet."""
+    """The weights after GRPO's first update on the run's samples, when the KL term is flat."""
     samples = json_lines((folder / "samples.jsonl").read_text())
     vocabulary = len(AutoTokenizer.from_pretrained(folder / "policy"))
     rewards = torch.tensor([float(sample["reward"]) for sample in samples])
