@@ -3,6 +3,7 @@
 
 #include "core/error.h"
 #include "memory/planner.h"
+#include "memory/write_back_phases.h"
 
 namespace ebb {
 
@@ -36,8 +37,11 @@ Phase MemoryPlan::with_windows(const Phase& phase) const {
 bool MemoryPlan::defers_write_back(const std::string& role) const {
   if (!request_.defers_write_back || !streams(role)) return false;
   const std::vector<Phase>& phases = request_.phases;
-  const size_t next = after(std::ranges::find(phases, role, &Phase::stepped_role) - phases.begin());
-  return kv_cache_bytes(next) > 0 && phases[next].uses({role, State::kWeights});
+  const auto step = std::ranges::find(phases, role, &Phase::stepped_role);
+  const std::vector<size_t> beside = step == phases.end()
+                                         ? std::vector<size_t>()
+                                         : detail::write_back_phases(phases, step - phases.begin());
+  return !beside.empty() && kv_cache_bytes(beside.back()) > 0;
 }
 
 size_t MemoryPlan::buckets_on_disk(const Need& need) const {
@@ -126,8 +130,13 @@ int64_t MemoryPlan::kv_cache_bytes(size_t phase) const {
 
 bool MemoryPlan::releases_workspace(const Phase& phase) const {
   const WorkspaceChoice& choice = request_.workspaces[workspace_];
+  // With a deferred write-back, the gradients stay through the gather, and need the workspace's
+  // room.
+  const bool is_tight =
+      detail::needs_any(phase, State::kKvCache) ||
+      (request_.defers_write_back && detail::needs_any(phase, State::kInferenceCopy));
   return releases_workspace_ && choice.rollout_bytes.value_or(choice.bytes) < choice.bytes &&
-         std::ranges::count(phase.needs, State::kKvCache, &Need::state) > 0;
+         is_tight;
 }
 
 int64_t MemoryPlan::workspace_bytes(const Phase& phase) const {

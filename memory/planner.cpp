@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/error.h"
+#include "memory/write_back_phases.h"
 
 namespace ebb {
 namespace {
@@ -84,12 +85,12 @@ bool MemoryPlan::attempt(const Change& change) {
 void MemoryPlan::hold_grads_through_rollouts() {
   for (size_t step = 0; step < request_.phases.size(); ++step) {
     const std::string& role = request_.phases[step].stepped_role;
-    const Phase& next = request_.phases[after(step)];
-    if (role.empty() || !next.uses({role, State::kWeights}) ||
-        std::ranges::count(next.needs, State::kKvCache, &Need::state) == 0) {
-      continue;
+    for (const size_t phase : detail::write_back_phases(request_.phases, step)) {
+      // The write-back reads the gradients and the weights.
+      for (const State state : {State::kGradBuffers, State::kWeights}) {
+        placements_[find({role, state})].allowed[phase] = true;
+      }
     }
-    placements_[find({role, State::kGradBuffers})].allowed[after(step)] = true;
   }
 }
 

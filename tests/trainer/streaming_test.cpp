@@ -122,9 +122,14 @@ TEST_P(Streaming, ADeferredWriteBackChangesNoBit) {
       kShort + Overrides{"device=" + GetParam(), "train.precision=bf16", "train.steps=3",
                          "models.policy.offload_optimizer_states=true", "checkpoint.every=1"};
   const Overrides budget = {"memory.device_budget=4GiB"};
-  ASSERT_TRUE(plan_of("grpo", job + budget).memory.defers_write_back("policy"));
-  expect_same_bits(TinyRun(job + budget, 1, "grpo"),
-                   TinyRun(job + Overrides{"memory.overlap=false"}, 1, "grpo"));
+  // In FP8, the gather of an inference copy lies between the step and the rollout.
+  for (const char* matmuls : {"train.matmul_precision=auto", "train.matmul_precision=fp8"}) {
+    const Overrides own = job + Overrides{matmuls};
+    ASSERT_TRUE(plan_of("grpo", own + budget).memory.defers_write_back("policy")) << matmuls;
+    expect_same_bits(TinyRun(own + budget, 1, "grpo"),
+                     TinyRun(own + Overrides{"memory.overlap=false"}, 1, "grpo"));
+    if (GetParam() == "cuda" && !cuda::is_hopper()) break;
+  }
 }
 
 TEST(StreamingOnRanks, HasNoRaceAndGivesTheResidentBitsAfterAResume) {
