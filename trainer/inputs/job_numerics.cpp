@@ -51,7 +51,9 @@ Numerics numerics_of(const Job& job, const JobRole& role) {
   const ModelConfig& config = role.source->config;
   const bool is_policy = role.spec.name == kPolicyRole;
   const bool is_frozen = !role.spec.trained || config.lora.has_value();
-  const bool asks_for_fp8 = role.settings->weight_precision == Precision::kFp8;
+  const bool copies_policy = role.spec.name == kReferenceRole && role.settings->path.empty();
+  const bool asks_for_fp8 = role.settings->weight_precision == Precision::kFp8 ||
+                            (copies_policy && job.policy.weight_precision == Precision::kFp8);
   if (asks_for_fp8 && !config.is_decoder()) {
     job.record.refuse(weight_key(job, role), kOnlyDecoders);
   }
