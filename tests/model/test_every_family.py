@@ -4,7 +4,6 @@ A family joins by its entry in `random_models.DECODERS`. One short GRPO run on o
 against transformers, and the other runs are checked against that one.
 """
 
-import json
 import re
 import shutil
 from dataclasses import dataclass
@@ -13,19 +12,17 @@ from pathlib import Path
 import pytest
 import torch
 from ebb_binary import BINARY, as_overrides, column, json_lines, run
+from grpo_jobs import GROUP, write_job
 from peft import PeftModel
 from plain_training import OPTIMIZER
 from random_models import ARCHITECTURES, DECODERS, language_model_class, save_random_model
 from rank_processes import finish, start, world_of
-from running_jobs import REWARD_SCRIPT, results
+from running_jobs import results
 from safetensors.torch import load_file
 from transformers import AutoConfig, AutoTokenizer
 
 # The first entry of each model_type stands for it.
 FAMILIES = {model_type: name for name, (model_type, _) in reversed(DECODERS.items())}
-# Both prompts are longer than every sliding window and original context length of the entries.
-PROMPTS = ["The tide goes out twice a day, and", "Boats that floated in the morning lie on"]
-GROUP = 3
 LAYOUTS = {
     "tensor": {"parallel.tensor": 2, "train.recompute": "selective"},
     "pipeline": {"parallel.pipeline": 2, "train.recompute": "full"},
@@ -91,21 +88,7 @@ def family(request, tmp_path_factory):
     """A folder with a model, a job, and the run `plain` of that job on one rank."""
     folder = tmp_path_factory.mktemp(request.param)
     save_random_model(folder / "model", FAMILIES[request.param])
-    lines = [json.dumps({"prompt": prompt}) + "\n" for prompt in PROMPTS]
-    (folder / "prompts.jsonl").write_text("".join(lines))
-    (folder / "reward.sh").write_text(REWARD_SCRIPT)
-    # With this epsilon, Adam's update is nearly proportional to the gradient, not just its sign.
-    optimizer = OPTIMIZER | {"lr": 0.03, "eps": 0.01, "weight_decay": 0}
-    job = {
-        "device": "cpu",
-        "algorithm": {"name": "grpo", "kl_coef": 0},
-        "models": {"policy": {"path": "model", "optimizer": optimizer}},
-        "rewards": [{"command": ["sh", "reward.sh"]}],
-        "data": {"train": "prompts.jsonl"},
-        "rollout": {"prompts_per_step": 2, "samples_per_prompt": GROUP, "max_new_tokens": 5},
-        "train": {"steps": 2},
-    }
-    (folder / "job.yaml").write_text(json.dumps(job))
+    write_job(folder, kl_coef=0, max_new_tokens=5)
     family = Family(request.param, folder)
     family.train("plain", {"memory.offload": "none", "checkpoint": {"every": 1, "keep": 2}})
     return family

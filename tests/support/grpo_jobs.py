@@ -9,10 +9,33 @@ from plain_training import OPTIMIZER
 from random_models import save_random_model
 from running_jobs import REWARD_SCRIPT, prompts_file, results
 
-# Both prompts are longer than every sliding window of the random models.
+# Both prompts are longer than every sliding window and original context length of these models.
 PROMPTS = ["The tide goes out twice a day, and", "Boats that floated in the morning lie on"]
+GROUP = 3
 # With several threads, LibTorch cuts its loops at places that depend on the batch.
 THREADS = os.environ | {"OMP_NUM_THREADS": "3"}
+
+
+def write_job(folder, kl_coef, max_new_tokens):
+    """Writes job.yaml with its prompts and its reward, for the model in `folder`/model."""
+    prompts_file(folder / "prompts.jsonl", *PROMPTS)
+    (folder / "reward.sh").write_text(REWARD_SCRIPT)
+    # With this epsilon, Adam's update is nearly proportional to the gradient.
+    optimizer = OPTIMIZER | {"lr": 0.03, "eps": 0.01, "weight_decay": 0}
+    job = {
+        "device": "cpu",
+        "algorithm": {"name": "grpo", "kl_coef": kl_coef},
+        "models": {"policy": {"path": "model", "optimizer": optimizer}},
+        "rewards": [{"command": ["sh", "reward.sh"]}],
+        "data": {"train": "prompts.jsonl"},
+        "rollout": {
+            "prompts_per_step": 2,
+            "samples_per_prompt": GROUP,
+            "max_new_tokens": max_new_tokens,
+        },
+        "train": {"steps": 2},
+    }
+    (folder / "job.yaml").write_text(json.dumps(job))
 
 
 class GrpoJob:
@@ -21,20 +44,7 @@ class GrpoJob:
         self.folder = folder
         self.model = save_random_model(folder / "model", architecture, changes=changes)
         self.settings = settings
-        prompts_file(folder / "prompts.jsonl", *PROMPTS)
-        (folder / "reward.sh").write_text(REWARD_SCRIPT)
-        # With this epsilon, Adam's update is nearly proportional to the gradient.
-        optimizer = OPTIMIZER | {"lr": 0.03, "eps": 0.01, "weight_decay": 0}
-        job = {
-            "device": "cpu",
-            "algorithm": {"name": "grpo", "kl_coef": 0.01},
-            "models": {"policy": {"path": "model", "optimizer": optimizer}},
-            "rewards": [{"command": ["sh", "reward.sh"]}],
-            "data": {"train": "prompts.jsonl"},
-            "rollout": {"prompts_per_step": 2, "samples_per_prompt": 3, "max_new_tokens": 12},
-            "train": {"steps": 2},
-        }
-        (folder / "job.yaml").write_text(json.dumps(job))
+        write_job(folder, kl_coef=0.01, max_new_tokens=12)
 
     def command(self, verb, name, settings):
         chosen = {"output_dir": str(self.folder / name)} | self.settings | settings
