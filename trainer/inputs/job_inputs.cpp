@@ -200,15 +200,8 @@ void check_stop_token_ids(const Job& job, const Tokenizer& tokenizer) {
 void fit_rotary_to_lengths(const Job& job, JobInputs& inputs) {
   const int64_t longest =
       job.algorithm.is_rl() ? inputs.data.longest_sequence(job.rollout) : inputs.data.longest;
-  const auto fit = [&](ModelSource& source, const std::string& name) {
-    detail::choose_long_rope_factors(source.config, inputs.data.shortest, longest, name);
-  };
-  fit(inputs.policy, "models.policy");
-  if (inputs.reference) fit(*inputs.reference, "models.reference");
-  if (inputs.critic) fit(*inputs.critic, "models.critic");
-  for (auto& [name, source] : inputs.others) fit(source, "models." + name);
-  for (size_t i = 0; i < inputs.rewards.size(); ++i) {
-    if (inputs.rewards[i]) fit(*inputs.rewards[i], job.rewards[i].key);
+  for (const auto& [key, source] : inputs.sources(job)) {
+    detail::choose_long_rope_factors(source->config, inputs.data.shortest, longest, key);
   }
 }
 
@@ -239,6 +232,17 @@ std::vector<JobRole> JobInputs::roles(const Job& job) const {
   for (size_t i = 0; i < rewards.size(); ++i) {
     if (!rewards[i]) continue;
     all.push_back({{job.rewards[i].key, HeadKind::kScalar}, &job.rewards[i], &*rewards[i]});
+  }
+  return all;
+}
+
+std::map<std::string, ModelSource*> JobInputs::sources(const Job& job) {
+  std::map<std::string, ModelSource*> all = {{"models.policy", &policy}};
+  if (reference) all["models.reference"] = &*reference;
+  if (critic) all["models.critic"] = &*critic;
+  for (auto& [name, source] : others) all["models." + name] = &source;
+  for (size_t i = 0; i < rewards.size(); ++i) {
+    if (rewards[i]) all[job.rewards[i].key] = &*rewards[i];
   }
   return all;
 }

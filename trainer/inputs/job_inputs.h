@@ -20,8 +20,8 @@ std::vector<RoleSpec> role_specs(const Job& job);
 struct JobRole {
   RoleSpec spec;
   const ModelJob* settings;
-  const ModelSource*
-      source;  ///< It is null for a reference that is the policy without its adapters.
+  /// It is null for a reference that is the policy without its adapters.
+  const ModelSource* source;
 };
 
 /// A job's models and data, found and checked against each other. No weight is loaded yet.
@@ -47,6 +47,9 @@ struct JobInputs {
 
   /// The algorithm's roles, followed by the reward models.
   std::vector<JobRole> roles(const Job& job) const;
+
+  /// The models that have been opened, by their keys in the job, such as `models.policy`.
+  std::map<std::string, ModelSource*> sources(const Job& job);
 
   /// The order in which the job takes its training examples.
   ExampleOrder order(const Job& job) const;

@@ -19,8 +19,12 @@ bool is_reward(const Job& job, const JobRole& role) {
   return std::ranges::count(job.rewards, role.spec.name, &RewardJob::key) > 0;
 }
 
+std::string key_of(const Job& job, const JobRole& role) {
+  return (is_reward(job, role) ? "" : "models.") + role.spec.name;
+}
+
 std::string weight_key(const Job& job, const JobRole& role) {
-  return (is_reward(job, role) ? "" : "models.") + role.spec.name + ".weight_precision";
+  return key_of(job, role) + ".weight_precision";
 }
 
 /// The setting that puts a role's matmuls in FP8.
