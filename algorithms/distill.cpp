@@ -73,7 +73,7 @@ class Distill : public TrainingAlgorithm {
     // The old log-probabilities of an exact rollout are its own, so only the first update, which
     // still has its weights, can measure the gap.
     const bool reports_gap = is_first || !context.train.exact_rollout;
-    const auto loss = [this, &batch, context, is_first, reports_gap,
+    const auto loss = [this, &batch, context, reports_gap,
                        all_weights = loss_weight_column(batch, minibatch, Aggregation::kTokenMean)](
                           const Microbatch& microbatch, const Tensor& states,
                           const Objective::Tally& tally) {
@@ -84,9 +84,8 @@ class Distill : public TrainingAlgorithm {
           batch.old_logprobs.defined() ? microbatch.take(batch.old_logprobs) : Tensor();
       const auto of_chunk = [&](Range rows, const Logprobs& scores) {
         const Tensor before = old.defined() ? part_of(old, rows) : scores.logprob.detach();
-        const bool compares_own = is_first && context.train.exact_rollout;
-        const Tensor gap =
-            (compares_own ? scores.logprob.detach() : before) - part_of(sampled, rows);
+        const Tensor gap = (context.train.exact_rollout ? scores.logprob.detach() : before) -
+                           part_of(sampled, rows);
         Tensor advantages = part_of(teacher, rows) - before;
         if (context.rollout.partial.enabled) advantages *= importance_weights(gap, {});
         const Tensor per_token =

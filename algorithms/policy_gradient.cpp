@@ -167,19 +167,21 @@ class PolicyGradient : public TrainingAlgorithm {
                         return policy_objective(policy.language_model(), batch, minibatch, options_,
                                                 context.rollout.max_sampled_tokens(), terms);
                       });
-    if (!context.train.exact_rollout) return stages;
-    // The gap is measured on the first update, whose weights are still those of the rollout.
-    const auto measure_gap = [this, &policy, context, first = stages.front().run](
-                                 TrajectoryBatch& batch, Metrics& metrics) {
-      first(batch, metrics);
-      const Range samples = minibatch_of(batch, 0, minibatch_count(context));
-      const Tensor gaps = batch.compact(policy.total(update_logprobs_) - batch.rollout_logprobs)
-                              .narrow(0, 0, batch.loss_tokens(samples));
-      metrics.set("rollout/logprob_gap",
-                  gaps.numel() > 0 ? gaps.abs().mean(at::kDouble).item<double>() : 0);
-    };
-    stages.front().run = measure_gap;
+    if (context.train.exact_rollout) stages.insert(stages.begin() + 1, exact_gap_stage(context));
     return stages;
+  }
+
+  /// An exact rollout has no pass for the old log-probabilities. Its gap is measured after the
+  /// first update's backward pass, whose weights are still those of the rollout.
+  Stage exact_gap_stage(const StageContext& context) const {
+    return {std::nullopt, [this, context](TrajectoryBatch& batch, Metrics& metrics) {
+              const Range samples = minibatch_of(batch, 0, minibatch_count(context));
+              const Tensor computed = context.roles.policy().total(update_logprobs_);
+              const Tensor gaps = batch.compact(computed - batch.rollout_logprobs)
+                                      .narrow(0, 0, batch.loss_tokens(samples));
+              metrics.set("rollout/logprob_gap",
+                          gaps.numel() > 0 ? gaps.abs().mean(at::kDouble).item<double>() : 0);
+            }};
   }
 
   Stages critic_update_stages(const StageContext& context, Role& critic, int64_t step) const {
