@@ -12,8 +12,8 @@ struct DecodeShape {
   int64_t outputs;
   int64_t blocks;  ///< Of inputs.
   bool gated;      ///< SwiGLU follows the matmul.
-  bool splits =
-      true;  ///< Several blocks may divide the inputs, which changes the order of the sums.
+  /// Whether several thread blocks may divide the inputs (split-K), which reorders the sums.
+  bool splits = true;
 
   auto operator<=>(const DecodeShape&) const = default;
 };

@@ -17,9 +17,8 @@ struct Layout {
 
   int data_ranks() const { return ranks / (shape.tensor * shape.pipeline); }
 
-  /// Whether the rollout decodes from a copy of the policy, which each tensor group holds whole.
-  /// Whether the layout calls for an inference copy. A policy that multiplies in FP8 may have one
-  /// anyway.
+  /// Whether the layout makes the rollout decode from a copy of the policy, which each tensor group
+  /// holds whole. A trained policy that multiplies in FP8 has such a copy in any layout.
   bool needs_inference_copy() const { return InferenceCopy::is_needed(shape, fully_sharded); }
 
   static RankGrid grid_for(const ModelConfig& config, const RankGrid& grid) {
