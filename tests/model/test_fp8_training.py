@@ -178,6 +178,9 @@ def test_an_adapter_stays_apart_from_a_base_in_fp8(tmp_path):
     loss = json_lines((tuned / "metrics.jsonl").read_text())[-1]["val/loss"]
     for weights in (tuned, tuned / "checkpoints/step-2"):
         assert json.loads(run("eval", weights).stdout)["loss"] == pytest.approx(loss, rel=1e-6)
+    # A job without LoRA evaluates the same model.
+    without_lora = ["models.policy.lora=null", "--model", tuned]
+    assert json.loads(run("eval", tuned, *without_lora).stdout)["loss"] == pytest.approx(loss, 1e-6)
 
     ids = list(range(3, 40, 3))
     scored = answers("score", tuned / "adapter", [{"ids": ids}], "--precision", "fp8")[0]
@@ -186,6 +189,18 @@ def test_an_adapter_stays_apart_from_a_base_in_fp8(tmp_path):
 
     continued = job.train("continued", {"models.policy.path": str(tuned), "train.steps": 1})
     assert column(continued, "kl") == [0]
+
+
+def test_a_reward_models_adapter_stays_apart_too(tmp_path):
+    pairs = str(ROOT / "configs/tiny/pairs.jsonl")
+    tuning = {
+        "algorithm": {"name": "reward_model", "kl_coef": None},
+        "rewards": None,
+        "data": {"train": pairs, "validation": pairs},
+    }
+    tuned = GrpoJob(tmp_path, "qwen2", LORA | tuning).train("tuned")
+    loss = json_lines((tuned / "metrics.jsonl").read_text())[-1]["val/loss"]
+    assert json.loads(run("eval", tuned).stdout)["loss"] == pytest.approx(loss, rel=1e-6)
 
 
 def test_a_reward_model_stays_as_it_is_unless_its_own_setting_says_otherwise(tmp_path):

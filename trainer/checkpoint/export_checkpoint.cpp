@@ -14,13 +14,6 @@
 namespace ebb {
 namespace {
 
-fs::path checkpoint_in(const fs::path& source) {
-  if (fs::exists(source / "manifest.json")) return source;
-  const std::vector<int64_t> steps = checkpoint_steps(source);
-  require_input(!steps.empty(), source.string(), " is no checkpoint, nor a run that has one");
-  return checkpoint_path(source, steps.front());
-}
-
 std::unique_ptr<Model> make_model(const fs::path& folder, const Json& role, at::ScalarType dtype) {
   ModelConfig config = read_model_config(folder);
   if (role.contains("lora")) {
@@ -112,7 +105,7 @@ void export_checkpoint(const ExportOptions& options) {
     return;
   }
 
-  const fs::path checkpoint = checkpoint_in(options.source);
+  const fs::path checkpoint = detail::newest_checkpoint(options.source);
   const Manifest manifest = Manifest::read(checkpoint);
   require_input(manifest.state.at("roles").contains(options.role), checkpoint.string(),
                 " has no role '", options.role, "'");

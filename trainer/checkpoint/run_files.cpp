@@ -21,6 +21,13 @@ fs::path run_of_checkpoint(const fs::path& checkpoint) {
   return folder.filename() == "checkpoints" ? folder.parent_path() : fs::path();
 }
 
+fs::path newest_checkpoint(const fs::path& source) {
+  if (fs::exists(source / "manifest.json")) return source;
+  const std::vector<int64_t> steps = checkpoint_steps(source);
+  require_input(!steps.empty(), source.string(), " is no checkpoint, nor a run that has one");
+  return checkpoint_path(source, steps.front());
+}
+
 std::optional<fs::path> saved_job_file(const fs::path& run) {
   std::vector<fs::path> folders = {run};
   for (const int64_t step : checkpoint_steps(run)) folders.push_back(checkpoint_path(run, step));

@@ -20,6 +20,9 @@ std::optional<int64_t> read_step_file(const fs::path& file);
 /// The run whose folder `checkpoints` holds this path. It is empty for any other path.
 fs::path run_of_checkpoint(const fs::path& checkpoint);
 
+/// A checkpoint itself, or the newest one of a run. Anything else is an InputError.
+fs::path newest_checkpoint(const fs::path& source);
+
 /// The run's `job.yaml`. If that is missing or empty, the copy in its newest checkpoint.
 std::optional<fs::path> saved_job_file(const fs::path& run);
 

@@ -23,6 +23,7 @@
 #include "trainer/import/import_job.h"
 #include "trainer/import/new_job.h"
 #include "trainer/import/peers.h"
+#include "trainer/inputs/job_numerics.h"
 #include "trainer/train.h"
 
 namespace ebb {
@@ -218,16 +219,11 @@ int run_eval(const TrainArguments& arguments, const std::string& model) {
                       arguments.overrides);
   if (is_run) job = detail::with_commits_of(given, std::move(job));
   const bool launched = Placement::from_environment().world_size > 1;
-  // An adapter on a base in FP8 has to stay apart from it, so `evaluate` gets the run itself.
-  const bool uses_fp8 = job.policy.weight_precision == Precision::kFp8 ||
-                        job.train.matmul_precision == Precision::kFp8;
-  const bool keeps_adapter =
-      uses_fp8 && job.policy.lora.rank > 0 && job.policy.init == ModelJob::Init::kPretrained;
-  const std::string named = is_run && model.empty() ? given.string() : model;
-  const detail::NewestWeights weights(keeps_adapter ? "" : named);
+  const detail::NewestWeights weights(is_run && model.empty() ? given.string() : model,
+                                      detail::keeps_adapter_apart(job));
   if (weights.status() != 0) return weights.status();
   const auto rank_main = [&](const Placement& placement) {
-    evaluate(job, keeps_adapter ? named : weights.model(), placement, std::cout);
+    evaluate(job, weights.model(), placement, std::cout);
     return 0;
   };
   // This process outlives its children, however they end, and so can delete temporary weights.

@@ -8,11 +8,13 @@
 
 namespace ebb::detail {
 
-NewestWeights::NewestWeights(const std::string& name) : model_(name) {
+NewestWeights::NewestWeights(const std::string& name, bool as_adapter) : model_(name) {
   const fs::path folder = name;
   if (name.empty() || fs::exists(folder / "config.json") || !saved_job_file(folder)) return;
-  if (current_export_step(folder, "policy")) {
-    model_ = fs::absolute(folder / "policy");
+  const char* exported =
+      as_adapter && current_export_step(folder, "adapter") ? "adapter" : "policy";
+  if (current_export_step(folder, exported)) {
+    model_ = fs::absolute(folder / exported);
     return;
   }
   require_input(fs::exists(folder / "manifest.json") || !checkpoint_steps(folder).empty(), name,
@@ -20,7 +22,10 @@ NewestWeights::NewestWeights(const std::string& name) : model_(name) {
   temporary_ = make_temporary_folder();
   model_ = temporary_ / "policy";
   status_ = launch_ranks(1, [&](const Placement& /*placement*/) {
-    export_checkpoint({.source = folder, .target = model_});
+    const Json roles = Manifest::read(newest_checkpoint(folder)).state.at("roles");
+    export_checkpoint({.source = folder,
+                       .target = model_,
+                       .adapter = as_adapter && roles.at("policy").contains("lora")});
     return 0;
   });
 }

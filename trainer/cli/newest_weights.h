@@ -11,8 +11,9 @@ namespace ebb::detail {
 class NewestWeights {
  public:
   /// A checkpoint is exported to a temporary folder, which lasts as long as this object. That is
-  /// done in a child process, so the caller may still fork its ranks.
-  explicit NewestWeights(const std::string& name);
+  /// done in a child process, so the caller may still fork its ranks. A LoRA policy is merged,
+  /// unless `as_adapter` is set.
+  NewestWeights(const std::string& name, bool as_adapter);
   ~NewestWeights();
   NewestWeights(const NewestWeights&) = delete;
   NewestWeights& operator=(const NewestWeights&) = delete;

@@ -35,14 +35,14 @@ std::string fp8_key(const Job& job, const JobRole& role) {
 
 /// Merging an adapter and then rounding gives another model than the one that was trained. In FP8
 /// that would lose most of a small update. So the adapter keeps its own matmuls, if it can.
-void keep_adapter_apart(ModelConfig& config, const fs::path& adapter) {
+void attach_adapter(ModelConfig& config, const fs::path& adapter, bool has_scalar_head) {
   const Numerics& numerics = config.numerics;
   if (adapter.empty() || config.lora || !(numerics.fp8_weights || numerics.batch_invariant)) return;
   ModelConfig adapted = config;
   try {
     adapted.lora = lora_of_adapter(config, adapter);
-    config.is_classifier ? check_adapter(ScalarModel(adapted, at::kFloat), adapter)
-                         : check_adapter(LanguageModel(adapted, at::kFloat), adapter);
+    has_scalar_head ? check_adapter(ScalarModel(adapted, at::kFloat), adapter)
+                    : check_adapter(LanguageModel(adapted, at::kFloat), adapter);
     config = adapted;
   } catch (const InputError& error) {
     log::warning(
@@ -120,9 +120,9 @@ void check_cached_heads(const ModelConfig& config) {
 void choose_numerics(const Job& job, JobInputs& inputs) {
   for (const JobRole& role : inputs.roles(job)) {
     if (role.source != nullptr) {
-      ModelSource& source = const_cast<ModelSource&>(*role.source);  // It lies in `inputs`.
+      ModelSource& source = *inputs.sources(job).at(key_of(job, role));
       source.config.numerics = numerics_of(job, role);
-      keep_adapter_apart(source.config, source.adapter);
+      attach_adapter(source.config, source.adapter, role.spec.head == HeadKind::kScalar);
     } else if (role.settings->weight_precision == Precision::kFp8 &&
                !inputs.policy.config.numerics.fp8_weights) {
       job.record.refuse(
@@ -130,6 +130,13 @@ void choose_numerics(const Job& job, JobInputs& inputs) {
           "with LoRA, the reference is the policy's base. Set models.policy.weight_precision");
     }
   }
+}
+
+bool keeps_adapter_apart(const Job& job) {
+  // An adapter names its base by a path, which cannot stand for random weights.
+  return job.policy.init == ModelJob::Init::kPretrained &&
+         (job.train.exact_rollout || job.train.matmul_precision == Precision::kFp8 ||
+          job.policy.weight_precision == Precision::kFp8);
 }
 
 void check_numerics(const Job& job, const JobInputs& inputs, at::Device device,
@@ -159,7 +166,7 @@ at::ScalarType apply_inference_precision(const std::string& precision, at::Devic
   with_context("--precision fp8", [&] {
     require_input(config.is_decoder(), kOnlyDecoders);
     config.numerics = {.fp8_matmuls = true, .fp8_weights = true};
-    keep_adapter_apart(config, adapter);
+    attach_adapter(config, adapter, config.is_classifier);
     if (device.is_cpu()) return;
     require_hopper_in_bf16(at::kBFloat16);
     check_fp8_sizes(config, /*tensor_ranks=*/1);

@@ -7,6 +7,10 @@ namespace ebb::detail {
 /// Gives each model the Numerics that the job asks for, and refuses what a model cannot do.
 void choose_numerics(const Job& job, JobInputs& inputs);
 
+/// Whether the job's policy computes with a LoRA adapter beside its base, and never with the two
+/// merged.
+bool keeps_adapter_apart(const Job& job);
+
 /// Refuses what the device cannot do. A GPU that this machine lacks is taken to be a Hopper.
 void check_numerics(const Job& job, const JobInputs& inputs, at::Device device,
                     at::ScalarType dtype);
