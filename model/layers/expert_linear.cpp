@@ -9,8 +9,10 @@ namespace ebb::detail {
 
 namespace {
 
+/// The scales that the backward pass needs from the forward pass. Those that are held with the
+/// weights are read again, since a view of a streamed parameter must not outlive its layer's turn.
 Tensor weight_scales_of(const Product& product) {
-  return product.fp8 ? product.fp8->weight_scales : Tensor();
+  return product.weights_are_new ? product.fp8->weight_scales : Tensor();
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ class ExpertLinear {
   struct Output {
     Tensor values;
     Tensor narrow;         ///< scale * lora_A(x). It is undefined unless the adapters are on.
-    Tensor weight_scales;  ///< It is undefined unless the matmul is in FP8.
+    Tensor weight_scales;  ///< It is undefined unless the weights were quantized for this call.
   };
 
   /// `name` is that of the mixture.

@@ -107,7 +107,15 @@ def test_an_update_is_that_of_transformers_with_the_same_roundings(tmp_path, fam
 
 
 @on_devices
-@pytest.mark.parametrize(("family", "settings"), [("qwen3_moe", MATMULS | CACHE), ("qwen2", LORA)])
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("qwen3_moe", MATMULS | CACHE),
+        ("qwen2", LORA),
+        ("qwen3_moe", LORA | {"train.recompute": "none"}),
+    ],
+    ids=["trained", "lora", "lora_with_experts"],
+)
 def test_offloading_and_a_resume_change_no_bit(tmp_path, family, settings, device):
     sizes = {"head_dim": 64, "moe_intermediate_size": 32}
     job = GrpoJob(
