@@ -13,6 +13,7 @@
 #include "trainer/assembly/algorithm_loop.h"
 #include "trainer/checkpoint/model_paths.h"
 #include "trainer/checkpoint/resume.h"
+#include "trainer/inputs/job_numerics.h"
 #include "trainer/planning/refusal.h"
 #include "trainer/planning/report.h"
 #include "trainer/run/run.h"
@@ -25,6 +26,7 @@ void with_loop(const Job& job, const DeviceContext& device_context, const Resump
                const JobInputs& inputs, const std::function<void(Loop&, const RunningJob&)>& work) {
   const JobPlan plan = start.plan(job, inputs, Machine::of(job, device_context));
   require_fit(plan, job, inputs);
+  detail::warn_of_slow_numerics(job, inputs, plan.machine.device);
   log::info((job.evaluates ? inputs.data.validation : inputs.data.train).size(),
             job.algorithm.is_rl() ? " prompts" : " examples", ", on ", device_context.world.size(),
             " x ", device_name(device_context.device), ". The job ", plan_as_text(plan));
@@ -154,6 +156,7 @@ void print_plan(const Job& given, int ranks, bool as_json, std::ostream& out) {
   if (job.train.data_epochs && inputs.data.train.size() > 0 && job.checkpoint.resume_from.empty())
     log::info("train.data_epochs takes ", job.train.steps, " steps");
   const JobPlan plan = JobPlan::make(job, inputs, Machine::assumed(job, ranks));
+  detail::warn_of_slow_numerics(job, inputs, plan.machine.device);
   out << (as_json ? plan_as_json(plan).dump() : plan_as_text(plan)) << '\n';
   require_fit(plan, job, inputs);
 }

@@ -60,6 +60,18 @@ def test_it_holds_in_every_precision_and_through_a_resume(tmp_path, family, sett
     assert responses(job.train("cramped", CRAMPED | {"train.steps": 1})) == responses(plain)[:6]
 
 
+@on_devices
+def test_it_holds_for_a_vocabulary_of_any_size(tmp_path, device):
+    job = GrpoJob(tmp_path, "qwen2", EXACT | precision_on(device), vocab_size=259)
+    assert column(job.train("run"), "rollout/logprob_gap") == [0, 0]
+
+
+@pytest.mark.parametrize(("head_size", "warns"), [(80, True), (96, False)])
+def test_a_head_size_without_a_fast_kernel_gives_a_warning(tmp_path, head_size, warns):
+    job = GrpoJob(tmp_path, "qwen3", EXACT | {"device": "cuda"}, head_dim=head_size)
+    assert ("very slow" in run(*job.command("plan", "plan", {})).stderr) == warns
+
+
 def test_it_holds_across_sharded_and_expert_ranks(tmp_path):
     job = GrpoJob(tmp_path, "qwen3_moe", EXACT | FP8)
     folder = job.train("run", {"parallel.expert": 2, "parallel.sharding": "full"}, ranks=2)

@@ -13,6 +13,7 @@ namespace {
 
 constexpr const char* kExactKey = "train.exact_rollout";
 constexpr const char* kCacheKey = "rollout.cache_precision";
+constexpr const char* kSupportedHeads = "a head size that is a multiple of 32 from 64 to 256";
 constexpr const char* kOnlyDecoders = "FP8 covers only decoders, and this model is an encoder";
 
 bool is_reward(const Job& job, const JobRole& role) {
@@ -105,13 +106,19 @@ void check_fp8_sizes(const ModelConfig& config, int tensor_ranks) {
   }
 }
 
-void check_cached_heads(const ModelConfig& config) {
+/// A head size of the model that decode attention's tensor-core kernel does not take.
+std::optional<int64_t> unsupported_head_size(const ModelConfig& config) {
   for (const bool sliding : {false, true}) {
     const int64_t size = config.heads_of(sliding).head_size;
-    require_input(
-        cuda::paged_attention_is_fused(cuda::Dtype::kBFloat16, size),
-        "on a GPU, FP8 needs a head size that is a multiple of 32 from 64 to 256, but that of ",
-        config.model_type, " is ", size);
+    if (!cuda::paged_attention_is_fused(cuda::Dtype::kBFloat16, size)) return size;
+  }
+  return std::nullopt;
+}
+
+void check_cached_heads(const ModelConfig& config) {
+  if (const std::optional<int64_t> size = unsupported_head_size(config)) {
+    throw InputError("on a GPU, FP8 needs ", kSupportedHeads, ", but that of ", config.model_type,
+                     " is ", *size);
   }
 }
 
@@ -157,6 +164,16 @@ void check_numerics(const Job& job, const JobInputs& inputs, at::Device device,
     check(config.numerics.fp8_matmuls, fp8_key(job, role),
           [&] { check_fp8_sizes(config, static_cast<int>(job.parallel.tensor)); });
     check(config.numerics.fp8_cache, kCacheKey, [&] { check_cached_heads(config); });
+  }
+}
+
+void warn_of_slow_numerics(const Job& job, const JobInputs& inputs, at::Device device) {
+  const ModelConfig& config = inputs.policy.config;
+  if (device.is_cpu() || !config.numerics.batch_invariant) return;
+  if (const std::optional<int64_t> size = unsupported_head_size(config)) {
+    log::warning(job.record.locate(kExactKey), ": attention will be very slow on long sequences. ",
+                 "Tensor cores need ", kSupportedHeads, ", but that of ", config.model_type, " is ",
+                 *size);
   }
 }
 

@@ -15,6 +15,9 @@ bool keeps_adapter_apart(const Job& job);
 void check_numerics(const Job& job, const JobInputs& inputs, at::Device device,
                     at::ScalarType dtype);
 
+/// Warns if an exact rollout has only a slow attention kernel for the policy on this device.
+void warn_of_slow_numerics(const Job& job, const JobInputs& inputs, at::Device device);
+
 /// The dtype for a command's `--precision`. For `fp8` that is the device's usual one, and the
 /// config's blocks are put in FP8.
 at::ScalarType apply_inference_precision(const std::string& precision, at::Device device,
