@@ -1,6 +1,7 @@
 #include "rollout/kv_cache.h"
 
 #include "core/error.h"
+#include "core/pieces.h"
 #include "kernels/paged_attention.h"
 
 namespace ebb {
@@ -33,8 +34,12 @@ void KvCache::copy_pages(const std::vector<int64_t>& sources,
                          const std::vector<int64_t>& targets) const {
   if (sources.empty()) return;
   for (const Tensor& stack : in_pages_) {
-    stack.index_copy_(1, upload(targets, stack.device()),
-                      stack.index_select(1, upload(sources, stack.device())));
+    const Tensor from = upload(sources, stack.device());
+    const Tensor to = upload(targets, stack.device());
+    const int64_t page_bytes = stack.numel() / stack.size(1) * stack.element_size();
+    detail::for_pieces(from.size(0), page_bytes, [&](Range own) {
+      stack.index_copy_(1, part_of(to, own), stack.index_select(1, part_of(from, own)));
+    });
   }
 }
 

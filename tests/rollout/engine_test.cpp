@@ -1,7 +1,9 @@
 #include "rollout/engine.h"
 
+#include "core/pieces.h"
 #include "memory/inference_memory_manager.h"
 #include "model/files/weights.h"
+#include "tests/support/allocator_peak.h"
 #include "tests/support/devices.h"
 #include "tests/support/tiny_model.h"
 
@@ -352,6 +354,21 @@ TEST_P(Rollout, FollowsTheWeightsAcrossAnOffloadAndAnUpdate) {
   EXPECT_LT(largest_gap(generator.model, generator.engine.generate(requests())), 1e-4);
   for (Parameter& parameter : generator.model.parameters()) parameter.weight.fill_(NAN);
   EXPECT_REFUSED(generator.engine.generate(requests()), Error, "not finite");
+}
+
+TEST_P(Rollout, ForksManyPagesWithinThePlansMargin) {
+  const LanguageModel model(tiny_config(), device);
+  const int64_t forks = 3 * detail::kMostPieceBytes / KvCache::bytes(model, 1) / 2;
+  CopyEngine copies(device);
+  const KvCache cache(model, 2 * forks, copies);
+  const Tensor last = cache.layer(model.config().layers - 1);
+  last.normal_();
+  const Tensor before = last.chunk(2)[0].clone();
+  const Tensor pages = at::arange(2 * forks).view({2, forks});
+  const AllocatorPeak peak(device);
+  cache.copy_pages(to_vector<int64_t>(pages[0]), to_vector<int64_t>(pages[1]));
+  EXPECT_LE(peak.bytes(), detail::kMostPieceBytes + mebibytes(1));
+  EXPECT_TRUE(last.equal(at::cat({before, before})));
 }
 
 }  // namespace
