@@ -3,6 +3,7 @@
 #include <iomanip>
 
 #include "core/json.h"
+#include "core/pieces.h"
 #include "core/text.h"
 #include "model/architectures/registry.h"
 #include "model/files/config_file.h"
@@ -45,26 +46,21 @@ class Collector {
 
   bool has_scalar_head() const { return by_name_.contains("score.weight"); }
 
+  /// The tensor on the host. A rank that does not write gets zeros that take no memory.
   Tensor collect(const StoredTensor& wanted) const {
-    Tensor whole =
-        at::zeros(wanted.any().whole_shape,
-                  at::device(spread_ ? model_.device() : at::kCPU).dtype(dtype_of(model_, wanted)));
+    const std::vector<int64_t>& shape = wanted.any().whole_shape;
+    const at::ScalarType dtype = dtype_of(model_, wanted);
+    Tensor whole = writes() ? at::zeros(shape, dtype) : at::zeros({}, dtype).expand(shape);
     if (options_.read_tensor) {
-      options_.read_tensor(wanted.name, whole);
-      return whole;
-    }
-    if (wanted.any().row_scales != nullptr) {
+      if (writes()) options_.read_tensor(wanted.name, whole);
+    } else if (wanted.any().row_scales != nullptr) {
       require(options_.read_unquantized != nullptr, "export: ", wanted.name, " is held in FP8");
-      if (model_.grid().world.rank() == 0) options_.read_unquantized(wanted.name, whole);
-      return whole;
+      if (writes()) options_.read_unquantized(wanted.name, whole);
+    } else if (spread_) {
+      gather(wanted.name, whole);
+    } else {
+      copy_own_rows(wanted.name, {0, shape[0]}, whole);
     }
-    if (const auto own = own_.find(wanted.name); own != own_.end()) {
-      own->second.for_each_tile([&](const Slice& slice, const Tile& tile, const Tensor& values) {
-        if (contributes(slice)) tile.of(whole).copy_(values);
-      });
-    }
-    // Each byte comes from one rank, so their sum is exact.
-    if (spread_) model_.grid().world.all_reduce(whole.view(at::kByte)).wait();
     return whole;
   }
 
@@ -79,15 +75,17 @@ class Collector {
                                       : layer.substr(0, layer.rfind('.')) + ".gate_up_proj";
       const Tensor down = collect(*by_name_.at(adapted + ".lora_A.weight")).to(at::kFloat);
       const Tensor up = collect(*by_name_.at(layer + ".lora_B.weight")).to(at::kFloat);
-      whole = at::addmm(whole.to(at::kFloat), up, down, 1, model_.config().lora->scale())
-                  .to(model_.dtype());
+      if (writes()) {
+        whole = at::addmm(whole.to(at::kFloat), up, down, 1, model_.config().lora->scale())
+                    .to(model_.dtype());
+      }
     }
     return wanted.transposed ? whole.t() : whole.view(wanted.shape());
   }
 
   /// Returns whether this is the rank that writes.
   bool write(const fs::path& file, const std::vector<PromisedTensor>& tensors) const {
-    if (model_.grid().world.rank() == 0) {
+    if (writes()) {
       fs::create_directories(file.parent_path());
       write_safetensors(file, tensors);
       return true;
@@ -99,6 +97,32 @@ class Collector {
   }
 
  private:
+  bool writes() const { return model_.grid().world.rank() == 0; }
+
+  /// The rows cross the ranks in pieces, because a GPU may have no room for a whole tensor.
+  void gather(const std::string& name, const Tensor& whole) const {
+    detail::for_pieces(whole.size(0), whole[0].numel() * whole.element_size(), [&](Range rows) {
+      const Tensor target = part_of(whole, rows);
+      const Tensor piece = at::zeros(target.sizes(), target.options().device(model_.device()));
+      copy_own_rows(name, rows, piece);
+      // Each byte comes from one rank, so their sum is exact.
+      model_.grid().world.all_reduce(piece.view(at::kByte)).wait();
+      if (writes()) target.copy_(piece);
+    });
+  }
+
+  /// Copies this rank's share of some rows of a tensor to `target`, which holds those rows alone.
+  void copy_own_rows(const std::string& name, Range rows, const Tensor& target) const {
+    const auto own = own_.find(name);
+    if (own == own_.end()) return;
+    own->second.for_each_tile([&](const Slice& slice, const Tile& tile, const Tensor& values) {
+      const Range common = tile.rows.intersect(rows);
+      if (!contributes(slice) || common.size() == 0) return;
+      Tile{common.shifted(-rows.begin), tile.columns}.of(target).copy_(
+          part_of(values, common.shifted(-tile.rows.begin)));
+    });
+  }
+
   bool contributes(const Slice& slice) const {
     const Parameter& parameter = *slice.parameter;
     const RankGrid& grid = model_.grid();

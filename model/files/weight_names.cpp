@@ -1,5 +1,6 @@
 #include "model/files/weight_names.h"
 
+#include "core/pieces.h"
 #include "kernels/fp8.h"
 #include "model/architectures/registry.h"
 
@@ -10,11 +11,8 @@ namespace {
 /// this quantizes each few rows of which the rank holds either.
 void fill_in_fp8(const Slice& slice, at::ScalarType dtype,
                  const std::function<void(const Tile&, const Tensor&)>& read) {
-  constexpr int64_t kValuesAtOnce = 1 << 22;
   const int64_t width = slice.columns.size();
-  for (int64_t first = 0, step = divide_up(kValuesAtOnce, width); first < slice.rows.size();
-       first += step) {
-    const Range rows{first, std::min(first + step, slice.rows.size())};
+  detail::for_pieces(slice.rows.size(), width * dtype_bytes(at::kFloat), [&](Range rows) {
     detail::Fp8Rows quantized;
     const auto store = [&](const Parameter& parameter, int64_t per_row,
                            Tensor detail::Fp8Rows::* part) {
@@ -34,7 +32,7 @@ void fill_in_fp8(const Slice& slice, at::ScalarType dtype,
     };
     store(*slice.parameter, width, &detail::Fp8Rows::codes);
     store(*slice.row_scales, 1, &detail::Fp8Rows::scales);
-  }
+  });
 }
 
 }  // namespace

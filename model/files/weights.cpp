@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "core/pieces.h"
 #include "core/region.h"
 #include "kernels/random_fill.h"
 #include "model/architectures/registry.h"
@@ -219,6 +220,20 @@ void randomize_tile(const Model& model, const StoredTensor& stored, RandomKey ke
   if (!rows.is_same(target)) target.copy_(part_of(rows, tile.columns, 1));
 }
 
+void broadcast_weight(const Parameter& parameter, const Group& replicas, int reader) {
+  const Tensor values = parameter.read();
+  if (!parameter.streams_weight) {
+    replicas.broadcast(values, reader).wait();
+    return mark_written(values);
+  }
+  // A backend may hold on to a collective's tensor, which must then be no part of a window.
+  detail::for_pieces(values.numel(), values.element_size(), [&](Range own) {
+    const Tensor piece = part_of(values.view(-1), own).clone();
+    replicas.broadcast(piece, reader).wait();
+    part_of(values.view(-1), own).copy_(piece);
+  });
+}
+
 void randomize(const Model& model, const StoredTensor& stored, RandomKey key) {
   stored.fill(model.dtype(), [&](const Tile& tile, const Tensor& target) {
     randomize_tile(model, stored, key, tile, target);
@@ -247,8 +262,8 @@ void detail::load_weights(Model& model, const fs::path& folder, RandomKey key,
     return parameter.traits.expert ? options.expert_replicas : options.replicas;
   };
   const std::map<const Parameter*, int> readers = choose_readers(model, replicas_of);
-  prepare(model,
-          "load_weights");  // A layer that this streams in no longer looks like placeholders.
+  // A layer that this streams in no longer looks like placeholders.
+  prepare(model, "load_weights");
   for (const Source& source : sources) {
     const Parameter& parameter = *source.stored.any().parameter;
     const auto reader = readers.find(&parameter);
@@ -263,10 +278,7 @@ void detail::load_weights(Model& model, const fs::path& folder, RandomKey key,
   }
   for (const Parameter& parameter : model.parameters()) {
     if (!readers.contains(&parameter) || replicas_of(parameter).size() == 1) continue;
-    // A backend may hold on to a collective's tensor, which must then be no part of a window.
-    const Tensor values = parameter.streams_weight ? parameter.read().clone() : parameter.read();
-    replicas_of(parameter).broadcast(values, readers.at(&parameter)).wait();
-    parameter.streams_weight ? void(parameter.read().copy_(values)) : mark_written(values);
+    broadcast_weight(parameter, replicas_of(parameter), readers.at(&parameter));
   }
 }
 

@@ -5,6 +5,7 @@ import json
 import pytest
 import torch
 from ebb_binary import answers, run, tiny_job
+from random_models import save_random_model
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
@@ -44,6 +45,21 @@ def test_shards_hold_the_model_of_a_single_file(tmp_path, name, settings):
     truth = model(ids[None]).logits[0, :-1].log_softmax(-1).gather(1, ids[1:, None]).flatten()
     scored = answers("score", sharded, [{"ids": ids.tolist()}], "--device", "cpu")
     assert scored[0]["logprobs"] == pytest.approx(truth.tolist(), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "layout", ["parallel.tensor=2", "parallel.sharding=full", "memory.stream_layers=always"]
+)
+def test_a_tensor_that_crosses_ranks_in_pieces_is_exported_as_it_was_loaded(tmp_path, layout):
+    # The embeddings take 34 MiB, and a piece at most 32.
+    save_random_model(tmp_path / "model", "qwen3", changes={"vocab_size": 140_003})
+    policy = f"models.policy={{path: {tmp_path / 'model'}, init: pretrained}}"
+    run(*tiny_job(tmp_path / "run", policy, "train.steps=0", layout, name="sft"), "--nproc", 2)
+    given, exported = (
+        load_file(tmp_path / folder / "model.safetensors") for folder in ("model", "run/policy")
+    )
+    assert exported.keys() == given.keys()
+    assert all(torch.equal(exported[name], tensor) for name, tensor in given.items())
 
 
 def test_a_shard_size_that_cannot_be_used_is_named(tmp_path):

@@ -210,7 +210,7 @@ def save_random_model(folder, architecture, labels=0, seed=0, changes=None, **sa
     """A language model, or with `labels` a classifier. No bias is 0, and no norm is 1."""
     model_type, settings = ARCHITECTURES[architecture]
     config = AutoConfig.for_model(
-        model_type, **COMMON, **settings | (changes or {}), num_labels=labels or 2
+        model_type, **COMMON | settings | (changes or {}), num_labels=labels or 2
     )
     torch.manual_seed(seed)
     kind = AutoModelForSequenceClassification if labels else language_model_class(config)
