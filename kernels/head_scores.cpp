@@ -12,6 +12,7 @@ namespace {
 namespace hopper = cuda::detail;
 
 constexpr int64_t kTileFloats = 4;
+constexpr int64_t kAlignedOutputs = 8;
 
 /// The head's matmul for the ids that have a token.
 hopper::Matmul matmul_of(const Tensor& hidden, const Tensor& weight, SoftmaxRule rule) {
@@ -43,9 +44,20 @@ TokenScores merge_tiles(const hopper::HeadArgs& args, at::Device device) {
 
 }  // namespace
 
+bool LanguageHead::is_computed_in_two(int64_t rows, bool batch_invariant) {
+  return batch_invariant && rows > kAlignedOutputs && rows % kAlignedOutputs != 0;
+}
+
 Tensor LanguageHead::logits(const Tensor& hidden) const {
+  const auto through = [&](const Tensor& rows) {
+    return compute_in_fp32({.terms = {{hidden, rows}}, .batch_invariant = batch_invariant});
+  };
+  // The matmul pads a copy of weights that are not aligned, so only the last few rows go that way.
+  const int64_t aligned = weight.size(0) / kAlignedOutputs * kAlignedOutputs;
   const Tensor plain =
-      compute_in_fp32({.terms = {{hidden, weight}}, .batch_invariant = batch_invariant});
+      is_computed_in_two(weight.size(0), batch_invariant)
+          ? at::cat({through(weight.slice(0, 0, aligned)), through(weight.slice(0, aligned))}, 1)
+          : through(weight);
   return cap == 0 ? plain : plain.div_(cap).tanh_().mul_(cap);
 }
 

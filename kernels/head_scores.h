@@ -7,6 +7,10 @@ namespace ebb::detail {
 
 /// The language head of a model, or this tensor rank's rows of it.
 struct LanguageHead {
+  /// Whether a head of so many rows computes its logits in two parts and joins them, so that they
+  /// exist twice for a moment.
+  static bool is_computed_in_two(int64_t rows, bool batch_invariant);
+
   /// [rows, the head's rows], in fp32.
   Tensor logits(const Tensor& hidden) const;
 

@@ -251,9 +251,12 @@ int64_t Model::block_input_bytes(const MicrobatchShape& shape) const {
 int64_t Model::decode_bytes(const MicrobatchShape& shape, bool truncates) const {
   const BlockCosts blocks(part_);
   // Across tensor ranks, top-k and top-p work on several 64-bit copies of the logits.
-  // Batch-invariant sampling keeps the statistics of the logits' tiles beside them.
-  const int64_t logit = kFloatBytes + (truncates && grid().tensor.size() > 1 ? 56 : 0) +
-                        (config().numerics.batch_invariant ? 1 : 0);
+  // Batch-invariant sampling keeps the statistics of the logits' tiles beside them, or the two
+  // parts that it joins them from.
+  const bool invariant = config().numerics.batch_invariant;
+  const bool joins = detail::LanguageHead::is_computed_in_two(config().vocab_size, invariant);
+  const int64_t logit = kFloatBytes * (joins ? 2 : 1) + (invariant && !joins ? 1 : 0) +
+                        (truncates && grid().tensor.size() > 1 ? 56 : 0);
   const ModelConfig own = part_.own_shape();
   const int splits =
       detail::max_attention_splits(divide_up(shape.longest_sequence, cuda::kPageTokens));

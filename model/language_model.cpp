@@ -43,6 +43,10 @@ Sampled LanguageModel::sample(const Tensor& hidden, const Tensor& keys, const Te
 double LanguageModel::logit_bytes(bool fused) const {
   // Soft-capped logits are never fused, and the backward pass needs the cap's slope at each.
   if (config().logit_cap != 0) return 2 * sizeof(float);
+  if (detail::LanguageHead::is_computed_in_two(config().vocab_size,
+                                               config().numerics.batch_invariant)) {
+    return 2 * sizeof(float);
+  }
   return HeadScores::logit_bytes(dtype(), fused);
 }
 

@@ -150,8 +150,10 @@ TEST_P(BatchInvariance, ASampledLogProbabilityIsTheScoredOne) {
   const int64_t rows = device.is_cuda() ? 300 : 9;
   const Tensor hidden = random({rows, 72});
   const Tensor keys = at::arange(rows, at::device(device).dtype(at::kLong));
-  for (const double cap : {0, 5}) {
-    const detail::LanguageHead head{random({1024, 72}, 0.4), cap, /*batch_invariant=*/true};
+  for (const auto& [outputs, cap] : {std::pair{1024, 0.0}, {1024, 5.0}, {1001, 0.0}}) {
+    const detail::LanguageHead head{random({outputs, 72}, 0.4), cap, /*batch_invariant=*/true};
+    const Tensor plain = hidden.to(at::kFloat).mm(head.weight.to(at::kFloat).t());
+    EXPECT_TRUE(close(head.logits(hidden), cap == 0 ? plain : (plain / cap).tanh() * cap, 1e-3));
     for (const int64_t top_k : {0, 20}) {
       const SamplingRule rule{{1001, 0.7}, /*greedy=*/false, top_k};
       const Sampled all = sample_as_scored(hidden, head, keys, keys, rule);
