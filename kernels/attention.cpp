@@ -117,10 +117,9 @@ struct Reference {
   Tensor forward() const { return ungrouped(probabilities.matmul(values)); }
 
   std::vector<Tensor> backward(const Tensor& grad) const {
-    const Tensor grad_probabilities = grad.matmul(values.mT());
-    const Tensor grad_scores =
-        (grad_probabilities - (grad_probabilities * probabilities).sum(-1, true)) * probabilities *
-        scale;
+    // It works in place, because each of these matrices is quadratic in the length.
+    const Tensor grad_scores = grad.matmul(values.mT());
+    grad_scores.sub_((grad_scores * probabilities).sum(-1, true)).mul_(probabilities).mul_(scale);
     return {ungrouped(grad_scores.matmul(keys)),
             ungrouped(grad_scores.mT().matmul(queries).sum(1, true)),
             ungrouped(probabilities.mT().matmul(grad).sum(1, true))};
