@@ -1,6 +1,7 @@
 // Adds up the costs that a model's layers have stated.
 #include "model/cost.h"
 
+#include "core/cuda/runtime.h"
 #include "kernels/attention_schedule.h"
 #include "kernels/cuda/attention_splits.h"
 #include "kernels/cuda/kernels.h"
@@ -47,6 +48,7 @@ struct BlockCosts {
     communication = std::max(communication, layer.communication);
     weight_grad_bytes = std::max(weight_grad_bytes, layer.weight_grad_bytes);
     matmul_weights = std::max(matmul_weights, layer.matmul_weights);
+    key_value_bytes = std::max(key_value_bytes, layer.key_value_bytes);
     attention_heads = std::max(attention_heads, layer.attention_heads);
     if (layer.attention_heads > 0) {
       head_size = std::max(head_size, layer.attention_width / layer.attention_heads);
@@ -67,6 +69,7 @@ struct BlockCosts {
   int64_t communication = 0;
   int64_t weight_grad_bytes = 0;
   int64_t matmul_weights = 0;
+  int64_t key_value_bytes = 0;
   int64_t attention_heads = 0;
   int64_t head_size = 0;
 };
@@ -160,13 +163,31 @@ int64_t fp8_operand_bytes(const Model& model, const MicrobatchShape& shape, bool
   return largest + scales * model.grid().pipeline.size();
 }
 
+bool uses_flash(const Model& model, const BlockCosts& blocks, const MicrobatchShape& shape) {
+  constexpr int64_t kLargestFlashHead = 256;
+  return shape.device.is_cuda() && model.dtype() != at::kFloat &&
+         blocks.head_size <= kLargestFlashHead;
+}
+
 /// Where flash attention cannot run, the attention scores of a sequence exist whole.
 int64_t score_bytes(const Model& model, const BlockCosts& blocks, const MicrobatchShape& shape) {
-  constexpr int64_t kLargestFlashHead = 256;
-  if (shape.device.is_cuda() && model.dtype() != at::kFloat &&
-      blocks.head_size <= kLargestFlashHead)
-    return 0;
+  if (uses_flash(model, blocks, shape)) return 0;
   return 4 * blocks.attention_heads * shape.longest_sequence * shape.longest_sequence * kFloatBytes;
+}
+
+/// Only the kernels for Hopper read a shared prompt in place. The others copy its keys and values
+/// for each sample, and their backward pass has gradients of that size. A GPU that this machine
+/// lacks is taken to be a Hopper.
+int64_t copied_context_bytes(const Model& model, const BlockCosts& blocks,
+                             const MicrobatchShape& shape, bool trains) {
+  const bool reads_in_place = shape.device.is_cuda() && model.dtype() == at::kBFloat16 &&
+                              cuda::detail::packed_attention_supports(blocks.head_size) &&
+                              (cuda::device_count() == 0 || cuda::is_hopper());
+  if (reads_in_place || shape.context_ratio <= 1) return 0;
+  // The reference also holds the gradients by segment, and the CPU adds them up from fp32 copies.
+  const int64_t of_gradients = uses_flash(model, blocks, shape) ? 1 : shape.device.is_cpu() ? 5 : 2;
+  const auto keys = static_cast<int64_t>(static_cast<double>(shape.tokens) * shape.context_ratio);
+  return keys * blocks.key_value_bytes * (1 + (trains ? of_gradients : 0));
 }
 
 /// What the backward pass of attention takes on a GPU beside its bytes for each token. The bound
@@ -201,6 +222,7 @@ int64_t Model::inference_bytes(const MicrobatchShape& shape) const {
       shape.tokens * (9 * hidden + side_bytes(part_) + blocks.communication + temporaries);
   return std::max(in_block + std::max(score_bytes(*this, blocks, shape), recurrent) +
                       matmul_scratch_bytes(*this, blocks, shape) +
+                      copied_context_bytes(*this, blocks, shape, /*trains=*/false) +
                       fp8_operand_bytes(*this, shape, /*trains=*/false),
                   shape.tokens * hidden + head_bytes(*this, shape));
 }
@@ -227,6 +249,7 @@ int64_t Model::training_bytes(const MicrobatchShape& shape, Recompute recompute)
       blocks.weight_grad_bytes + recurrent_bytes(blocks, segments_of(shape)) +
       score_bytes(*this, blocks, shape) + matmul_scratch_bytes(*this, blocks, shape) +
       attention_workspace_bytes(*this, blocks, shape) +
+      copied_context_bytes(*this, blocks, shape, /*trains=*/true) +
       fp8_operand_bytes(*this, shape, /*trains=*/true) +
       shape.tokens * (recomputed + 3 * hidden + blocks.communication + temporaries);
   return kept + std::max(backward, head_bytes(*this, shape));

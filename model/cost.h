@@ -20,13 +20,16 @@ struct LayerCost {
   int64_t attention_heads = 0;
   int64_t matmul_weights = 0;   ///< The weights that each token is multiplied with.
   int64_t attention_width = 0;  ///< The heads times their size.
-  int64_t unmet_weights =
-      0;  ///< This rank's further weights, of experts that a token does not choose.
+  /// This rank's further weights, of experts that a token does not choose.
+  int64_t unmet_weights = 0;
 
   int64_t backward_temporaries_on_cpu = 0;  ///< If it is larger, it counts there.
   int64_t bytes_per_segment = 0;  ///< Further temporaries, for each packed sequence and prefix.
   /// What a layer that runs as ATen operations holds for one chunk, whatever the tokens.
   int64_t chunk_bytes_without_kernels = 0;
+  /// The size of a token's key and value. Some attention kernels copy a shared prompt's for each
+  /// sample.
+  int64_t key_value_bytes = 0;
 };
 
 /// One of a rank's matmuls in FP8, whose quantized operands take memory of their own.
@@ -57,8 +60,8 @@ struct MicrobatchShape {
   double response_share = 1;  ///< At most this share of the tokens reach the model's head.
   /// The keys that attention reads, over `tokens`. It is above 1 where samples share a prompt.
   double context_ratio = 1;
-  int64_t segments =
-      0;  ///< The most packed sequences and prefixes. 0 is as few as the tokens need.
+  /// The most packed sequences and prefixes. 0 is as few as the tokens need.
+  int64_t segments = 0;
 };
 
 }  // namespace ebb

@@ -233,12 +233,13 @@ int64_t MicrobatchPlanner::scoring_bytes(int64_t tokens, int64_t wave) const {
   return with_overheads(most);
 }
 
-/// A rollout's only passes are its prefills, which do not reach the head.
+/// A rollout's only passes are its prefills, which share no prompt and do not reach the head.
 int64_t MicrobatchPlanner::rollout_bytes() const {
   if (options().device.is_cpu()) return std::numeric_limits<int64_t>::max();
   MicrobatchShape prefill =
       largest_microbatch(prefill_batch_tokens(stages_.front()->policy().model().config()));
   prefill.response_share = 0;
+  prefill.context_ratio = 1;
   int64_t most = 0;
   for (Roles* stage : stages_) most = std::max(most, stage->policy().inference_bytes(prefill));
   return with_overheads(most);

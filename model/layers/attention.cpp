@@ -166,7 +166,8 @@ SelfAttention::SelfAttention(ModelPart& part, const std::string& name, int64_t l
                        .backward_per_key = 2 * query_bytes,
                        .attention_heads = rule_.heads,
                        .matmul_weights = part.config.hidden_size * (projected + gates + queries),
-                       .attention_width = queries});
+                       .attention_width = queries,
+                       .key_value_bytes = (qkv - queries) * part.element_bytes()});
   part.caches[layer] = {rule_.kv_heads, head_size_, rule_.window};
 }
 

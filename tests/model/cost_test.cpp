@@ -1,45 +1,10 @@
-#include <c10/util/ThreadLocalDebugInfo.h>
-
-#include <mutex>
-
 #include "model/architectures/registry.h"
+#include "tests/support/allocator_peak.h"
 #include "tests/support/devices.h"
 #include "tests/support/tiny_model.h"
 
 namespace ebb::testing {
 namespace {
-
-/// The most bytes that LibTorch's allocator for a device has handed out at once, beyond what it had
-/// when this was constructed.
-class AllocatorPeak {
- public:
-  explicit AllocatorPeak(at::Device device)
-      : counter_(std::make_shared<Counter>(device)),
-        guard_(c10::DebugInfoKind::PROFILER_STATE, counter_) {}
-
-  int64_t bytes() const { return counter_->peak; }
-
- private:
-  struct Counter : c10::MemoryReportingInfoBase {
-    explicit Counter(at::Device device) : type(device.type()) {}
-
-    void reportMemoryUsage(void* /*address*/, int64_t change, size_t /*allocated*/,
-                           size_t /*reserved*/, c10::Device device) override {
-      if (device.type() != type) return;
-      const std::scoped_lock lock(mutex);
-      peak = std::max(peak, now += change);
-    }
-    bool memoryProfilingEnabled() const override { return true; }
-
-    c10::DeviceType type;
-    std::mutex mutex;
-    int64_t now = 0;
-    int64_t peak = 0;
-  };
-
-  std::shared_ptr<Counter> counter_;
-  c10::DebugInfoGuard guard_;
-};
 
 constexpr int64_t kSequences = 12;
 constexpr int64_t kLength = 32;
@@ -122,18 +87,65 @@ std::vector<Case> cases(at::Device device) {
         .fp8_matmuls = true, .fp8_weights = config.lora.has_value(), .fp8_cache = true};
     all.push_back({concat(name, " in FP8"), config, at::kBFloat16});
   }
+  ModelConfig odd = configs()["dense"];
+  odd.vocab_size = 5003;
+  odd.numerics = {.batch_invariant = true};
+  all.push_back({"exact, with an odd vocabulary", odd, at::kBFloat16});
   return all;
 }
 
 class Costs : public OnDevice {
  protected:
-  PackedBatch microbatch() const {
-    std::vector<Tokens> sequences(kSequences);
-    for (int64_t i = 0; i < kSequences; ++i) sequences[i] = tiny_sequence(kLength, i);
-    return pack({sequences.begin(), sequences.end()}, device);
+  struct Microbatch {
+    PackedBatch packed;
+    MicrobatchShape shape;
+  };
+
+  /// With a `prompt`, the sequences are responses that share it.
+  Microbatch microbatch(int64_t count = kSequences, int64_t length = kLength,
+                        int64_t prompt = 0) const {
+    std::vector<Tokens> sequences;
+    std::vector<int64_t> prefixes;
+    if (prompt > 0) {
+      sequences.push_back(tiny_sequence(prompt, 0));
+      prefixes.assign(count + 1, 0);
+      prefixes[0] = kNoPrefix;
+    }
+    for (int64_t i = 0; i < count; ++i) sequences.push_back(tiny_sequence(length, i));
+    const int64_t tokens = prompt + count * length;
+    return {pack({sequences.begin(), sequences.end()}, device, prefixes),
+            {.device = device,
+             .tokens = tokens,
+             .longest_sequence = prompt + length,
+             .context_ratio = 1 + static_cast<double>(count * prompt) / static_cast<double>(tokens),
+             .segments = std::ssize(sequences)}};
   }
 
-  MicrobatchShape shape() const { return {device, kSequences * kLength, kLength}; }
+  /// The first pass also allocates the libraries' workspaces, which are planned apart.
+  int64_t peak_of_second(const std::function<void()>& pass) const {
+    pass();
+    const AllocatorPeak peak(device);
+    pass();
+    return peak.bytes();
+  }
+
+  int64_t training_peak(TinyTraining& training, const PackedBatch& batch,
+                        Recompute recompute) const {
+    const LanguageModel& model = training.model;
+    return peak_of_second([&] {
+      const Tensor loss = model.loss(
+          model.hidden_states(batch, recompute), batch.tokens, {model.config().vocab_size},
+          [](Range /*rows*/, const Logprobs& scores) { return scores.logprob.sum(); });
+      training.ddp->backward(loss, /*last_microbatch=*/false);
+    });
+  }
+
+  int64_t inference_peak(const LanguageModel& model, const PackedBatch& batch) const {
+    const at::NoGradGuard no_grad;
+    return peak_of_second([&] {
+      model.logprobs(model.hidden_states(batch), batch.tokens, {model.config().vocab_size});
+    });
+  }
 
   /// The plan is a promise, but one that is far too high would waste the device.
   static void expect_bound(int64_t planned, int64_t measured, const std::string& name) {
@@ -141,42 +153,52 @@ class Costs : public OnDevice {
     EXPECT_LE(measured, planned) << name;
     EXPECT_GE(measured, planned / 3) << name;
   }
+
+  /// In fp32, every device runs the attention that holds a sequence's scores whole.
+  void expect_bounds_in_fp32(const ModelConfig& config, const Microbatch& batch) const {
+    TinyTraining training({.device = device, .config = config});
+    expect_bound(training.model.training_bytes(batch.shape, Recompute::kFull),
+                 training_peak(training, batch.packed, Recompute::kFull), "training");
+    expect_bound(training.model.inference_bytes(batch.shape),
+                 inference_peak(training.model, batch.packed), "inference");
+  }
 };
 INSTANTIATE_ON_DEVICES(Costs);
 
 TEST_P(Costs, PlannedActivationsBoundThoseOfATrainingPass) {
+  const auto [batch, shape] = microbatch();
   for (const auto& [name, config, dtype] : cases(device)) {
     for (const Recompute recompute : {Recompute::kNone, Recompute::kSelective, Recompute::kFull}) {
       TinyTraining training({.device = device, .dtype = dtype, .config = config});
-      const PackedBatch batch = microbatch();
-      const auto pass = [&] {
-        const Tensor loss = training.model.loss(
-            training.model.hidden_states(batch, recompute), batch.tokens, {config.vocab_size},
-            [](Range /*rows*/, const Logprobs& scores) { return scores.logprob.sum(); });
-        training.ddp->backward(loss, /*last_microbatch=*/false);
-      };
-      pass();  // The first pass also allocates the libraries' workspaces, which are planned apart.
-      const AllocatorPeak peak(device);
-      pass();
-      expect_bound(training.model.training_bytes(shape(), recompute), peak.bytes(),
+      expect_bound(training.model.training_bytes(shape, recompute),
+                   training_peak(training, batch, recompute),
                    concat(name, ", recompute ", static_cast<int>(recompute)));
     }
   }
 }
 
 TEST_P(Costs, PlannedActivationsBoundThoseOfAPassWithoutGradients) {
-  const at::NoGradGuard no_grad;
+  const auto [batch, shape] = microbatch();
   for (const auto& [name, config, dtype] : cases(device)) {
     const TinyTraining training({.device = device, .dtype = dtype, .config = config});
-    const PackedBatch batch = microbatch();
-    const auto pass = [&] {
-      training.model.logprobs(training.model.hidden_states(batch), batch.tokens,
-                              {config.vocab_size});
-    };
-    pass();
-    const AllocatorPeak peak(device);
-    pass();
-    expect_bound(training.model.inference_bytes(shape()), peak.bytes(), name);
+    expect_bound(training.model.inference_bytes(shape), inference_peak(training.model, batch),
+                 name);
+  }
+}
+
+TEST_P(Costs, ThePlanCountsTheScoresOfALongSequence) {
+  for (const char* name : {"dense", "gpt_oss"}) {
+    SCOPED_TRACE(name);
+    expect_bounds_in_fp32(configs()[name], microbatch(/*count=*/1, /*length=*/768));
+  }
+}
+
+TEST_P(Costs, ThePlanCountsEachSamplesCopyOfASharedPrompt) {
+  for (const int64_t kv_heads : {1, 4}) {
+    SCOPED_TRACE(kv_heads);
+    ModelConfig config = configs()["dense"];
+    config.kv_heads = kv_heads;
+    expect_bounds_in_fp32(config, microbatch(/*count=*/96, /*length=*/1, /*prompt=*/160));
   }
 }
 
