@@ -95,6 +95,15 @@ def test_a_diverged_run_goes_on_from_its_last_good_checkpoint(tmp_path, name, ra
     assert f"step-{good}" not in checkpoints(tmp_path)
 
 
+@pytest.mark.parametrize(("before", "after"), [("int8", "fp32"), ("fp32", "int8")])
+def test_a_diverged_run_cannot_change_the_precision_of_its_moments(tmp_path, before, after):
+    ruinous = "models.policy.optimizer={lr: 1e3, weight_decay: 1}"
+    job = tiny_job(tmp_path, "train.steps=1000", "checkpoint.every=1", ruinous, name="sft")
+    key = "models.policy.optimizer.moments"
+    assert "is the last that a finite step" in run(*job, f"{key}={before}", status=1).stderr
+    assert key in run(*job, "models.policy.optimizer.lr=1e-9", f"{key}={after}", status=2).stderr
+
+
 def test_the_limit_counts_skipped_updates_and_the_last_update_is_checked_too(tmp_path):
     job = tiny_job(tmp_path, "train.precision=fp16", "models.policy.optimizer.lr=10", name="sft")
     run(*job, "train={steps: 1000, max_skipped_updates: 3}", status=1)

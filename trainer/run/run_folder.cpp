@@ -56,8 +56,9 @@ void cut_after(const fs::path& path, int64_t last) {
   fs::resize_file(path, kept);
 }
 
-/// The settings that may cure divergence.
+/// The settings that may cure divergence. `moments` is none: it says how a checkpoint holds them.
 bool tunes_optimizer(const std::string& key) {
+  if (key.ends_with(".moments")) return false;
   return (key.starts_with("models.") && key.find(".optimizer.") != std::string::npos) ||
          key.starts_with("train.loss_scale.");
 }
