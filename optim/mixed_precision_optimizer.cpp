@@ -189,7 +189,8 @@ void MixedPrecisionOptimizer::restore(const Counters& counters,
   restore_slots(counters, Access::kRead, [&](const StoredSlot& stored) {
     const auto in_fp32 = [&](const Tensor& state) {
       const bool is_fp32 = !state.defined() || state.scalar_type() == at::kFloat;
-      return is_fp32 ? state : at::empty({stored.elements.size()}, at::kFloat);
+      // `fill` leaves out padding, such as that of a vocabulary.
+      return is_fp32 ? state : at::zeros({stored.elements.size()}, at::kFloat);
     };
     const SlotState slot{stored.parameter, stored.elements, in_fp32(stored.main_weights),
                          in_fp32(stored.moments.exp_avg), in_fp32(stored.moments.exp_avg_sq)};

@@ -1,6 +1,7 @@
 """Runs that start from other runs, and what a run keeps for them."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -99,6 +100,15 @@ def test_a_checkpoint_of_format_1_starts_a_run(tmp_path):
     run(*job, "output_dir=child", "checkpoint.resume_from=run", cwd=tmp_path)
     run(*job, "output_dir=run", cwd=tmp_path)
     assert (tmp_path / "child" / WEIGHTS).read_bytes() == (tmp_path / "run" / WEIGHTS).read_bytes()
+
+
+def test_format_1_resumes_on_tensor_ranks_whose_padding_it_lacks(tmp_path):
+    shutil.copytree(ROOT / "tests/trainer/format-1", tmp_path, dirs_exist_ok=True)
+    job = ["train", "run/job.yaml", "output_dir=run", "train.steps=5", "device=cpu"]
+    # This makes glibc fill new memory, so that a read of it cannot pass by luck.
+    filling = os.environ | {"MALLOC_PERTURB_": "1"}
+    run(*job, "parallel.tensor=2", "--nproc", 2, cwd=tmp_path, env=filling)
+    assert None not in column(tmp_path / "run", "policy/grad_norm")
 
 
 def test_unchanged_sources_keep_their_places(tmp_path):
