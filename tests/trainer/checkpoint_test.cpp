@@ -271,6 +271,30 @@ TEST(Format1, BecomesFormat2WithEveryBitOfItsOptimizerState) {
   }
 }
 
+// In fp32, format 1 differs from format 2 only in that it also holds the frozen weights.
+TEST(Format1, GivesALoraRunItsBaseInFp8) {
+  const Overrides lora = {"models.policy.lora.rank=2"};
+  const TinyRun parent(lora + kTwo, 1, "sft");
+  const Overrides child = lora + kFour +
+                          Overrides{"checkpoint.resume_from=" + parent.job.output_dir.string(),
+                                    "models.policy.weight_precision=fp8"};
+  const TinyRun from_format_2(child, 1, "sft");
+
+  const TinyRun base({"train.steps=0"}, 1, "sft");
+  std::vector<PromisedTensor> tiles;
+  for (const auto& [name, weight] : read_safetensors(base.job.output_dir / kWeights)) {
+    const Tensor tile = weight.view({weight.size(0), -1});
+    tiles.push_back({concat("policy/weights/", name, " 0 0"), tile.sizes().vec(), at::kFloat,
+                     [tile] { return Tensor(tile); }});
+  }
+  const fs::path folder = checkpoint_path(parent.job.output_dir, 2);
+  Manifest manifest = Manifest::read(folder);
+  manifest.files["rank-1.safetensors"] = write_safetensors(folder / "rank-1.safetensors", tiles);
+  manifest.format = 1;
+  manifest.write(folder);
+  EXPECT_TRUE(TinyRun(child, 1, "sft").file(kWeights) == from_format_2.file(kWeights));
+}
+
 class StoredFormat : public ::testing::TestWithParam<std::string> {};
 INSTANTIATE_TEST_SUITE_P(Format, StoredFormat, ::testing::Values("1", "2"),
                          [](const auto& test) { return test.param; });

@@ -1,5 +1,6 @@
 #include "trainer/checkpoint/tile_files.h"
 
+#include <set>
 #include <sstream>
 
 #include "core/backing_store.h"
@@ -199,8 +200,17 @@ void TileReader::read_whole(const std::string& kind, const std::string& name,
 
 void TileReader::read_weights(const std::string& role, Model& model) const {
   const TileNames names(model);
+  for (Parameter& parameter : model.parameters()) parameter.allocate();
+  std::set<const Parameter*> quantized;
+  for (const StoredTensor& stored : stored_tensors(model)) {
+    if (format_ > 1 || stored.any().row_scales == nullptr) continue;
+    stored.fill(model.dtype(), [&](const Tile& tile, const Tensor& target) {
+      read_tile(concat(role, "/weights/", stored.name), tile, target);
+    });
+    quantized.insert({stored.any().parameter, stored.any().row_scales});
+  }
   for (Parameter& parameter : model.parameters()) {
-    parameter.allocate();
+    if (quantized.contains(&parameter)) continue;
     const Parameter& home = parameter.home();
     const Range all{0, home.weight.numel()};
     if (format_ > 1 && !home.traits.trainable) continue;
