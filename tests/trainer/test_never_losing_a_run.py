@@ -102,6 +102,16 @@ def test_a_save_that_cannot_be_written_spares_the_one_before(tmp_path, unbroken)
     assert_same_run(tmp_path, unbroken)
 
 
+def test_a_save_needs_room_for_only_one_checkpoint_more_than_it_keeps(tmp_path):
+    # The reward puts a file where the third checkpoint would go, which stops the run as it begins.
+    blocked = tmp_path / "run/checkpoints/step-3.partial"
+    script = 'while read -r line; do mkdir -p "${1%/*}"; touch "$1"; echo ${#line}; done'
+    (tmp_path / "reward.sh").write_text(script)
+    reward = f"rewards=[{{command: [sh, {tmp_path / 'reward.sh'}, {blocked}]}}]"
+    run(*job(tmp_path / "run", reward, "checkpoint={every: 1, keep: 1}"), status=1)
+    assert sorted(os.listdir(blocked.parent)) == ["step-2", blocked.name]
+
+
 def test_two_jobs_cannot_share_a_folder(tmp_path):
     arguments = job(tmp_path, "train.steps=100000")
     with start(arguments) as process:

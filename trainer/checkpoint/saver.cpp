@@ -12,6 +12,7 @@
 #include "trainer/checkpoint/best.h"
 #include "trainer/checkpoint/pruning.h"
 #include "trainer/checkpoint/resume.h"
+#include "trainer/checkpoint/run_state.h"
 #include "trainer/checkpoint/tile_files.h"
 
 namespace ebb::detail {
@@ -169,6 +170,11 @@ void CheckpointSaver::save(int64_t step, bool in_background) {
   wait();
   started_ = Clock::now();
   const Group& world = running_.world();
+  // The steps since the last save may have proven it, which frees the room of the one before.
+  if (world.rank() == 0) {
+    prune_checkpoints(running_.job.output_dir, running_.job.checkpoint.keep,
+                      last_proven_checkpoint(loop_, running_));
+  }
   // Rank 0 cleared away what a crash had left when it opened the run.
   const fs::path partial = checkpoint_path(running_.job.output_dir, step).string() + ".partial";
   fs::create_directories(partial);
