@@ -1,5 +1,6 @@
 #include "trainer/run/export_policy.h"
 
+#include "core/cuda/runtime.h"
 #include "core/durable_file.h"
 #include "core/log.h"
 #include "model/files/export.h"
@@ -19,7 +20,10 @@ void export_policy(Loop& loop, const RunningJob& running, int64_t step) {
   const auto publish = [&](const char* name, const std::function<void(const fs::path&)>& save) {
     const fs::path partial = job.output_dir / concat(name, ".partial");
     save(partial);
+    // A GPU only notes a failed read of the disk, and every rank's reads have gone into the files.
+    if (running.device_context.device.is_cuda()) cuda::synchronize();
     running.runtime.engine.check_disk();
+    running.world().barrier();
     if (running.world().rank() != 0) return;
     source.save_tokenizer(partial);
     publish_folder(partial, job.output_dir / name);
