@@ -37,10 +37,7 @@ MemoryPlan::MemoryPlan(PlanRequest request) : request_(std::move(request)) {
   }
   if (request_.defers_write_back) hold_grads_through_rollouts();
   meet_host_budget();
-  if (device_peak_bytes() <= request_.device_budget &&
-      host_bytes() - request_.disk_budget <= request_.host_budget) {
-    choose();
-  }
+  if (device_peak_bytes() <= request_.device_budget && stores_fit()) choose();
   spill_to_disk();
 }
 
@@ -121,6 +118,17 @@ void MemoryPlan::spill_to_disk() {
   }
 }
 
+/// Only whole buckets and states go to the disk, so a part of its budget may be of no use.
+bool MemoryPlan::stores_fit() {
+  if (host_bytes() <= request_.host_budget) return true;
+  if (host_bytes() - request_.disk_budget > request_.host_budget) return false;
+  std::vector<Placement> before = placements_;
+  spill_to_disk();
+  const bool fit = host_bytes() <= request_.host_budget;
+  placements_ = std::move(before);
+  return fit;
+}
+
 /// Tries each number of whole states, and then of streamed buckets, staying on the device.
 void MemoryPlan::meet_host_budget() {
   std::vector<size_t> whole;
@@ -139,9 +147,9 @@ void MemoryPlan::meet_host_budget() {
     bool held = false;
     for (size_t kept = 0; kept <= buckets.size(); ++kept) {
       if (kept > 0) ++placements_[buckets[kept - 1]].kept;
-      if (host_bytes() - request_.disk_budget > request_.host_budget) continue;
       // Past the first that the host can hold, only keeping all can be smaller: it needs no window.
-      if (std::exchange(held, true) && kept < buckets.size()) continue;
+      if ((held && kept < buckets.size()) || !stores_fit()) continue;
+      held = true;
       if (best_peak && device_peak_bytes() >= *best_peak) continue;
       best = placements_;
       best_peak = device_peak_bytes();

@@ -149,6 +149,7 @@ class MemoryPlan {
   void hold_grads_through_rollouts();
   void meet_host_budget();
   void spill_to_disk();
+  bool stores_fit();
   void raise_workspace(double enough_slowdown);
   void raise_kv_cache(int64_t enough_bytes);
   void overlap_steps(int long_phases, bool into_next_use);

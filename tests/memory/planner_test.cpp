@@ -71,5 +71,26 @@ TEST(MemoryPlan, KeepsOnTheDeviceWhatTheHostCannotHold) {
   EXPECT_FALSE(MemoryPlan(small_host).fits());
 }
 
+// Only whole buckets go to the disk, so a part of its budget is of no use.
+TEST(MemoryPlan, MoreMemoryNeverTurnsAFitIntoARefusalBesideASmallDisk) {
+  int fitting = 0;
+  for (const int64_t disk : {30, 100, 120}) {
+    std::map<int64_t, bool> fitted_on_less_device;
+    for (int64_t device = 70; device < 440; device += 7) {
+      bool fitted_on_less_host = false;
+      for (int64_t host = 0; host < 180; host += 5) {
+        PlanRequest own = request(device);
+        own.host_budget = host;
+        own.disk_budget = disk;
+        const bool fits = MemoryPlan(own).fits();
+        ASSERT_TRUE(fits || !(fitted_on_less_host || fitted_on_less_device[host]))
+            << device << ", " << host << ", " << disk;
+        fitting += (fitted_on_less_device[host] = fitted_on_less_host = fits) ? 1 : 0;
+      }
+    }
+  }
+  EXPECT_GT(fitting, 1000);
+}
+
 }  // namespace
 }  // namespace ebb::testing::two_roles

@@ -153,6 +153,7 @@ TEST(Plan, FitsItsBudgetsOrRefusesAndMoreNeverHurts) {
     const JobInputs inputs = JobInputs::open(job, true);
     Machine machine{.dtype = precision_dtype(job.train.precision, at::kCPU),
                     .ranks = 1 + static_cast<int>(key.below(3))};
+    if (seed % 2 == 1) machine.disk_budget = key.at("disk").below(2'000'000);
     std::vector<bool> fitted_on_less_device(6);
     for (int64_t device = 0; device < 8; ++device) {
       bool fitted_on_less_host = false;
