@@ -129,6 +129,13 @@ TEST(Plan, BeginsWithItsVerdictAndRanksRemediesThatItWouldNotPick) {
   EXPECT_TRUE(std::ranges::is_sorted(places)) << refusal;
 }
 
+TEST(Plan, OffersAPairOfRemediesBesideTheSingleOnes) {
+  const std::string refusal =
+      printed_plan("grpo-qwen3-14b", {"memory={device_budget: 24GiB, host_budget: 60GiB}"});
+  EXPECT_THAT(refusal,
+              ::testing::HasSubstr("lora.rank=32 with models.policy.weight_precision=fp8"));
+}
+
 TEST(Plan, FitsItsBudgetsOrRefusesAndMoreNeverHurts) {
   int fitting = 0;
   int refused = 0;

@@ -55,7 +55,7 @@ void require_fit(const JobPlan& plan, const Job& job, const JobInputs& inputs) {
     ways.push_back(concat(settings, " (", detail::format_seconds(seconds), " a step)"));
   }
   const std::string advice =
-      ways.empty() ? "No one setting makes it fit, and no two do"
+      ways.empty() ? "None of the usual remedies makes it fit, alone or in pairs"
                    : "Any of these makes it fit, the fastest first: " + join(ways, "; ");
   job.record.refuse(lack.key, concat(lack.subject, " ", format_bytes(lack.needed), ", which is ",
                                      format_bytes(lack.needed - lack.budget), " more than the ",

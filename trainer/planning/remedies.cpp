@@ -108,7 +108,7 @@ std::vector<Ladder> layouts(const Job& job, const Machine& machine) {
 
 /// These save memory on any job, and so are also tried in pairs.
 std::vector<Ladder> smaller_jobs(const Job& job, const JobInputs& inputs, const Machine& machine) {
-  Ladder precision, lora, lengths, disk, machines;
+  Ladder precision, lora, fp8_base, lengths, disk, machines;
   if (machine.dtype == at::kFloat) {
     precision = {{"train.precision=bf16", [](Trial& to) { to.machine.dtype = at::kBFloat16; }}};
   }
@@ -123,10 +123,10 @@ std::vector<Ladder> smaller_jobs(const Job& job, const JobInputs& inputs, const 
       trial.adds_lora = true;
     })};
   }
-  if (job.policy.lora.rank > 0 && !inputs.policy.config.numerics.fp8_weights &&
-      machine.device.is_cuda()) {
-    lora = {{"models.policy.weight_precision=fp8",
-             [](Trial& to) { to.job.policy.weight_precision = Precision::kFp8; }}};
+  // Without LoRA the job refuses it, so it then fits only in a pair with that.
+  if (!inputs.policy.config.numerics.fp8_weights && machine.device.is_cuda()) {
+    fp8_base = {{"models.policy.weight_precision=fp8",
+                 [](Trial& to) { to.job.policy.weight_precision = Precision::kFp8; }}};
   }
   for (const int times : {2, 4, 8}) {
     machines.push_back({concat(times, " times as many such machines"), [times](Trial& to) {
@@ -163,6 +163,7 @@ std::vector<Ladder> smaller_jobs(const Job& job, const JobInputs& inputs, const 
           moments("bf16", MomentPrecision::kBf16),
           moments("int8", MomentPrecision::kInt8),
           lora,
+          fp8_base,
           lengths,
           disk,
           machines};
@@ -235,16 +236,19 @@ std::vector<Remedy> find_remedies(const Job& job, const JobInputs& inputs, const
   std::vector<Remedy> found;
   const auto add = [&](const std::optional<Remedy>& remedy) {
     if (remedy) found.push_back(*remedy);
+    return remedy.has_value();
   };
-  const std::vector<Ladder> smaller = smaller_jobs(job, inputs, machine);
   for (const std::vector<Ladder>& ladders :
-       {freeing_the_planner(job, machine), layouts(job, machine), smaller}) {
+       {freeing_the_planner(job, machine), layouts(job, machine)}) {
     for (const Ladder& ladder : ladders) add(planner.climb(ladder));
   }
-  if (!found.empty()) return found;
-  for (size_t first = 0; first < smaller.size(); ++first) {
-    for (size_t second = first + 1; !smaller[first].empty() && second < smaller.size(); ++second) {
-      add(planner.climb(smaller[second], &smaller[first].back()));
+  std::vector<Ladder> too_little;
+  for (const Ladder& ladder : smaller_jobs(job, inputs, machine)) {
+    if (!ladder.empty() && !add(planner.climb(ladder))) too_little.push_back(ladder);
+  }
+  for (size_t first = 0; first < too_little.size(); ++first) {
+    for (size_t second = first + 1; second < too_little.size(); ++second) {
+      add(planner.climb(too_little[second], &too_little[first].back()));
     }
   }
   return found;

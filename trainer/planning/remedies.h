@@ -10,8 +10,8 @@ struct Remedy {
   double step_seconds;
 };
 
-/// The single changes that make a job fit, or else the pairs of them. Of changes that differ only
-/// in degree, the mildest that is enough is given.
+/// The single changes that make a job fit, and the pairs of those that are too little alone. Of
+/// changes that differ only in degree, the mildest that is enough is given.
 std::vector<Remedy> find_remedies(const Job& job, const JobInputs& inputs, const Machine& machine);
 
 }  // namespace ebb::detail
