@@ -23,8 +23,9 @@ Tensors LayerInputs::forward(const Tensor& tokens, const Tensor& embedded,
   const Tensor looked_up = split.reduce(table_(tokens)).unflatten(1, shape);
   const Tensor projected =
       (projection_(embedded) / std::sqrt(config_->hidden_size)).unflatten(1, shape);
-  const Tensor sum = rms_norm(projected, norm_, config_->norm_eps)
-                         .add(looked_up, std::sqrt(config_->layer_input_size));
+  // In 16 bits, the CPU's `add` with a factor rounds the last elements of a batch differently.
+  const Tensor sum = (looked_up * std::sqrt(config_->layer_input_size))
+                         .add_(rms_norm(projected, norm_, config_->norm_eps));
   return (sum / std::numbers::sqrt2).unbind(1);
 }
 

@@ -66,6 +66,11 @@ def test_it_holds_for_a_vocabulary_of_any_size(tmp_path, device):
     assert column(job.train("run"), "rollout/logprob_gap") == [0, 0]
 
 
+def test_it_holds_for_per_layer_embeddings_in_bf16(tmp_path):
+    job = GrpoJob(tmp_path, "gemma4", EXACT | {"train.precision": "bf16"})
+    assert column(job.train("run"), "rollout/logprob_gap") == [0, 0]
+
+
 @pytest.mark.parametrize(("head_size", "warns"), [(80, True), (96, False)])
 def test_a_head_size_without_a_fast_kernel_gives_a_warning(tmp_path, head_size, warns):
     job = GrpoJob(tmp_path, "qwen3", EXACT | {"device": "cuda"}, head_dim=head_size)
