@@ -1,5 +1,7 @@
 #include "rollout/page_pool.h"
 
+#include "core/error.h"
+
 namespace ebb::detail {
 
 PagePool::PagePool(int64_t first, int64_t pages)
@@ -9,6 +11,7 @@ PagePool::PagePool(int64_t first, int64_t pages)
 
 int64_t PagePool::take() {
   if (blank_.empty()) {
+    require(!idle_.empty(), "PagePool: no page is free");
     blank_.push_back(idle_.extract(idle_.begin()).mapped());
     prefixes_.forget(blank_.back());
   }

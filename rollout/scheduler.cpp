@@ -336,6 +336,9 @@ void Scheduler::resume(SequenceId id, int64_t tokens, int64_t most_tokens) {
   const auto row = std::ranges::find(paused_, id, &Row::id);
   require(row != paused_.end(), "Scheduler: only a paused sequence can resume");
   row->most_pages = most_pages;
+  // A row that stopped early in a burst still has the pages that were reserved for all of it.
+  for (; std::ssize(row->pages) > most_pages; row->pages.pop_back())
+    pool_.release(row->pages.back());
   resuming_.push_back({std::move(*row), divide_up(tokens, kPageTokens)});
   paused_.erase(row);
 }

@@ -18,6 +18,18 @@ TEST(Scheduler, AGroupSharesItsPromptsFullPages) {
   EXPECT_THAT(admission.copy_targets, ElementsAre(4, 5));
 }
 
+TEST(Scheduler, ARowThatResumesWithAShortTurnGivesBackThePagesOfItsBurst) {
+  Scheduler scheduler({{17, 1, 64}, {10, 1, 39}}, 7, 2, /*headroom_tokens=*/0);
+  scheduler.admit();
+  scheduler.reserve(
+      [](const Row&) { return 48; });  // Each row takes three pages, and none is left.
+  scheduler.pause({1, 0});
+  scheduler.resume({1, 0}, 12, 13);
+  scheduler.admit();
+  EXPECT_EQ(scheduler.running().at(1).pages.size(), 1);
+  EXPECT_TRUE(scheduler.reserve([](const Row& row) { return row.request == 0 ? 80 : 13; }).empty());
+}
+
 TEST(Scheduler, RowsWaitForPagesAndSharedOnesAreFreedLast) {
   Scheduler scheduler({{17, 2, 16}, {1, 1, 32}}, 4, 8);
   scheduler.admit();
