@@ -290,6 +290,7 @@ void RolloutEngine::decode_burst() {
   const auto logprobs = sampled.logprobs.accessor<float, 2>();
   for (int64_t i = 0; i < std::ssize(rows); ++i) {
     Sequence& own = sequence(rows[i]->id());
+    own.overran = steps > 0 && own.tokens_left() == 0;  // The device runs every row at least once.
     for (int64_t step = 0; step < steps && own.tokens_left() > 0; ++step) {
       append(own, static_cast<TokenId>(tokens[step][i]), logprobs[step][i]);
       // The device knows a row's limit and the stop tokens, but not `ends_response`.

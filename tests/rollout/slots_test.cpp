@@ -107,6 +107,22 @@ TEST_P(Slots, ForkedPreemptedAndExtendedSequencesHaveTheLogprobsOfAFullPass) {
   }
 }
 
+TEST_P(Slots, ASampleWithALimitOfZeroGoesOnFromItsPrompt) {
+  Sampler sampler(recurrent_config(8), device, {100, 3, kLongest}, {.burst_steps = 4});
+  RolloutEngine& engine = *sampler.engine;
+  const Tokens prompt = tiny_sequence(9, 0);
+  const SequenceId idle{engine.add({.prompt = prompt,
+                                    .max_new_tokens = 5,
+                                    .keys = {RandomKey{1}, RandomKey{2}},
+                                    .limits = {0, 5},
+                                    .keeps_cache = true}),
+                        0};
+  while (engine.has_work()) engine.step();
+  engine.extend(idle, {}, 6);
+  while (engine.has_work()) engine.step();
+  EXPECT_LT(sampler.gap(prompt, engine.remove(idle)), 1e-4);
+}
+
 TEST_P(Slots, EqualPromptsArePrefilledOnceAndALaterTurnGoesOnFromTheSavedState) {
   for (const ModelConfig& config : {recurrent_config(8), sliding_config()}) {
     Sampler sampler(config, device, {100, 3, kLongest}, {.burst_steps = 4});
