@@ -6,6 +6,7 @@
 #include "core/log.h"
 #include "data/datasets/json_values.h"
 #include "data/datasets/messages.h"
+#include "roles/settings.h"
 
 namespace ebb::detail {
 namespace {
@@ -18,8 +19,6 @@ constexpr size_t kMaxStopBytes = 256;
 constexpr int64_t kMaxChoices = 128;
 constexpr int64_t kMaxCount = std::numeric_limits<int32_t>::max();
 
-/// Below this temperature sampling is greedy, because the scaled logits could overflow.
-constexpr double kLeastTemperature = 1e-5;
 constexpr double kLeastTopP = 1e-9;
 
 /// Parameters that Ebb does not implement, each with the one value that asks for nothing.
@@ -200,7 +199,7 @@ void read_tool_choice(Parameters& parameters, ChatRequest& request) {
 void read_sampling(Parameters& parameters, ChatRequest& request) {
   const double temperature = parameters.number("temperature", 0, 100).value_or(1);
   request.sampling = {
-      .temperature = temperature < kLeastTemperature ? 0 : temperature,
+      .temperature = temperature < detail::kLeastTemperature ? 0 : temperature,
       .top_k = std::max<int64_t>(parameters.integer("top_k", -1, kMaxCount).value_or(0), 0),
       .top_p = std::max(parameters.number("top_p", 0, 1).value_or(1), kLeastTopP)};
   request.choices = parameters.integer("n", 1, kMaxChoices).value_or(1);

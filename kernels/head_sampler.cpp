@@ -9,6 +9,10 @@ namespace hopper = cuda::detail;
 
 bool samples_in_head(const Tensor& hidden, const Tensor& weight, const SamplingRule& rule) {
   if (rule.greedy || rule.top_k > 0 || rule.top_p < 1) return false;
+  // The kernel adds up the chosen logit a second time, and a low temperature magnifies the
+  // difference.
+  constexpr double kLowTemperature = 0.01;
+  if (rule.softmax.temperature < kLowTemperature) return false;
   const auto matmul = hopper_matmul({{{hidden, weight}}});
   // With fewer rows, the logits are small and most of each tile would be padding.
   return matmul && !matmul->transposed && hidden.size(0) > hopper::kPairRows / 2;

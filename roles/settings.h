@@ -18,6 +18,11 @@
 
 namespace ebb {
 
+namespace detail {
+/// Below this temperature, a GPU's rounding of the scaled logits can overflow their exponentials.
+constexpr double kLeastTemperature = 1e-5;
+}  // namespace detail
+
 /// The precision of one part of a job. Without FP8, that part follows `train.precision`.
 enum class Precision { kAuto, kFp8 };
 

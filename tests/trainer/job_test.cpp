@@ -76,6 +76,17 @@ memory: {device_budget: 1.5GiB, host_budget: 2 GB}
   EXPECT_EQ(read_text(job.record.yaml).record.yaml, job.record.yaml);
 }
 
+TEST(Job, RaisesATemperatureThatIsTooSmallToComputeWith) {
+  const fs::path file = source_dir() / "configs/tiny/grpo.yaml";
+  ::testing::internal::CaptureStderr();
+  const Job job = Job::read(file, {"rollout.temperature=1e-9", "validation.temperature=1e-8"});
+  EXPECT_THAT(::testing::internal::GetCapturedStderr(),
+              ::testing::HasSubstr("rollout.temperature is raised"));
+  EXPECT_EQ(job.rollout.temperature, 1e-5);
+  EXPECT_EQ(job.validation.temperature, 1e-5);
+  EXPECT_EQ(Job::read(file, {"validation.temperature=0"}).validation.temperature, 0);
+}
+
 TEST(Job, TheResolvedJobReadsAsItself) {
   for (const std::string& algorithm : algorithm_names()) {
     std::vector<std::string> settings = kEveryReward;

@@ -195,7 +195,7 @@ void generate_lines(const InferenceOptions& options, const GenerateOptions& gene
   const RequestShape largest{std::ssize(*std::ranges::max_element(prompts, {}, &Tokens::size)), 1,
                              generation.max_new_tokens};
   const int64_t rows = std::min<int64_t>(generation.max_rows, std::ssize(prompts));
-  const bool greedy = generation.temperature == 0;
+  const bool greedy = generation.temperature < detail::kLeastTemperature;
   // Greedy decoding takes any row, as transformers does. Sampling gives only ids that have a token.
   const int64_t rows_of_head = session.config.vocab_size;
   const SoftmaxRule softmax{.vocab_size = greedy || tokenizer == nullptr

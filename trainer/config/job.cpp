@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "algorithms/registry.h"
+#include "core/log.h"
 #include "trainer/config/data_keys.h"
 #include "trainer/config/episode_keys.h"
 #include "trainer/config/reward_keys.h"
@@ -119,11 +120,19 @@ void read_stops(Section& in, RolloutJob& rollout) {
   }
 }
 
+void raise_tiny_temperature(const char* section, double& temperature) {
+  if (temperature == 0 || temperature >= detail::kLeastTemperature) return;
+  temperature = detail::kLeastTemperature;
+  log::warning(section, ".temperature is raised to ", temperature,
+               ", the least that the kernels can compute with");
+}
+
 void read_rollout(Section& in, RolloutJob& rollout) {
   in.read("prompts_per_step", rollout.prompts_per_step, kCount);
   in.read("samples_per_prompt", rollout.samples_per_prompt, kCount);
   in.read("max_new_tokens", rollout.max_new_tokens, kCount);
   in.read("temperature", rollout.temperature, kPositive);
+  raise_tiny_temperature("rollout", rollout.temperature);
   in.read("top_k", rollout.top_k, kCountOrZero);
   in.read("top_p", rollout.top_p, kPositiveShare);
   in.read("ignore_eos", rollout.ignore_eos);
@@ -182,6 +191,7 @@ void read_validation(Section& in, ValidationJob& validation) {
   in.read("max_examples", validation.max_examples, kCount);
   in.read("samples_per_prompt", validation.samples_per_prompt, kCount);
   in.read("temperature", validation.temperature, kNotNegative);
+  if (validation.temperature) raise_tiny_temperature("validation", *validation.temperature);
   in.read("top_k", validation.top_k, kCountOrZero);
   in.read("top_p", validation.top_p, kPositiveShare);
   in.read("pass_threshold", validation.pass_threshold);
