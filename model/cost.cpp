@@ -1,7 +1,6 @@
 // Adds up the costs that a model's layers have stated.
 #include "model/cost.h"
 
-#include "core/cuda/runtime.h"
 #include "kernels/attention_schedule.h"
 #include "kernels/cuda/attention_splits.h"
 #include "kernels/cuda/kernels.h"
@@ -176,13 +175,11 @@ int64_t score_bytes(const Model& model, const BlockCosts& blocks, const Microbat
 }
 
 /// Only the kernels for Hopper read a shared prompt in place. The others copy its keys and values
-/// for each sample, and their backward pass has gradients of that size. A GPU that this machine
-/// lacks is taken to be a Hopper.
+/// for each sample, and their backward pass has gradients of that size.
 int64_t copied_context_bytes(const Model& model, const BlockCosts& blocks,
                              const MicrobatchShape& shape, bool trains) {
-  const bool reads_in_place = shape.device.is_cuda() && model.dtype() == at::kBFloat16 &&
-                              cuda::detail::packed_attention_supports(blocks.head_size) &&
-                              (cuda::device_count() == 0 || cuda::is_hopper());
+  const bool reads_in_place = shape.on_hopper && model.dtype() == at::kBFloat16 &&
+                              cuda::detail::packed_attention_supports(blocks.head_size);
   if (reads_in_place || shape.context_ratio <= 1) return 0;
   // The reference also holds the gradients by segment, and the CPU adds them up from fp32 copies.
   const int64_t of_gradients = uses_flash(model, blocks, shape) ? 1 : shape.device.is_cpu() ? 5 : 2;

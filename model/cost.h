@@ -62,6 +62,7 @@ struct MicrobatchShape {
   double context_ratio = 1;
   /// The most packed sequences and prefixes. 0 is as few as the tokens need.
   int64_t segments = 0;
+  bool on_hopper = false;  ///< If it is not set, the bounds hold for any GPU.
 };
 
 }  // namespace ebb

@@ -196,7 +196,9 @@ MicrobatchShape MicrobatchPlanner::largest_microbatch(int64_t token_limit) const
   // Each sample is a segment, and so is each shared prompt.
   const int64_t sharing = workload_.longest_prompt ? 2 : workload_.group_samples;
   const int64_t segments = std::min(tokens, own + divide_up(own, sharing));
-  return {options().device, tokens, longest, workload_.response_share, context_ratio, segments};
+  return {options().device,         tokens,        longest,
+          workload_.response_share, context_ratio, segments,
+          options().all_on_hopper};
 }
 
 int64_t MicrobatchPlanner::training_bytes(const PassChoice& choice) const {

@@ -25,6 +25,7 @@ struct RoleOptions {
   std::map<std::string, int64_t> idle_steps;  ///< `RoleSpec::idle_steps`, by role.
   /// The roles are only asked for their costs, so `device` need not exist on this machine.
   bool planning_only = false;
+  bool all_on_hopper = false;  ///< The costs may count on the kernels for Hopper.
 };
 
 /// What roles need in order to be given memory and to run. It exists once the job is planned.

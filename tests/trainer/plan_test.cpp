@@ -129,6 +129,19 @@ TEST(Plan, BeginsWithItsVerdictAndRanksRemediesThatItWouldNotPick) {
   EXPECT_TRUE(std::ranges::is_sorted(places)) << refusal;
 }
 
+TEST(Plan, CountsCopiesOfASharedPromptUnlessEveryGpuIsAHopper) {
+  const Job job = Job::read(source_dir() / "configs/bench/grpo-1.5b-documents.yaml",
+                            {"train={microbatch_tokens: 10240, recompute: full}"});
+  const JobInputs inputs = JobInputs::open(job, true);
+  Machine machine = Machine::assumed(job, 1);
+  const auto workspace_on = [&](bool hopper) {
+    machine.all_on_hopper = hopper;
+    return JobPlan::make(job, inputs, machine).memory.request().workspaces.back().bytes;
+  };
+  // Each of 8 samples copies 8,191 keys and values of 2 heads of 128, in bf16.
+  EXPECT_GE(workspace_on(false) - workspace_on(true), 8 * 8191 * 2 * 2 * 128 * 2);
+}
+
 TEST(Plan, OffersAPairOfRemediesBesideTheSingleOnes) {
   const std::string refusal =
       printed_plan("grpo-qwen3-14b", {"memory={device_budget: 24GiB, host_budget: 60GiB}"});

@@ -110,6 +110,7 @@ JobPlan JobPlan::make(const Job& job, const JobInputs& inputs, const Machine& ma
     RoleOptions options =
         role_options(job, machine.device, machine.dtype, grid, layout.fully_sharded);
     options.planning_only = true;
+    options.all_on_hopper = machine.all_on_hopper;
     const auto parts = std::make_shared<JobParts>(job, inputs, options);
     return {{parts, &parts->roles()}, parts->planned_phases()};
   };

@@ -55,6 +55,8 @@ Machine Machine::of(const Job& job, const DeviceContext& device_context) {
   machine.device_budget = device_context.world.min(machine.device_budget);
   machine.host_budget = device_context.world.min(machine.host_budget);
   machine.disk_budget = device_context.world.min(machine.disk_budget);
+  machine.all_on_hopper =
+      device_context.device.is_cuda() && device_context.world.min(cuda::is_hopper() ? 1 : 0) == 1;
   return machine;
 }
 
@@ -66,13 +68,13 @@ Machine Machine::assumed(const Job& job, int ranks) {
               format_bytes(kAssumedCardBytes));
   }
   const int all = ranks > 1 ? ranks : Layout::least_ranks(job);
-  return with_budgets({device, precision_dtype(job.train.precision, device), all,
-                       ranks > 1 ? ranks : std::min(all, 8)},
-                      job,
-                      absent             ? kAssumedCardBytes
-                      : device.is_cuda() ? free_on_gpu()
-                                         : 0,
-                      absent ? std::numeric_limits<int64_t>::max() : available_host_bytes());
+  const int64_t free_on_device = absent ? kAssumedCardBytes : device.is_cuda() ? free_on_gpu() : 0;
+  Machine machine = with_budgets(
+      {device, precision_dtype(job.train.precision, device), all,
+       ranks > 1 ? ranks : std::min(all, 8)},
+      job, free_on_device, absent ? std::numeric_limits<int64_t>::max() : available_host_bytes());
+  machine.all_on_hopper = absent || (device.is_cuda() && cuda::is_hopper());
+  return machine;
 }
 
 }  // namespace ebb

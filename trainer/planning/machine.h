@@ -26,9 +26,11 @@ struct Machine {
   // Both budgets are those of one rank.
   int64_t device_budget = 0;
   int64_t host_budget = 0;
-  bool device_is_host =
-      false;  ///< The job runs on the CPU without budgets, so offloading saves nothing.
+  /// The job runs on the CPU without budgets, so offloading saves nothing.
+  bool device_is_host = false;
   int64_t disk_budget = 0;  ///< That of one rank. It is 0 without `memory.disk_path`.
+  bool all_on_hopper =
+      false;  ///< Every rank's GPU is a Hopper, as one that is absent is taken to be.
 };
 
 }  // namespace ebb
