@@ -8,11 +8,24 @@
 
 namespace ebb::detail {
 
+namespace {
+
+/// An adapter names its base by a path, which cannot stand for random weights.
+bool has_adapter_on_files(const fs::path& folder) {
+  if (!fs::exists(folder / "manifest.json") && checkpoint_steps(folder).empty()) {
+    return fs::exists(folder / "adapter");
+  }
+  const Json policy = Manifest::read(newest_checkpoint(folder)).state.at("roles").at("policy");
+  return policy.contains("lora") && !policy.contains("base_seed");
+}
+
+}  // namespace
+
 NewestWeights::NewestWeights(const std::string& name, bool as_adapter) : model_(name) {
   const fs::path folder = name;
   if (name.empty() || fs::exists(folder / "config.json") || !saved_job_file(folder)) return;
-  const char* exported =
-      as_adapter && current_export_step(folder, "adapter") ? "adapter" : "policy";
+  as_adapter = as_adapter && has_adapter_on_files(folder);
+  const char* exported = as_adapter ? "adapter" : "policy";
   if (current_export_step(folder, exported)) {
     model_ = fs::absolute(folder / exported);
     return;
@@ -22,10 +35,7 @@ NewestWeights::NewestWeights(const std::string& name, bool as_adapter) : model_(
   temporary_ = make_temporary_folder();
   model_ = temporary_ / "policy";
   status_ = launch_ranks(1, [&](const Placement& /*placement*/) {
-    const Json roles = Manifest::read(newest_checkpoint(folder)).state.at("roles");
-    export_checkpoint({.source = folder,
-                       .target = model_,
-                       .adapter = as_adapter && roles.at("policy").contains("lora")});
+    export_checkpoint({.source = folder, .target = model_, .adapter = as_adapter});
     return 0;
   });
 }
