@@ -281,18 +281,23 @@ TEST(Format1, GivesALoraRunItsBaseInFp8) {
   const TinyRun from_format_2(child, 1, "sft");
 
   const TinyRun base({"train.steps=0"}, 1, "sft");
-  std::vector<PromisedTensor> tiles;
-  for (const auto& [name, weight] : read_safetensors(base.job.output_dir / kWeights)) {
-    const Tensor tile = weight.view({weight.size(0), -1});
-    tiles.push_back({concat("policy/weights/", name, " 0 0"), tile.sizes().vec(), at::kFloat,
-                     [tile] { return Tensor(tile); }});
-  }
-  const fs::path folder = checkpoint_path(parent.job.output_dir, 2);
-  Manifest manifest = Manifest::read(folder);
-  manifest.files["rank-1.safetensors"] = write_safetensors(folder / "rank-1.safetensors", tiles);
-  manifest.format = 1;
-  manifest.write(folder);
-  EXPECT_TRUE(TinyRun(child, 1, "sft").file(kWeights) == from_format_2.file(kWeights));
+  const auto from_format_1 = [&](double factor) {
+    std::vector<PromisedTensor> tiles;
+    for (const auto& [name, weight] : read_safetensors(base.job.output_dir / kWeights)) {
+      const Tensor tile =
+          weight.view({weight.size(0), -1}) * (name.ends_with("down_proj.weight") ? factor : 1);
+      tiles.push_back({concat("policy/weights/", name, " 0 0"), tile.sizes().vec(), at::kFloat,
+                       [tile] { return Tensor(tile); }});
+    }
+    const fs::path folder = checkpoint_path(parent.job.output_dir, 2);
+    Manifest manifest = Manifest::read(folder);
+    manifest.files["rank-1.safetensors"] = write_safetensors(folder / "rank-1.safetensors", tiles);
+    manifest.format = 1;
+    manifest.write(folder);
+    return TinyRun(child, 1, "sft").column("policy/loss");
+  };
+  EXPECT_EQ(from_format_1(1), from_format_2.column("policy/loss"));
+  EXPECT_NE(from_format_1(2), from_format_2.column("policy/loss"));
 }
 
 class StoredFormat : public ::testing::TestWithParam<std::string> {};
