@@ -2,7 +2,6 @@
 #include "model/wave.h"
 
 #include <deque>
-#include <ranges>
 
 #include "core/error.h"
 #include "model/decoder.h"
@@ -51,8 +50,10 @@ void Decoder::run_wave(const detail::Wave& wave) const {
   }
   for (size_t layer = 0; layer < blocks_.size(); ++layer) {
     const at::NoGradGuard no_grad;
-    // The last microbatch goes first, so that the backward pass pops them in their own order.
-    for (InFlight& flight : std::views::reverse(flights)) {
+    // In training the last microbatch goes first, so that the backward pass pops them in their own
+    // order. Otherwise they keep that order, in which a watch of the routers adds them up.
+    for (size_t turn = 0; turn < flights.size(); ++turn) {
+      InFlight& flight = flights[wave.activations != nullptr ? flights.size() - 1 - turn : turn];
       flight.state.layer_input = detached(flight.layer_inputs[layer]);
       if (wave.activations != nullptr) wave.activations->push(detail::compacted(flight.state));
       flight.state = blocks_[layer]->forward(flight.state, flight.pass);

@@ -116,6 +116,13 @@ TEST_P(Streaming, AWaveMovesEachLayerOnceWithTheBitsOfSingleMicrobatches) {
   EXPECT_LT(in_waves.column("memory/moved_bytes")[1], singly.column("memory/moved_bytes")[1] * 0.8);
 }
 
+TEST_P(Streaming, AWaveChangesNoBitOfTheBalanceLoss) {
+  const Overrides job = kShort + Overrides{"device=" + GetParam(), "rollout.prompts_per_step=8",
+                                           "train.steps=4", "models.policy.balance_coef=0.1"};
+  EXPECT_EQ(TinyRun(job + kAlways, 1, "moe").column("policy/balance_loss"),
+            TinyRun(job, 1, "moe").column("policy/balance_loss"));
+}
+
 TEST_P(Streaming, ADeferredWriteBackChangesNoBit) {
   const auto checker = detail::StreamChecker::on(GetParam());
   const Overrides job =
