@@ -6,6 +6,20 @@
 #include "core/error.h"
 
 namespace ebb {
+namespace {
+
+BucketPlan with_aligned_shards(BucketPlan plan, int64_t alignment, int ranks) {
+  if (alignment == 1 || ranks == 1) return plan;
+  int64_t padding = 0;
+  for (Slot& slot : plan.slots) {
+    padding = round_up(slot.range.begin + padding, alignment) - slot.range.begin;
+    slot.range = slot.range.shifted(padding);
+  }
+  plan.capacity = round_up(plan.capacity + padding, alignment * ranks);
+  return plan;
+}
+
+}  // namespace
 
 std::vector<PlannedBucket> plan_buckets(ParameterSet& parameters, const BufferLayout& layout,
                                         const DdpOptions& options, int dense_ranks,
@@ -30,10 +44,10 @@ std::vector<PlannedBucket> plan_buckets(ParameterSet& parameters, const BufferLa
   for (const auto& [kind, members] : buffers) {
     const int64_t elements =
         divide_up(mebibytes(options.bucket_size_mb), dtype_bytes(kind.grad_dtype));
-    for (const BucketPlan& plan :
-         layout.cut(members, elements, kind.expert ? expert_ranks : dense_ranks)) {
+    const int ranks = kind.expert ? expert_ranks : dense_ranks;
+    for (const BucketPlan& plan : layout.cut(members, elements, ranks)) {
       require(!plan.slots.empty(), "DistributedDataParallel: the layout made an empty bucket");
-      buckets.push_back({plan, kind});
+      buckets.push_back({with_aligned_shards(plan, options.shard_alignment, ranks), kind});
     }
   }
   std::ranges::sort(buckets, {}, [&](const PlannedBucket& bucket) {

@@ -34,6 +34,9 @@ struct DdpOptions {
   /// If it is set, only so many of the first buckets have their gradients on the device. The others
   /// need a memory manager that streams them.
   std::optional<size_t> kept_grad_buckets;
+  /// A sharded bucket is padded until each edge of a shard lies a multiple of this many elements
+  /// into its parameter.
+  int64_t shard_alignment = 1;
 };
 
 struct PlannedBucket : BucketPlan {

@@ -2,6 +2,7 @@
 
 #include "core/log.h"
 #include "core/settings/setting_error.h"
+#include "kernels/cuda/compact_state.h"
 #include "memory/backends.h"
 #include "optim/optimizers.h"
 
@@ -27,9 +28,16 @@ bool separates_experts(const BufferLayout& layout, const ParameterSet& parameter
   });
 }
 
-DdpOptions with_kept_buckets(DdpOptions options, const LayerStreaming& streaming) {
-  options.kept_grad_buckets = streaming.kept_grad_buckets;
-  return options;
+DdpOptions ddp_options_of_role(const RoleOptions& options, MomentPrecision moments,
+                               const LayerStreaming& streaming) {
+  DdpOptions ddp = ddp_options(options);
+  ddp.kept_grad_buckets = streaming.kept_grad_buckets;
+  // The two parts of a cut block would get a scale each. Stages cut their buckets differently, so
+  // their copies of tied embeddings would then drift apart.
+  if (moments == MomentPrecision::kInt8 && ddp.use_distributed_optimizer) {
+    ddp.shard_alignment = cuda::detail::kMomentBlock;
+  }
+  return ddp;
 }
 
 /// An upper bound on the buffers that hold a bucket's weights. Without a param buffer, those are
@@ -116,8 +124,9 @@ Footprint Training::footprint(const std::string& role, ParameterSet& parameters,
   StateFootprint main_weights{{role, State::kMainWeights}};
   StateFootprint optimizer_states{{role, State::kOptimizerStates}};
   const int64_t main_bytes = dtype_bytes(options.dtype == at::kBFloat16 ? at::kShort : at::kFloat);
-  const std::vector<PlannedBucket> buckets = plan_buckets(
-      parameters, layout, ddp_options(options), replicas.dense.size(), replicas.expert.size());
+  const std::vector<PlannedBucket> buckets =
+      plan_buckets(parameters, layout, ddp_options_of_role(options, moments, streaming),
+                   replicas.dense.size(), replicas.expert.size());
   for (const PlannedBucket& bucket : buckets) {
     const int64_t own = bucket.capacity / sharing.of(bucket.kind.expert).size();
     grads.buckets.push_back(
@@ -148,7 +157,8 @@ Training::Training(std::string role, const Model& model, ParameterSet& parameter
       job_steps_(context.options.train.steps),
       backend_(backend_for(context.options.memory, parameters)),
       ddp_(parameters, find_memory_backend(backend_).layout,
-           with_kept_buckets(ddp_options(context.options), runner_.plan().layer_streaming(role_)),
+           ddp_options_of_role(context.options, settings.optimizer.moments,
+                               runner_.plan().layer_streaming(role_)),
            context.options.fully_sharded ? DataGroups{.all = model.grid().world}
                                          : replica_groups(model.grid()),
            shared_elements(model)) {

@@ -80,6 +80,29 @@ TEST(Layouts, V4ShardsExpertsOverTheirOwnGroup) {
                   "b@0 / 128 / 0-128 with weights", "e@0 a@64 / 384 / 256-384 with weights"));
 }
 
+TEST(Layouts, AlignedShardsCutParametersOnlyBetweenBlocks) {
+  ParameterSet parameters = five_parameters();
+  const auto check = [&](const BufferLayout& layout, int ranks) {
+    for (const PlannedBucket& bucket :
+         plan_buckets(parameters, layout, {.shard_alignment = 16}, ranks, ranks)) {
+      EXPECT_EQ(bucket.capacity % ranks, 0);
+      EXPECT_EQ(bucket.capacity / ranks % 16, 0);
+      int64_t end = 0;
+      for (const Slot& slot : bucket.slots) {
+        EXPECT_EQ(slot.range.begin % 16, 0);
+        EXPECT_GE(slot.range.begin, end);
+        EXPECT_EQ(slot.range.size(), slot.parameter->weight.numel());
+        end = slot.range.end;
+      }
+      EXPECT_LE(end, bucket.capacity);
+    }
+  };
+  for (const int ranks : {3, 64}) {
+    check(BufferLayoutV1(), ranks);
+    check(BufferLayoutV3(), ranks);
+  }
+}
+
 TEST(Bucket, RefusesAParameterTwiceOfTheWrongDtypeOrPastTheCapacity) {
   ParameterSet parameters(at::kBFloat16);
   Parameter& first = parameters.add("first", {8});

@@ -150,9 +150,14 @@ INSTANTIATE_TEST_SUITE_P(Tied, TiedStages,
 
 // A checkpoint holds the first stage's copy, and restoring it overwrites the last's.
 TEST_P(TiedStages, KeepIdenticalCopies) {
-  const TinyRun first = divided({});
-  const TinyRun resumed = divided({"train.steps=3", "output_dir=" + first.job.output_dir.string()});
-  EXPECT_TRUE(resumed.file(kWeights) == divided({"train.steps=3"}).file(kWeights));
+  for (const char* moments : {"fp32", "int8"}) {
+    const Overrides two = {concat("models.policy.optimizer.moments=", moments)};
+    const Overrides three = two + Overrides{"train.steps=3"};
+    const TinyRun first = divided(two);
+    const TinyRun resumed =
+        divided(three + Overrides{"output_dir=" + first.job.output_dir.string()});
+    EXPECT_TRUE(resumed.file(kWeights) == divided(three).file(kWeights)) << moments;
+  }
 }
 
 TEST(Layout, OneThatDoesNotDivideIsRefusedWithTheNearest) {
