@@ -221,7 +221,7 @@ void randomize_tile(const Model& model, const StoredTensor& stored, RandomKey ke
 }
 
 void broadcast_weight(const Parameter& parameter, const Group& replicas, int reader) {
-  const Tensor values = parameter.read();
+  const Tensor& values = parameter.read();
   if (!parameter.streams_weight) {
     replicas.broadcast(values, reader).wait();
     return mark_written(values);
