@@ -5,7 +5,8 @@ target_sources(ebb PRIVATE
   delta_net.cpp delta_net_reference.cpp delta_segments.cpp geglu.cpp projection_norm.cpp sigmoid_routing.cpp
   fused_products.cpp grouped_products.cpp head_norm.cpp head_sampler.cpp head_scores.cpp
   hopper_attention.cpp hopper_products.cpp launch.cpp log_softmax.cpp norm.cpp paged_attention.cpp
-  products.cpp random_fill.cpp rotary.cpp routing.cpp sampler.cpp split_softmax.cpp swiglu.cpp)
+  products.cpp random_fill.cpp reference_attention.cpp rotary.cpp routing.cpp sampler.cpp
+  split_softmax.cpp swiglu.cpp)
 
 if(EBB_CUDA)
   # These run on no other GPU than Hopper, whose instructions they or their callers need.

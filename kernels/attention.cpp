@@ -1,13 +1,12 @@
 // The only file that calls LibTorch's private flash attention functions.
 #include "kernels/attention.h"
 
-#include <cmath>
-#include <limits>
 #include <numbers>
 
 #include "kernels/hopper_attention.h"
 #include "kernels/invariant_attention.h"
 #include "kernels/launch.h"
+#include "kernels/reference_attention.h"
 
 namespace ebb {
 namespace {
@@ -47,13 +46,6 @@ class DeterministicScope {
   bool filled_ = context_.deterministicFillUninitializedMemory();
 };
 
-/// [tokens, heads, size] as fp32 [kv_heads, heads of each, tokens, size].
-Tensor grouped(const Tensor& heads, const AttentionRule& rule) {
-  return heads.to(at::kFloat).transpose(0, 1).unflatten(0, {rule.kv_heads, -1});
-}
-
-Tensor ungrouped(const Tensor& heads) { return heads.flatten(0, 1).transpose(0, 1); }
-
 /// The keys and the values that the segments attend to.
 Tensor contexts_of(const Tensor& qkv, const Boundaries& boundaries, const AttentionRule& rule) {
   const Tensor both = rule.keys_and_values(qkv);
@@ -68,13 +60,6 @@ Tensor join_grads(const std::vector<Tensor>& grads, const Boundaries& boundaries
   const int64_t head_size = queries.size(2);
   Tensor joined =
       at::empty({queries.size(0), rule.heads + 2 * rule.kv_heads, head_size}, queries.options());
-  if (!runs_on_gpu(queries)) {
-    const Tensor copies = at::cat({grads[1], grads[2]}, 1).to(at::kFloat);
-    rule.queries(joined).copy_(queries);
-    rule.keys_and_values(joined).copy_(at::zeros_like(rule.keys_and_values(joined), at::kFloat)
-                                           .index_add_(0, boundaries.contexts->tokens, copies));
-    return joined;
-  }
   const std::vector<Tensor> dense = {queries.contiguous(), grads[1].contiguous(),
                                      grads[2].contiguous()};
   cuda::join_grads(launch_for("join_grads", {dense[0], dense[1], dense[2]}),
@@ -89,49 +74,6 @@ Tensor join_grads(const std::vector<Tensor>& grads, const Boundaries& boundaries
                     .out = joined.data_ptr()});
   return joined;
 }
-
-/// One segment's attention in plain fp32. Its queries are the last of its context's tokens.
-struct Reference {
-  Reference(const Tensor& qkv, const std::vector<Tensor>& contexts, const Segments& of_queries,
-            const Segments& of_keys, size_t segment, const AttentionRule& rule)
-      : scale(1 / std::sqrt(qkv.size(2))),
-        queries(grouped(of_queries.of(rule.queries(qkv), segment), rule)),
-        keys(grouped(of_keys.of(contexts[0], segment), rule)),
-        values(grouped(of_keys.of(contexts[1], segment), rule)) {
-    const Tensor scores = queries.matmul(keys.mT()).mul_(scale);
-    if (rule.causal) {
-      const int64_t earlier = keys.size(2) - queries.size(2);
-      Tensor seen =
-          at::ones({queries.size(2), keys.size(2)}, qkv.options().dtype(at::kBool)).tril(earlier);
-      if (rule.window > 0) seen = seen.triu(earlier + 1 - rule.window);
-      scores.masked_fill_(~seen, -std::numeric_limits<float>::infinity());
-    }
-    probabilities = scores.softmax(-1);
-    if (rule.sinks.defined()) {
-      const Tensor margin = rule.sinks.view({rule.kv_heads, -1, 1}) - scores.logsumexp(-1);
-      probabilities.mul_((-margin).sigmoid().unsqueeze(-1));
-      sink_shares = margin.sigmoid().flatten(0, 1);
-    }
-  }
-
-  Tensor forward() const { return ungrouped(probabilities.matmul(values)); }
-
-  std::vector<Tensor> backward(const Tensor& grad) const {
-    // It works in place, because each of these matrices is quadratic in the length.
-    const Tensor grad_scores = grad.matmul(values.mT());
-    grad_scores.sub_((grad_scores * probabilities).sum(-1, true)).mul_(probabilities).mul_(scale);
-    return {ungrouped(grad_scores.matmul(keys)),
-            ungrouped(grad_scores.mT().matmul(queries).sum(1, true)),
-            ungrouped(probabilities.mT().matmul(grad).sum(1, true))};
-  }
-
-  double scale;
-  Tensor queries;
-  Tensor keys;
-  Tensor values;
-  Tensor probabilities;
-  Tensor sink_shares;  ///< [heads, tokens]
-};
 
 /// A kernel's result, corrected for the sinks' share of each softmax. The corrected log-sums make
 /// its backward pass right as it is. `per_nat` is their unit. The shares are saved last.
@@ -170,30 +112,24 @@ Attended attend_packed(const Tensor& qkv, const Boundaries& boundaries, const At
   if (detail::suits_hopper_attention(qkv)) {
     return with_sinks(detail::attend_on_hopper(qkv, boundaries, rule), rule, std::numbers::log2e);
   }
+  if (!uses_flash(qkv)) return detail::attend_by_reference(qkv, boundaries, rule);
   return attend_segments(qkv, boundaries, contexts_of(qkv, boundaries, rule), boundaries.keys(),
                          rule);
 }
 
 Attended attend_segments(const Tensor& qkv, const Segments& queries, const Tensor& keys_and_values,
                          const Segments& keys, const AttentionRule& rule) {
+  if (!uses_flash(qkv)) {
+    return detail::attend_by_reference(
+        qkv, queries, [&](size_t segment) { return keys.of(keys_and_values, segment); }, rule);
+  }
   const std::vector<Tensor> contexts = keys_and_values.chunk(2, 1);
-  if (uses_flash(qkv)) {
-    const auto [out, log_sum, rng_state, unused, debug_mask] = at::_flash_attention_forward(
-        rule.queries(qkv), contexts[0], contexts[1], queries.device_offsets, keys.device_offsets,
-        flash_length(queries), flash_length(keys),
-        /*dropout_p=*/0, rule.causal, /*return_debug_mask=*/false,
-        /*scale=*/std::optional<double>(), window_left(rule), window_right(rule));
-    return with_sinks({out, {log_sum, rng_state, unused}}, rule, 1);
-  }
-  const Tensor out = at::empty({qkv.size(0), rule.heads, qkv.size(2)}, qkv.options());
-  std::vector<Tensor> sink_shares;
-  for (size_t i = 0; i < queries.size(); ++i) {
-    const Reference reference(qkv, contexts, queries, keys, i, rule);
-    queries.of(out, i).copy_(reference.forward());
-    sink_shares.push_back(reference.sink_shares);
-  }
-  if (!rule.sinks.defined()) return {out, {}};
-  return {out, {at::cat(sink_shares, 1)}};
+  const auto [out, log_sum, rng_state, unused, debug_mask] = at::_flash_attention_forward(
+      rule.queries(qkv), contexts[0], contexts[1], queries.device_offsets, keys.device_offsets,
+      flash_length(queries), flash_length(keys),
+      /*dropout_p=*/0, rule.causal, /*return_debug_mask=*/false,
+      /*scale=*/std::optional<double>(), window_left(rule), window_right(rule));
+  return with_sinks({out, {log_sum, rng_state, unused}}, rule, 1);
 }
 
 Tensor attend_packed_backward(const Tensor& grad, const Tensor& qkv, const Attended& attended,
@@ -205,25 +141,15 @@ Tensor attend_packed_backward(const Tensor& grad, const Tensor& qkv, const Atten
   if (detail::suits_hopper_attention(qkv)) {
     return detail::attend_on_hopper_backward(grad, qkv, attended, boundaries, rule);
   }
+  if (!uses_flash(qkv)) return detail::attend_by_reference_backward(grad, qkv, boundaries, rule);
   const std::vector<Tensor> contexts = contexts_of(qkv, boundaries, rule).chunk(2, 1);
-  if (uses_flash(qkv)) {
-    const DeterministicScope deterministic;
-    const auto [queries, keys, values] = at::_flash_attention_backward(
-        grad, rule.queries(qkv), contexts[0], contexts[1], attended.out, attended.saved[0],
-        boundaries.device_offsets, boundaries.keys().device_offsets, flash_length(boundaries),
-        flash_length(boundaries.keys()), /*dropout_p=*/0, rule.causal, attended.saved[1],
-        attended.saved[2], /*scale=*/std::nullopt, window_left(rule), window_right(rule));
-    return join_grads({queries, keys, values}, boundaries, rule);
-  }
-  std::array<std::vector<Tensor>, 3> parts;
-  for (size_t i = 0; i < boundaries.size(); ++i) {
-    const auto grads = Reference(qkv, contexts, boundaries, boundaries.keys(), i, rule)
-                           .backward(grouped(boundaries.of(grad, i), rule));
-    for (size_t part = 0; part < parts.size(); ++part) {
-      parts[part].push_back(grads[part].to(qkv.scalar_type()));
-    }
-  }
-  return join_grads({at::cat(parts[0]), at::cat(parts[1]), at::cat(parts[2])}, boundaries, rule);
+  const DeterministicScope deterministic;
+  const auto [queries, keys, values] = at::_flash_attention_backward(
+      grad, rule.queries(qkv), contexts[0], contexts[1], attended.out, attended.saved[0],
+      boundaries.device_offsets, boundaries.keys().device_offsets, flash_length(boundaries),
+      flash_length(boundaries.keys()), /*dropout_p=*/0, rule.causal, attended.saved[1],
+      attended.saved[2], /*scale=*/std::nullopt, window_left(rule), window_right(rule));
+  return join_grads({queries, keys, values}, boundaries, rule);
 }
 
 }  // namespace ebb

@@ -174,17 +174,15 @@ int64_t score_bytes(const Model& model, const BlockCosts& blocks, const Microbat
   return 4 * blocks.attention_heads * shape.longest_sequence * shape.longest_sequence * kFloatBytes;
 }
 
-/// Only the kernels for Hopper read a shared prompt in place. The others copy its keys and values
-/// for each sample, and their backward pass has gradients of that size.
+/// The kernels for Hopper read a shared prompt in place. Flash attention needs a copy of its keys
+/// and values for each sample, and its backward pass has gradients of that size.
 int64_t copied_context_bytes(const Model& model, const BlockCosts& blocks,
                              const MicrobatchShape& shape, bool trains) {
   const bool reads_in_place = shape.on_hopper && model.dtype() == at::kBFloat16 &&
                               cuda::detail::packed_attention_supports(blocks.head_size);
-  if (reads_in_place || shape.context_ratio <= 1) return 0;
-  // The reference also holds the gradients by segment, and the CPU adds them up from fp32 copies.
-  const int64_t of_gradients = uses_flash(model, blocks, shape) ? 1 : shape.device.is_cpu() ? 5 : 2;
+  if (reads_in_place || !uses_flash(model, blocks, shape) || shape.context_ratio <= 1) return 0;
   const auto keys = static_cast<int64_t>(static_cast<double>(shape.tokens) * shape.context_ratio);
-  return keys * blocks.key_value_bytes * (1 + (trains ? of_gradients : 0));
+  return keys * blocks.key_value_bytes * (trains ? 2 : 1);
 }
 
 /// What the backward pass of attention takes on a GPU beside its bytes for each token. The bound
@@ -225,7 +223,9 @@ int64_t Model::inference_bytes(const MicrobatchShape& shape) const {
 }
 
 int64_t Model::training_bytes(const MicrobatchShape& shape, Recompute recompute) const {
-  const BlockCosts blocks(part_, shape.context_ratio);
+  // The reference attention holds the gradients of only one segment's keys at a time.
+  const bool holds_all_keys = uses_flash(*this, BlockCosts(part_), shape);
+  const BlockCosts blocks(part_, holds_all_keys ? shape.context_ratio : 1);
   const int64_t hidden = part_.hidden_bytes();
   int64_t of_blocks = blocks.kept + blocks.recomputable;
   int64_t recomputed = 0;  // What the backward pass has computed again at one time.

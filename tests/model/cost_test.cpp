@@ -154,9 +154,9 @@ class Costs : public OnDevice {
     EXPECT_GE(measured, planned / 3) << name;
   }
 
-  /// In fp32, every device runs the attention that holds a sequence's scores whole.
-  void expect_bounds_in_fp32(const ModelConfig& config, const Microbatch& batch) const {
-    TinyTraining training({.device = device, .config = config});
+  void expect_bounds(const ModelConfig& config, at::ScalarType dtype,
+                     const Microbatch& batch) const {
+    TinyTraining training({.device = device, .dtype = dtype, .config = config});
     expect_bound(training.model.training_bytes(batch.shape, Recompute::kFull),
                  training_peak(training, batch.packed, Recompute::kFull), "training");
     expect_bound(training.model.inference_bytes(batch.shape),
@@ -186,19 +186,24 @@ TEST_P(Costs, PlannedActivationsBoundThoseOfAPassWithoutGradients) {
   }
 }
 
+// In fp32, every device runs the attention that holds a sequence's scores whole.
 TEST_P(Costs, ThePlanCountsTheScoresOfALongSequence) {
   for (const char* name : {"dense", "gpt_oss"}) {
     SCOPED_TRACE(name);
-    expect_bounds_in_fp32(configs()[name], microbatch(/*count=*/1, /*length=*/768));
+    expect_bounds(configs()[name], at::kFloat, microbatch(/*count=*/1, /*length=*/768));
   }
 }
 
-TEST_P(Costs, ThePlanCountsEachSamplesCopyOfASharedPrompt) {
+// In bf16 on a GPU, heads of this size use flash attention, which copies the prompt for each
+// sample.
+TEST_P(Costs, ThePlanBoundsManyShortResponsesToOnePrompt) {
   for (const int64_t kv_heads : {1, 4}) {
     SCOPED_TRACE(kv_heads);
     ModelConfig config = configs()["dense"];
     config.kv_heads = kv_heads;
-    expect_bounds_in_fp32(config, microbatch(/*count=*/96, /*length=*/1, /*prompt=*/160));
+    for (const at::ScalarType dtype : {at::kFloat, at::kBFloat16}) {
+      expect_bounds(config, dtype, microbatch(/*count=*/96, /*length=*/1, /*prompt=*/160));
+    }
   }
 }
 

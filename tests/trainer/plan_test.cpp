@@ -74,7 +74,7 @@ TEST_P(Budgets, EachGivesTheResidentBitsAndRunsAsPlanned) {
                          "rollout={prompts_per_step: 4, cache_tokens: 96}"};
   const TinyRun resident(job + Overrides{"memory.offload=none"});
   std::set<double> moved;
-  for (const char* budget : {"1350KiB", "2MiB", "2600KiB", "3400KiB"}) {
+  for (const char* budget : {"1300KiB", "2MiB", "2600KiB", "3400KiB"}) {
     SCOPED_TRACE(budget);
     const TinyRun run(job + Overrides{concat("memory.device_budget=", budget)});
     EXPECT_TRUE(run.file("policy/model.safetensors") == resident.file("policy/model.safetensors"));
