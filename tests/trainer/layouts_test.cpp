@@ -142,10 +142,19 @@ TEST_P(MainLayouts, GiveTheSameBitsOffloadedAndTakeThePlannedBytes) {
   }
 }
 
+// The layers are so small that shards end within the embeddings, and V1 does not pad a shard to a
+// whole block of int8 moments.
+const std::string kSmallLayers =
+    R"({"vocab_size": 262, "tie_word_embeddings": true, "intermediate_size": 16, "head_dim": 16,
+    "num_attention_heads": 1, "num_key_value_heads": 1})";
+const Case kCutEmbeddings{"CutEmbeddings",       6,           "pipeline: 2", "rloo",
+                          {"memory.backend=v1"}, kSmallLayers};
+
 using TiedStages = Divided;
 INSTANTIATE_TEST_SUITE_P(Tied, TiedStages,
                          ::testing::Values(*std::ranges::find(kCases, "TiedOverStagesOfThreeRanks",
-                                                              &Case::name)),
+                                                              &Case::name),
+                                           kCutEmbeddings),
                          name_of);
 
 // A checkpoint holds the first stage's copy, and restoring it overwrites the last's.
