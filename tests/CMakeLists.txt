@@ -70,8 +70,13 @@ endforeach()
 
 add_test(NAME base COMMAND ebb_base_tests --gtest_brief=1)
 add_test(NAME library COMMAND ebb_tests --gtest_brief=1)
-add_test(NAME command_line COMMAND ${EBB_PYTHON} -m pytest -q -rs)
-set_tests_properties(command_line PROPERTIES COST 1000)  # It takes longest, so it starts first.
-set_tests_properties(base library command_line PROPERTIES
+# pytest runs in three parts, so that they share the cores. The longest suites start first.
+set(pytest ${EBB_PYTHON} -m pytest -q -rs)
+add_test(NAME command_line_trainer COMMAND ${pytest} tests/trainer)
+add_test(NAME command_line_model COMMAND ${pytest} tests/model)
+add_test(NAME command_line_rest COMMAND ${pytest} --ignore=tests/trainer --ignore=tests/model)
+set(command_line command_line_trainer command_line_model command_line_rest)
+set_tests_properties(library ${command_line} PROPERTIES COST 1000)
+set_tests_properties(base library ${command_line} PROPERTIES
   WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
   ENVIRONMENT "EBB_BINARY=$<TARGET_FILE:ebb_cli>;EBB_SHARED_DIR=${EBB_SHARED_DIR}")
