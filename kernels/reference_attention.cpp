@@ -98,7 +98,7 @@ Tensor attend_by_reference_backward(const Tensor& grad, const Tensor& qkv,
     boundaries.of(rule.queries(joined), i).copy_(grads[0]);
     const Tensor of_context = at::cat({grads[1], grads[2]}, 1);
     if (const auto& contexts = boundaries.contexts) {
-      // A context holds no token twice, so the order of the additions is fixed on a GPU too.
+      // The indices of one segment are unique, so `index_add_` is deterministic on a GPU too.
       sums.index_add_(0, contexts->of(contexts->tokens, i), of_context);
     } else {
       boundaries.of(sums, i).copy_(of_context);

@@ -32,8 +32,8 @@ DdpOptions ddp_options_of_role(const RoleOptions& options, MomentPrecision momen
                                const LayerStreaming& streaming) {
   DdpOptions ddp = ddp_options(options);
   ddp.kept_grad_buckets = streaming.kept_grad_buckets;
-  // The two parts of a cut block would get a scale each. Stages cut their buckets differently, so
-  // their copies of tied embeddings would then drift apart.
+  // int8 moments are quantized in blocks. A block that spans two shards would get a scale on each.
+  // Pipeline stages shard at different offsets, so their tied embeddings would then drift apart.
   if (moments == MomentPrecision::kInt8 && ddp.use_distributed_optimizer) {
     ddp.shard_alignment = cuda::detail::kMomentBlock;
   }
