@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "memory/activation_window.h"
 #include "memory/layer_window.h"
+#include "memory/moment_prefetch.h"
 
 namespace ebb {
 
@@ -121,27 +122,43 @@ void PhaseRunner::run_step(const std::string& role, const std::function<void()>&
   if (before_step_) before_step_();
   if (!plan_.streams(role)) return step();
   if (detail::LayerWindow* window = roles_.at(role).manager->layer_window()) window->settle();
-  if (defers_write_back(role)) {
-    // Giving the allocator's memory back after the step would wait for the write-back.
-    const auto& phases = plan_.request().phases;
-    const auto releases = [&](const Phase& phase) { return plan_.releases_workspace(phase); };
-    if (const auto rollout = std::ranges::find_if(phases, releases); rollout != phases.end()) {
-      fit_allocator(*rollout);
-    }
+  const std::shared_ptr<detail::MomentPrefetch> prefetch = std::exchange(prefetch_, {}).lock();
+  // Giving the allocator's memory back after the step would wait for the write-back.
+  if (prefetch) {
+    prefetch->after_use([this] { fit_allocator_to_rollout(); });
+  } else if (defers_write_back(role)) {
+    fit_allocator_to_rollout();
   }
   const Stream& stream = roles_.at(role).stream;
   stream.wait(engine_.compute().record());
   const auto guard = stream.use();
   const Event begun = stream.record();
   step();
+  if (prefetch) prefetch->finish();  // A step that is skipped reads no moments.
   if (Timeline* timeline = engine_.timeline()) {
     timeline->add(role + " steps", "streamed step", begun, stream.record());
   }
 }
 
 bool PhaseRunner::defers_write_back(const std::string& role) const {
+  return may_defer_before(role, 0);
+}
+
+/// Whether a step that comes just before the upcoming phase of this index defers its write-back.
+bool PhaseRunner::may_defer_before(const std::string& role, size_t upcoming) const {
   return plan_.defers_write_back(role) &&
-         (upcoming_.empty() || !upcoming_.front().uses({role, State::kGradBuffers}));
+         (upcoming >= upcoming_.size() || !upcoming_[upcoming].uses({role, State::kGradBuffers}));
+}
+
+std::shared_ptr<detail::MomentPrefetch> PhaseRunner::prefetch_moments(
+    const std::string& role, MixedPrecisionOptimizer& optimizer) {
+  if (upcoming_.empty() || upcoming_.front().stepped_role != role || !may_defer_before(role, 1)) {
+    return nullptr;
+  }
+  if (!prefetch_lane_) prefetch_lane_ = {"moments in early", Stream::create(engine_.device())};
+  auto prefetch = std::make_shared<detail::MomentPrefetch>(optimizer, engine_, *prefetch_lane_);
+  prefetch_ = prefetch;
+  return prefetch;
 }
 
 void PhaseRunner::note_update(const std::string& role, const Event& weights_updated) {
@@ -154,6 +171,14 @@ detail::ActivationWindow& PhaseRunner::activations() {
         std::make_shared<detail::ActivationWindow>(engine_, plan_.request().activation_store_bytes);
   }
   return *activations_;
+}
+
+void PhaseRunner::fit_allocator_to_rollout() {
+  const auto& phases = plan_.request().phases;
+  const auto releases = [&](const Phase& phase) { return plan_.releases_workspace(phase); };
+  if (const auto rollout = std::ranges::find_if(phases, releases); rollout != phases.end()) {
+    fit_allocator(*rollout);
+  }
 }
 
 void PhaseRunner::fit_allocator(const Phase& phase) {

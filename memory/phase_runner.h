@@ -11,9 +11,12 @@
 
 namespace ebb {
 
+class MixedPrecisionOptimizer;
+
 namespace detail {
 class ActivationWindow;
-}
+class MomentPrefetch;
+}  // namespace detail
 
 /// What the phases since the last report took.
 struct PhaseReport {
@@ -66,6 +69,12 @@ class PhaseRunner {
   /// Whether the role's coming step should write its moments back beside the phases that follow.
   bool defers_write_back(const std::string& role) const;
 
+  /// Call this in the phase of a role's backward passes. If a step with a deferred write-back is
+  /// next, the last pass prefetches its moments, for as long as the result is kept. Otherwise the
+  /// result is null.
+  [[nodiscard]] std::shared_ptr<detail::MomentPrefetch> prefetch_moments(
+      const std::string& role, MixedPrecisionOptimizer& optimizer);
+
   /// Notes when a step will have updated the weights. If a phase has to wait for that, the time
   /// counts as a wait for memory and not as the phase's.
   void note_update(const std::string& role, const Event& weights_updated);
@@ -101,6 +110,8 @@ class PhaseRunner {
   bool allowed_until_needed(const Need& need) const;
   void send_away(const Phase& phase);
   void bring(const std::function<bool(const Need&)>& wanted);
+  bool may_defer_before(const std::string& role, size_t upcoming) const;
+  void fit_allocator_to_rollout();
   void fit_allocator(const Phase& phase);
   int64_t note_device_bytes();
   void leave();
@@ -112,6 +123,8 @@ class PhaseRunner {
   std::vector<Timing> timings_;
   std::function<void()> before_step_;
   std::shared_ptr<detail::ActivationWindow> activations_;
+  std::weak_ptr<detail::MomentPrefetch> prefetch_;
+  std::optional<CopyEngine::Lane> prefetch_lane_;
   Profiler* profiler_ = nullptr;
   bool in_phase_ = false;
   bool workspace_released_ = false;

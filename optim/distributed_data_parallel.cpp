@@ -89,11 +89,13 @@ void DistributedDataParallel::backward(const Tensor& loss, bool last_microbatch,
           "backward: the last microbatch has been; expected an optimizer step or zero_grads");
   accumulating_ = true;
   in_last_microbatch_ = last_microbatch;
+  if (in_last_microbatch_ && watch_) watch_();
   loss.backward(grad);
 }
 
 void DistributedDataParallel::on_gradient_ready(Bucket& bucket) {
   accumulating_ = true;
+  if (in_last_microbatch_ && watch_) watch_();
   if (!in_last_microbatch_ || !layout_->overlaps_reduction() || bucket.streams_grads()) return;
   if (std::ranges::any_of(shared_in(bucket), &SharedElements::across_stages)) return;
   bucket.check_in();

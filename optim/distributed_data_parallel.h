@@ -63,6 +63,10 @@ class DistributedDataParallel {
   /// On a pipeline stage `loss` is the output, and `grad` its gradient.
   void backward(const Tensor& loss, bool last_microbatch, const Tensor& grad = {});
 
+  /// `watch` is called as the last microbatch's backward pass begins, and after each of its
+  /// gradients. It may be null.
+  void watch_last_backward(std::function<void()> watch) { watch_ = std::move(watch); }
+
   /// Reduces the remaining buckets, and orders later work after them all. Ranks may have run any
   /// number of microbatches before, even none, so they must start no other collective in between.
   void finish_grad_sync();
@@ -106,6 +110,7 @@ class DistributedDataParallel {
   std::multimap<const Parameter*, SharedElements> shared_;
   std::vector<std::unique_ptr<Bucket>> buckets_;
   detail::BucketStreamer* streamer_ = nullptr;
+  std::function<void()> watch_;
   size_t reductions_started_ = 0;
   bool accumulating_ = false;
   bool in_last_microbatch_ = false;

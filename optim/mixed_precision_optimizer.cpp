@@ -37,6 +37,14 @@ void copy_weights_to_main(const StoredSlot& slot) {
   has_remainders(slot) ? slot.main_weights.zero_() : slot.main_weights.copy_(slot.weight);
 }
 
+detail::StateAccess update_access(bool writes_moments) {
+  using Access = detail::StateAccess;
+  return {.weights = Access::kWrite,
+          .grads = Access::kRead,
+          .main_weights = Access::kWrite,
+          .moments = writes_moments ? Access::kWrite : Access::kRead};
+}
+
 Tensor values_of(const Tensor& flat) {
   return flat.defined() ? detail::in_memory(held_elements(flat).values) : flat;
 }
@@ -102,11 +110,7 @@ void MixedPrecisionOptimizer::update_weights(AdamWStep step) {
   };
   for (const BucketState& state : std::views::reverse(state_)) {
     step.writes_moments = !defers_write_back(state);
-    const Access access{.weights = Access::kWrite,
-                        .grads = Access::kRead,
-                        .main_weights = Access::kWrite,
-                        .moments = step.writes_moments ? Access::kWrite : Access::kRead};
-    for_each_slot(state, access, [&](const StoredSlot& slot) {
+    for_each_slot(state, update_access(step.writes_moments), [&](const StoredSlot& slot) {
       if (rewritten.contains(&slot.parameter)) copy_weights_to_main(slot);
       update(slot, step);
     });
@@ -116,6 +120,18 @@ void MixedPrecisionOptimizer::update_weights(AdamWStep step) {
   }
   finish_last();
   weights_updated_ = Stream::current(model_.parameters().options().device()).record();
+}
+
+std::vector<Tensor> MixedPrecisionOptimizer::offloaded_moments() const {
+  require(streamer_ != nullptr, "offloaded_moments: the optimizer has no streamer");
+  std::vector<Tensor> moments;
+  for (const BucketState& state : std::views::reverse(state_)) {
+    const detail::StatePieces pieces(*state.bucket, state.owned, state.main_weights, state.moments,
+                                     update_access(/*writes_moments=*/false));
+    std::ranges::copy(pieces.streamed_moments(*streamer_, piece_limit(state)),
+                      std::back_inserter(moments));
+  }
+  return moments;
 }
 
 void MixedPrecisionOptimizer::update_deferred_moments(AdamWStep step) const {
@@ -233,17 +249,19 @@ void MixedPrecisionOptimizer::begin_pass(std::string_view operation, bool with_m
   }
 }
 
+int64_t MixedPrecisionOptimizer::piece_limit(const BucketState& state) const {
+  // Compact state takes more elements to a piece. A streamer from outside expects only fp32 state.
+  const bool is_compact = options_.stores_remainders || options_.moments != MomentPrecision::kFp32;
+  const bool streams =
+      streamer_ != nullptr && !(is_resident(state.main_weights) && is_resident(state.moments));
+  return streams && !is_compact ? streamer_->piece_elements() : INT64_MAX;
+}
+
 void MixedPrecisionOptimizer::for_each_slot(const BucketState& state, Access access,
                                             const detail::StatePieces::Visit& visit,
                                             int64_t most) const {
-  // Compact state takes more elements to a piece. A streamer from outside expects only fp32 state.
-  const bool is_compact = options_.stores_remainders || options_.moments != MomentPrecision::kFp32;
-  if (streamer_ != nullptr && !is_compact &&
-      !(is_resident(state.main_weights) && is_resident(state.moments))) {
-    most = std::min(most, streamer_->piece_elements());
-  }
   detail::StatePieces(*state.bucket, state.owned, state.main_weights, state.moments, access)
-      .visit_on_device(streamer_, most, visit);
+      .visit_on_device(streamer_, std::min(most, piece_limit(state)), visit);
 }
 
 std::set<const Parameter*> MixedPrecisionOptimizer::rewritten_weights() const {

@@ -79,6 +79,10 @@ class MixedPrecisionOptimizer {
 
   /// With a streamer, state that is offloaded is no error: it passes through the device in pieces.
   void stream_through(StateStreamer* streamer) { streamer_ = streamer; }
+  StateStreamer* streamer() const { return streamer_; }
+
+  /// The parts of the moments that the next step will ask its streamer for, in that order.
+  std::vector<Tensor> offloaded_moments() const;
 
   /// The steps that were not skipped.
   int64_t steps_taken() const { return steps_taken_; }
@@ -99,6 +103,7 @@ class MixedPrecisionOptimizer {
   using Access = detail::StateAccess;
 
   void begin_pass(std::string_view operation, bool with_moments) const;
+  int64_t piece_limit(const BucketState& state) const;
   void for_each_slot(const BucketState& state, Access access,
                      const detail::StatePieces::Visit& visit, int64_t most = INT64_MAX) const;
   void restore_slots(const Counters& counters, Access::Use weights,

@@ -130,27 +130,52 @@ void StatePieces::stream(StateStreamer& streamer, Range range, const Visit& visi
   });
 }
 
-void StatePieces::visit_on_device(StateStreamer* streamer, int64_t limit,
-                                  const Visit& visit) const {
+/// What is offloaded of each element. A scale counts as one byte.
+int64_t StatePieces::offloaded_element_bytes() const {
   const std::vector<Tensor> all = parts_of(owned_);
-  int64_t bytes = 0;  // What is offloaded of each element. A scale counts as one byte.
+  int64_t bytes = 0;
   int64_t weight_bytes = 0;
   for (size_t i = 0; i < all.size(); ++i) {
     const int64_t size = is_resident(all[i]) ? 0 : i == kScales ? 1 : all[i].element_size();
     i < kFirstWeight ? bytes += size : weight_bytes = std::max(weight_bytes, size);
   }
-  bytes += weight_bytes;
-  if (bytes > 0) {
+  return bytes + weight_bytes;
+}
+
+std::vector<Range> StatePieces::pieces(const StateStreamer* streamer, int64_t limit) const {
+  if (const int64_t bytes = offloaded_element_bytes(); bytes > 0) {
     require(streamer != nullptr, "the optimizer needs state that is offloaded or freed");
     const int64_t room = streamer->piece_elements() * kStreamedBytes;
     limit = std::clamp<int64_t>(room / bytes, 1, limit);
   }
+  std::vector<Range> ranges;
   for (Range range{owned_.begin, owned_.begin}; range.end < owned_.end;) {
     range = {range.end, range.end + std::min(limit, owned_.end - range.end)};
     if (scales_.defined() && range.end < owned_.end) range.end = block_start(range.end);
     require(range.size() > 0, "8-bit moments need pieces of at least ", kMomentBlock, " elements");
-    bytes > 0 ? stream(*streamer, range, visit) : visit_in_place(range, visit);
+    ranges.push_back(range);
   }
+  return ranges;
+}
+
+void StatePieces::visit_on_device(StateStreamer* streamer, int64_t limit,
+                                  const Visit& visit) const {
+  const bool streams = offloaded_element_bytes() > 0;
+  for (const Range range : pieces(streamer, limit)) {
+    streams ? stream(*streamer, range, visit) : visit_in_place(range, visit);
+  }
+}
+
+std::vector<Tensor> StatePieces::streamed_moments(const StateStreamer& streamer,
+                                                  int64_t limit) const {
+  std::vector<Tensor> moments;
+  for (const Range range : pieces(&streamer, limit)) {
+    const std::vector<Tensor> parts = parts_of(range);
+    for (const Part kind : {kExpAvg, kExpAvgSq, kScales}) {
+      if (!is_resident(parts[kind]) && parts[kind].numel() > 0) moments.push_back(parts[kind]);
+    }
+  }
+  return moments;
 }
 
 }  // namespace ebb::detail

@@ -45,10 +45,15 @@ class StatePieces {
   /// null if nothing is offloaded.
   void visit_on_device(StateStreamer* streamer, int64_t limit, const Visit& visit) const;
 
+  /// The parts of the moments that `visit_on_device` gives its streamer, in order.
+  std::vector<Tensor> streamed_moments(const StateStreamer& streamer, int64_t limit) const;
+
  private:
   /// The tensors of a piece come in this order. Those of the weights, one for each slot, are last.
   enum Part : size_t { kMainWeights, kExpAvg, kExpAvgSq, kScales, kGrads, kFirstWeight };
 
+  int64_t offloaded_element_bytes() const;
+  std::vector<Range> pieces(const StateStreamer* streamer, int64_t limit) const;
   std::vector<Tensor> parts_of(Range range) const;
   void visit_slots(Range range, const std::vector<Tensor>& parts, const Visit& visit) const;
   void stream(StateStreamer& streamer, Range range, const Visit& visit) const;

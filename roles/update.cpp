@@ -40,6 +40,7 @@ void Update::backward(const TrajectoryBatch& batch, Range minibatch, Metrics& me
     metrics.average(role_.name() + "/balance_loss", balance.loss());
     balancing = balance.gradient(coef * loss_scale);
   }
+  prefetch_ = role_.runtime().runner.prefetch_moments(role_.name(), training.optimizer());
   role_.backward(batch, minibatch, tallying(objective_, sums_, loss_scale), balancing);
 }
 
@@ -58,6 +59,7 @@ void Update::step(int64_t job_step, Metrics& metrics) {
   const int64_t applied = training.optimizer().steps_taken();
   role_.runtime().stop->allow(false);  // From its first update on, a step has to be completed.
   training.step(job_step, metrics);
+  prefetch_.reset();
   if (training.optimizer().steps_taken() > applied) {
     training.skipped_in_a_row() = 0;
   } else if (!may_need_lower_scale) {

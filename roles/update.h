@@ -32,6 +32,7 @@ class Update {
   Role& role_;
   Objective objective_;
   Tensor sums_;  // This rank's sums of the loss and of the measures, on the device.
+  std::shared_ptr<detail::MomentPrefetch> prefetch_;
 };
 
 /// The loss of a whole batch, followed by the measures. It computes no gradient.

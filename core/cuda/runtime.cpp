@@ -101,9 +101,8 @@ std::string absence_reason() {
 
 void select_device(int index) {
   c10::CachingAllocator::setAllocatorSettings(detail::allocator_settings());
-  log::debug(
-      "the CUDA allocator's expandable segments are ",
-      c10::CachingAllocator::AcceleratorAllocatorConfig::use_expandable_segments() ? "on" : "off");
+  log::debug("the CUDA allocator's expandable segments are ",
+             has_expandable_segments() ? "on" : "off");
   // Otherwise cuBLAS may round the partial sums of a matmul to 16 bits.
   at::globalContext().setAllowBF16ReductionCuBLAS(false);
   at::globalContext().setAllowFP16ReductionCuBLAS(false);
@@ -136,6 +135,16 @@ void limit_allocator(int64_t bytes) {
       static_cast<double>(reserved_before + bytes) / static_cast<double>(memory_use().total);
   c10::cuda::CUDACachingAllocator::setMemoryFraction(std::min(share, 1.0),
                                                      c10::cuda::current_device());
+}
+
+int64_t allocated_bytes() {
+  return c10::cuda::CUDACachingAllocator::getDeviceStats(c10::cuda::current_device())
+      .allocated_bytes[0]
+      .current;
+}
+
+bool has_expandable_segments() {
+  return c10::CachingAllocator::AcceleratorAllocatorConfig::use_expandable_segments();
 }
 
 int64_t take_allocator_peak() {

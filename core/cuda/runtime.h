@@ -38,6 +38,12 @@ MemoryUse memory_use();
 /// gives cached blocks back before it fails.
 void limit_allocator(int64_t bytes);
 
+/// The bytes of the tensors that are alive in LibTorch's allocator.
+int64_t allocated_bytes();
+
+/// Whether that allocator maps its memory page by page, which is Ebb's default.
+bool has_expandable_segments();
+
 /// The most that LibTorch's allocator has held since this was last called.
 int64_t take_allocator_peak();
 

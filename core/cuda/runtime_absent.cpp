@@ -19,6 +19,8 @@ int multiprocessors() { absent(); }
 void* current_stream() { absent(); }
 MemoryUse memory_use() { absent(); }
 void limit_allocator(int64_t) { absent(); }
+int64_t allocated_bytes() { absent(); }
+bool has_expandable_segments() { absent(); }
 int64_t take_allocator_peak() { absent(); }
 void empty_cache() { absent(); }
 void synchronize() { absent(); }

@@ -1,6 +1,7 @@
 #include "tests/memory/manager_contract.h"
 
 #include "core/random.h"
+#include "memory/moment_prefetch.h"
 #include "model/files/weights.h"
 #include "tests/support/ranks.h"
 #include "tests/support/stream_checker.h"
@@ -229,6 +230,43 @@ TEST_P(ManagerContract, LayerWindowsTheDiskAndADeferredWriteBackChangeNoBit) {
       EXPECT_EQ(std::ranges::none_of(training.manager->regions(State::kWeights), &Region::resident),
                 layers.weights);
       EXPECT_EQ(training.engine.disk_bytes() > 0, on_disk);
+    }
+  });
+}
+
+TEST_P(ManagerContract, PrefetchedMomentsChangeNoBitAndAreCopiedOnlyOnce) {
+  const auto checker = detail::StreamChecker::on(GetParam().device);
+  on_each_rank([](TrainingSetup plain) {
+    for (const MomentPrecision moments : {MomentPrecision::kFp32, MomentPrecision::kInt8}) {
+      plain.optimizer.moments = moments;
+      TrainingSetup setup = plain;
+      setup.streaming = {.piece_elements = 500, .kept_main_weights = 1, .kept_optimizer_states = 0};
+      TinyTraining twin(setup);
+      TinyTraining training(setup);
+      const CopyEngine::Lane lane{"early", Stream::create(setup.device)};
+      const bool is_sharded = setup.distributed && GetParam().ranks > 1;
+      // A step that writes its moments at once cannot use the copies.
+      const std::vector<std::pair<int64_t, bool>> steps = {
+          {9000, true}, {INT64_MAX, true}, {9000, false}, {0, true}, {9000, true}};
+      for (int step = 0; const auto& [room, defers] : steps) {
+        const int64_t moved_before = training.engine.moved_bytes() - twin.engine.moved_bytes();
+        twin.optimizer->defer_write_back(defers);
+        training.optimizer->defer_write_back(defers);
+        detail::MomentPrefetch prefetch(*training.optimizer, training.engine, lane);
+        delay(step % 2 == 0 ? lane.stream : training.window->outbound(), setup.device);
+        prefetch.fill(room);
+        const int64_t held = prefetch.held_bytes();
+        EXPECT_EQ(held > 0, room > 0);
+        EXPECT_LE(held, room);
+        std::optional<int64_t> held_after_use;
+        prefetch.after_use([&] { held_after_use = prefetch.held_bytes(); });
+        EXPECT_EQ(training.step(step).grad_norm, twin.step(step).grad_norm);
+        EXPECT_EQ(held_after_use, 0);
+        EXPECT_EQ(training.engine.moved_bytes() - twin.engine.moved_bytes() - moved_before,
+                  defers && !is_sharded ? 0 : held);
+        ++step;
+      }
+      EXPECT_TRUE(same_bits(training.held_state(), twin.held_state()));
     }
   });
 }
