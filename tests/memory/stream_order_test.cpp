@@ -132,6 +132,17 @@ TEST_F(StreamOrder, StreamingCanBeginAfterTheStateWasOffloaded) {
   EXPECT_TRUE(same_bits(training.all_state(), twin.all_state()));
 }
 
+TEST_F(StreamOrder, AStreamedStepLetsWeightsThatAreOnTheirWayArriveFirst) {
+  StateWindow window(engine, 100);
+  FlatTensors weights({at::ones({10})}, engine);
+  weights.offload();
+  const Event arrived = weights.onload();
+  window.begin_pass();
+  ASSERT_FALSE(arrived.done());
+  window.inbound().record().wait();
+  EXPECT_TRUE(arrived.done());
+}
+
 TEST_F(StreamOrder, BucketsThatStayOnTheDeviceCanBeReadOnceStreamingHasBegun) {
   TinyTraining training({});
   training.step(0);
