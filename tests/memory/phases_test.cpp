@@ -1,3 +1,4 @@
+#include "memory/moment_prefetch.h"
 #include "memory/phase_runner.h"
 #include "tests/memory/two_roles.h"
 #include "tests/support/devices.h"
@@ -113,6 +114,52 @@ TEST_P(Overlap, ChangesNoBitWhicheverStreamIsSlow) {
       twin.step(step);
     }
     EXPECT_TRUE(same_bits(at::cat(scores), at::cat(truths))) << backend;
+  }
+}
+
+TEST_P(Overlap, TheLastBackwardPassPrefetchesMomentsIntoWhatItFreesOnAGpu) {
+  for (const int64_t freed_bytes : {mebibytes(1), mebibytes(device.is_cuda() ? 512 : 2)}) {
+    TinyTraining training({.device = device, .streaming = TrainingSetup::Streaming{1001, 0, 0}});
+    const int64_t all_bytes = 2 * dtype_bytes(at::kFloat) * training.model.parameters().numel();
+    detail::MomentPrefetch prefetch(*training.optimizer, training.engine,
+                                    {"early", Stream::create(device)});
+    for (const bool is_last : {false, true}) {
+      EXPECT_EQ(prefetch.held_bytes(), 0);
+      const Tensor score = sequence_logprobs(training.model, tiny_sequence(9, 0)).sum();
+      const Tensor loss = (score * at::ones({freed_bytes / 4}, score.options())).mean();
+      training.ddp->backward(loss, is_last);
+    }
+    if (freed_bytes > mebibytes(256)) {
+      EXPECT_GE(prefetch.held_bytes(), all_bytes);
+    } else {
+      EXPECT_EQ(prefetch.held_bytes(), 0);
+    }
+  }
+}
+
+TEST(PhaseRunner, PrefetchesOnlyForTheStepThatARolloutWaitsForAndEndsThatWithTheStep) {
+  TinyTraining training({.streaming = TrainingSetup::Streaming{1001, 0, 0}});
+  std::vector<std::string> ignored;
+  Recorder a("a", {}, ignored);
+  PlanRequest plan = request(110);
+  plan.defers_write_back = true;
+  PhaseRunner runner(training.engine, MemoryPlan(plan));
+  runner.add("a", a);
+  runner.schedule({kBackward, kStep, kBackward, kStep});
+  for (const bool is_last_update : {false, true}) {
+    std::shared_ptr<detail::MomentPrefetch> prefetch;
+    {
+      const auto scope = runner.enter(kBackward);
+      prefetch = runner.prefetch_moments("a", *training.optimizer);
+      ASSERT_EQ(prefetch != nullptr, is_last_update);
+      if (prefetch) prefetch->fill(9000);
+      training.backward(0);
+    }
+    const auto scope = runner.enter(kStep);
+    training.ddp->buckets()[0]->grads().fill_(NAN);
+    runner.run_step("a", [&] { EXPECT_TRUE(training.optimizer->step(1e-2).skipped); });
+    EXPECT_EQ(prefetch ? prefetch->held_bytes() : 0, 0);
+    EXPECT_EQ(training.optimizer->streamer(), &*training.window);
   }
 }
 
