@@ -29,7 +29,7 @@ int64_t StageStates::window_piece_elements() const {
   });
   const int64_t most = is_tight ? 6 << 20 : 32 << 20;
   return std::min(largest_bucket_,
-                  std::clamp<int64_t>(round_up(largest_optimizer_ / 96, 4096), 4096, most));
+                  std::clamp<int64_t>(round_up(largest_optimizer_ / 144, 4096), 4096, most));
 }
 
 }  // namespace ebb::detail
