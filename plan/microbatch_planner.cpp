@@ -25,6 +25,9 @@ constexpr std::array kRecomputeCosts = {std::pair{Recompute::kNone, 1.0},
 constexpr double kLoraOverheadTokens = 300;
 constexpr double kLoraRecomputeWeight = 1.5;
 
+// Beside more groups than this, one repeated prompt weighs little.
+constexpr int64_t kMostWholeGroups = 4;
+
 constexpr int64_t kLargeTokens = 20480;
 constexpr int64_t kMostGpuTokens = 2 * kLargeTokens;
 
@@ -134,9 +137,21 @@ std::vector<int64_t> MicrobatchPlanner::token_choices() const {
       const int64_t tokens = group_tokens(divide_up(workload_.group_samples, parts));
       if (tokens >= choices.front()) choices.push_back(tokens);
     }
-    std::ranges::sort(choices);
   }
+  if (has_even_groups()) {
+    const int64_t group = group_tokens(workload_.group_samples);
+    for (int64_t groups = 1; groups <= kMostWholeGroups && groups * group <= most; ++groups) {
+      if (groups * group >= choices.front()) choices.push_back(groups * group);
+    }
+  }
+  std::ranges::sort(choices);
   return choices;
+}
+
+/// Whether groups are expected to be of one size, so that a microbatch can end where a group does.
+bool MicrobatchPlanner::has_even_groups() const {
+  return workload_.group_samples > 1 && workload_.max_new_tokens == workload_.least_new_tokens &&
+         !workload_.longest_prompt;
 }
 
 /// The longest prompt without its last token, which is the part that samples share.
@@ -153,6 +168,12 @@ int64_t MicrobatchPlanner::group_tokens(int64_t samples) const {
 double MicrobatchPlanner::prompt_repetition(int64_t token_limit) const {
   if (!workload_.max_new_tokens) return 1;
   const int64_t group = workload_.group_samples;
+  if (has_even_groups() && token_limit > group_tokens(group)) {
+    // Each microbatch ends inside a group, unless it holds whole ones.
+    const bool cuts_groups = token_limit % group_tokens(group) >= group_tokens(1);
+    const double share = static_cast<double>(prompt_tokens()) / static_cast<double>(token_limit);
+    return 1 + (cuts_groups ? share : 0);
+  }
   const int64_t together = std::clamp<int64_t>(
       (token_limit - prompt_tokens()) / (*workload_.max_new_tokens + 1), 1, group);
   const int64_t repeated = (divide_up(group, together) - 1) * prompt_tokens();

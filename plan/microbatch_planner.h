@@ -54,6 +54,7 @@ class MicrobatchPlanner {
  private:
   const RoleOptions& options() const { return stages_.front()->policy().options(); }
   std::vector<int64_t> token_choices() const;
+  bool has_even_groups() const;
   int64_t prompt_tokens() const;
   int64_t group_tokens(int64_t samples) const;
   double prompt_repetition(int64_t token_limit) const;

@@ -111,6 +111,20 @@ const std::vector<PassChoice>& StagePlacer::all_choices(PassMode passes) {
   return entry->second;
 }
 
+std::vector<PassChoice> StagePlacer::best_choices(const Strategy& strategy,
+                                                  const StageStates& states) {
+  std::vector<PassChoice> choices = all_choices(strategy.passes);
+  for (PassChoice& choice : choices) {
+    choice.slowdown += time_.streaming_slowdown(choice, states.traffic(), strategy.prefetches);
+  }
+  return MicrobatchPlanner::best_of(std::move(choices));
+}
+
+size_t StagePlacer::pass_choice_count(const Strategy& strategy) {
+  PlanRequest request = request_;
+  return best_choices(strategy, states_of(*stages_.front().roles, strategy, request)).size();
+}
+
 double StagePlacer::least_seconds(PassMode passes) {
   return time_.compute_seconds(
       request_.phases, std::ranges::min(all_choices(passes), {}, &PassChoice::slowdown).slowdown,
@@ -124,11 +138,8 @@ std::vector<StagePlan> StagePlacer::place(const Strategy& strategy) {
   for (size_t stage = 0; stage < stages_.size(); ++stage) {
     states.push_back(states_of(*stages_[stage].roles, strategy, requests[stage]));
   }
-  std::vector<PassChoice> choices = all_choices(strategy.passes);
-  for (PassChoice& choice : choices) {
-    choice.slowdown += time_.streaming_slowdown(choice, states[0].traffic(), strategy.prefetches);
-  }
-  choices = MicrobatchPlanner::best_of(std::move(choices));
+  std::vector<PassChoice> choices = best_choices(strategy, states[0]);
+  if (strategy.pass_choice) choices = {choices.at(*strategy.pass_choice)};
 
   size_t index = choices.size();
   size_t cache = cache_pages_.size();

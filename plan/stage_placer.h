@@ -23,6 +23,8 @@ struct Strategy {
   bool prefetches = true;
   bool defers_write_back = false;
   bool uses_disk = false;
+  /// An index into the passes' best choices. Without it, the memory plan chooses among them.
+  std::optional<size_t> pass_choice;
 };
 
 /// Makes the plans of all pipeline stages for a strategy. It remembers what strategies share, since
@@ -34,6 +36,9 @@ class StagePlacer {
               const MicrobatchPlanner& microbatches, int64_t runtime_bytes, int64_t decode_rows);
 
   std::vector<StagePlan> place(const Strategy& strategy);
+
+  /// How many values a strategy's `pass_choice` can have.
+  size_t pass_choice_count(const Strategy& strategy);
 
   /// No strategy with such passes takes less time.
   double least_seconds(PassMode passes);
@@ -47,6 +52,7 @@ class StagePlacer {
   const Footprint& footprint_of(Role& role, const LayerStreaming& streaming);
   StageStates states_of(Roles& roles, const Strategy& strategy, PlanRequest& request);
   const std::vector<PassChoice>& all_choices(PassMode passes);
+  std::vector<PassChoice> best_choices(const Strategy& strategy, const StageStates& states);
 
   const PlanInputs& inputs_;
   const std::vector<RankDescription>& stages_;

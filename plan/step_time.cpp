@@ -3,6 +3,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "memory/prefetch_room.h"
+
 namespace ebb::detail {
 namespace {
 
@@ -159,9 +161,20 @@ double StepTime::arrival_wait(const MemoryPlan& plan, size_t phase,
   return wait;
 }
 
+/// For how long moments come in beside the last backward pass. With full recomputation, that pass
+/// has little to free.
+double StepTime::prefetch_seconds(const std::string& role, const PassChoice& choice) const {
+  if (choice.recompute == Recompute::kFull) return 0;
+  const RoleSeconds& whole = roles_.at(role);
+  const double share =
+      std::min(real(choice.tokens) / compute_.own_tokens(), 1 / real(workload_.minibatches));
+  return std::min(share * (whole.training - whole.forward),
+                  real(prefetch_room(choice.bytes)) / compute_.rates().pcie);
+}
+
 /// The time of an optimizer's steps, less the phases under which the last of them runs on.
 double StepTime::step_wait(const MemoryPlan& plan, size_t phase, const std::vector<double>& seconds,
-                           const LayerTraffic& traffic) const {
+                           const LayerTraffic& traffic, const PassChoice& choice) const {
   const PlanRequest& request = plan.request();
   const DeviceRates& rates = compute_.rates();
   const std::string& role = request.phases[phase].stepped_role;
@@ -182,7 +195,9 @@ double StepTime::step_wait(const MemoryPlan& plan, size_t phase, const std::vect
   const double others =
       real(traffic.grads) / rates.pcie + 2 * on_disk / rates.disk + 2.5 * on_device / rates.memory;
   const double step = others + std::max(one_way, (in + out) / (2 * rates.pcie_duplex));
-  if (plan.defers_write_back(role)) return (updates() - 1) * step + others + one_way;
+  if (plan.defers_write_back(role)) {
+    return (updates() - 1) * step + others + excess(one_way, prefetch_seconds(role, choice));
+  }
   double hidden = 0;
   const size_t count = request.phases.size();
   for (size_t next = (phase + 1) % count;
@@ -213,7 +228,7 @@ double StepTime::seconds(const MemoryPlan& plan, const PassChoice& choice, const
   for (size_t phase = 0; phase < phases.size(); ++phase) {
     total += arrival_wait(plan, phase, seconds);
     const std::string& role = phases[phase].stepped_role;
-    if (!role.empty()) total += step_wait(plan, phase, seconds, traffic.at(role));
+    if (!role.empty()) total += step_wait(plan, phase, seconds, traffic.at(role), choice);
   }
   return total;
 }

@@ -52,8 +52,9 @@ class StepTime {
   double phase_seconds(const Phase& phase, double slowdown, const RunSizes& sizes) const;
   double arrival_wait(const MemoryPlan& plan, size_t phase,
                       const std::vector<double>& seconds) const;
+  double prefetch_seconds(const std::string& role, const PassChoice& choice) const;
   double step_wait(const MemoryPlan& plan, size_t phase, const std::vector<double>& seconds,
-                   const LayerTraffic& traffic) const;
+                   const LayerTraffic& traffic, const PassChoice& choice) const;
   double updates() const { return static_cast<double>(workload_.epochs * workload_.minibatches); }
 
   Workload workload_;

@@ -29,15 +29,8 @@ class Search {
 
   std::vector<StagePlan> run() {
     if (!always_) try_each_use_of_disk({});
-    if (!may_stream() || (fits() && !streams_for_speed())) return best_;
-    for (const bool prefetches : {true, false}) {
-      for (const PassMode passes : modes_) {
-        if (fits() && placer_.least_seconds(passes) * kLeastGain >= std::get<3>(*best_rank_))
-          continue;
-        try_streaming({.passes = passes, .prefetches = prefetches});
-      }
-      if (fits()) break;
-    }
+    if (may_stream() && (!fits() || streams_for_speed())) try_each_way_to_stream();
+    if (fits() && best_strategy_.defers_write_back) try_each_pass_choice(best_strategy_);
     return best_;
   }
 
@@ -64,6 +57,27 @@ class Search {
     return options_.memory.offload == MemoryJob::Offload::kAuto &&
            options_.grid.world.size() == 1 &&
            std::ranges::count(built_in, options_.memory.backend) > 0;
+  }
+
+  void try_each_way_to_stream() {
+    for (const bool prefetches : {true, false}) {
+      for (const PassMode passes : modes_) {
+        if (fits() && placer_.least_seconds(passes) * kLeastGain >= std::get<3>(*best_rank_))
+          continue;
+        try_streaming({.passes = passes, .prefetches = prefetches});
+      }
+      if (fits()) break;
+    }
+  }
+
+  /// Where a rollout waits for the step, activations and optimizer state compete for the same
+  /// memory, and only the expected time tells which of them deserves it.
+  void try_each_pass_choice(Strategy strategy) {
+    const size_t count = placer_.pass_choice_count(strategy);
+    for (size_t choice = 0; choice < count; ++choice) {
+      strategy.pass_choice = choice;
+      if (std::get<1>(consider(strategy)) > 0) break;  // The later ones are larger.
+    }
   }
 
   void try_streaming(Strategy strategy) {
@@ -130,6 +144,7 @@ class Search {
         strategy.defers_write_back && !plans[0].memory.defers_write_back(kPolicyRole);
     if (is_in_vain || (best_rank_ && *best_rank_ <= rank)) return rank;
     best_ = std::move(plans);
+    best_strategy_ = strategy;
     best_rank_ = rank;
     return rank;
   }
@@ -141,6 +156,7 @@ class Search {
   bool always_;
   std::vector<PassMode> modes_;
   std::vector<StagePlan> best_;
+  Strategy best_strategy_;
   std::optional<Rank> best_rank_;
 };
 

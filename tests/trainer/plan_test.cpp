@@ -43,6 +43,22 @@ TEST(Plan, AMicrobatchHoldsAsManyOfALongPromptsSamplesAsFit) {
   EXPECT_EQ(sizes({"data.random_prompt_tokens=20000"}).microbatch_tokens, 19999 + 8 * 257);
 }
 
+TEST(Plan, NoMicrobatchSizeBeatsItsOwnWhereARolloutWaitsForTheStep) {
+  const auto planned = [](const Overrides& overrides) {
+    return plan_of(
+        Job::read(source_dir() / "configs/bench/grpo-7b.yaml",
+                  overrides + Overrides{"memory={device_budget: 78GiB, host_budget: 120GiB}"}));
+  };
+  const JobPlan own = planned({});
+  ASSERT_TRUE(own.memory.defers_write_back("policy"));
+  constexpr int64_t kGroupTokens = 127 + 8 * 513;
+  EXPECT_EQ(own.sizes.microbatch_tokens % kGroupTokens, 0);
+  for (const int64_t tokens : {kGroupTokens, int64_t{7050}, 2 * kGroupTokens}) {
+    EXPECT_LE(own.expected_step_seconds,
+              planned({concat("train.microbatch_tokens=", tokens)}).expected_step_seconds);
+  }
+}
+
 TEST(Plan, DecodesMoreRowsAtOnceWhereThereIsRoomUnlessTheJobLimitsThem) {
   const auto rows = [](const Overrides& overrides) {
     return plan_of(Job::read(source_dir() / "configs/bench/grpo-0.5b-wide.yaml", overrides))
