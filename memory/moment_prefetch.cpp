@@ -49,7 +49,8 @@ void MomentPrefetch::visit(const std::vector<Tensor>& parts,
 
 void MomentPrefetch::visit_parts(const std::vector<Tensor>& parts, const std::vector<bool>& written,
                                  const std::function<void(const std::vector<Tensor>&)>& work) {
-  if (used_copies_ == copies_.size()) finish();
+  if (before_use_) std::exchange(before_use_, nullptr)();
+  const size_t used_before = used_copies_;
   std::vector<Tensor> given = parts;
   for (size_t i = 0; i < parts.size() && used_copies_ < copies_.size(); ++i) {
     const Tensor& next = moments_[used_copies_];
@@ -63,20 +64,10 @@ void MomentPrefetch::visit_parts(const std::vector<Tensor>& parts, const std::ve
     }
   }
   streamer_.visit_parts(given, written, work);
-  last_use_ = engine_.compute().record();
-}
-
-void MomentPrefetch::after_use(std::function<void()> action) {
-  after_use_ = std::move(action);
-  if (copies_.empty()) finish();
+  if (used_copies_ > used_before) last_use_ = engine_.compute().record();
 }
 
 void MomentPrefetch::finish() {
-  give_back();
-  if (after_use_) std::exchange(after_use_, nullptr)();
-}
-
-void MomentPrefetch::give_back() {
   if (optimizer_.streamer() != this) return;
   optimizer_.stream_through(&streamer_);
   optimizer_.model().watch_last_backward(nullptr);

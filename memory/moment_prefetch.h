@@ -14,7 +14,7 @@ class MomentPrefetch : public StateStreamer {
  public:
   /// The optimizer must have a streamer, and outlive this.
   MomentPrefetch(MixedPrecisionOptimizer& optimizer, CopyEngine& engine, CopyEngine::Lane lane);
-  ~MomentPrefetch() override { give_back(); }
+  ~MomentPrefetch() override { finish(); }
   MomentPrefetch(const MomentPrefetch&) = delete;
   MomentPrefetch& operator=(const MomentPrefetch&) = delete;
 
@@ -25,8 +25,8 @@ class MomentPrefetch : public StateStreamer {
   /// The bytes that it holds in LibTorch's allocator.
   int64_t held_bytes() const { return held_bytes_; }
 
-  /// Calls `action` once that memory is free: now, during the step, or at the latest in `finish`.
-  void after_use(std::function<void()> action);
+  /// Calls `action` when the step first asks for state, which is after it has the gradient's norm.
+  void before_use(std::function<void()> action) { before_use_ = std::move(action); }
 
   /// Waits for the work on what was prefetched, and frees it. The step reads the rest as usual.
   void finish();
@@ -45,7 +45,6 @@ class MomentPrefetch : public StateStreamer {
   };
 
   void follow_backward();
-  void give_back();
 
   MixedPrecisionOptimizer& optimizer_;
   StateStreamer& streamer_;
@@ -57,7 +56,7 @@ class MomentPrefetch : public StateStreamer {
   int64_t held_bytes_ = 0;
   std::optional<int64_t> allocated_before_backward_;
   Event last_use_;
-  std::function<void()> after_use_;
+  std::function<void()> before_use_;
 };
 
 }  // namespace ebb::detail

@@ -123,18 +123,21 @@ void PhaseRunner::run_step(const std::string& role, const std::function<void()>&
   if (!plan_.streams(role)) return step();
   if (detail::LayerWindow* window = roles_.at(role).manager->layer_window()) window->settle();
   const std::shared_ptr<detail::MomentPrefetch> prefetch = std::exchange(prefetch_, {}).lock();
-  // Giving the allocator's memory back after the step would wait for the write-back.
-  if (prefetch) {
-    prefetch->after_use([this] { fit_allocator_to_rollout(); });
-  } else if (defers_write_back(role)) {
-    fit_allocator_to_rollout();
+  // The allocator waits for each stream whose blocks it gives back. So it must give back those of
+  // the step's stream before the write-back is queued. Prefetched moments can go while that runs.
+  const Phase* rollout = defers_write_back(role) ? phase_without_workspace() : nullptr;
+  if (rollout != nullptr && prefetch && prefetch->held_bytes() > 0) {
+    prefetch->before_use(cuda::empty_cache);
+  } else if (rollout != nullptr) {
+    fit_allocator(*rollout);
   }
   const Stream& stream = roles_.at(role).stream;
   stream.wait(engine_.compute().record());
   const auto guard = stream.use();
   const Event begun = stream.record();
   step();
-  if (prefetch) prefetch->finish();  // A step that is skipped reads no moments.
+  if (prefetch) prefetch->finish();
+  if (rollout != nullptr) fit_allocator(*rollout);
   if (Timeline* timeline = engine_.timeline()) {
     timeline->add(role + " steps", "streamed step", begun, stream.record());
   }
@@ -173,12 +176,12 @@ detail::ActivationWindow& PhaseRunner::activations() {
   return *activations_;
 }
 
-void PhaseRunner::fit_allocator_to_rollout() {
+/// The first phase before which a GPU's allocator gives its memory back, or null.
+const Phase* PhaseRunner::phase_without_workspace() const {
   const auto& phases = plan_.request().phases;
   const auto releases = [&](const Phase& phase) { return plan_.releases_workspace(phase); };
-  if (const auto rollout = std::ranges::find_if(phases, releases); rollout != phases.end()) {
-    fit_allocator(*rollout);
-  }
+  const auto found = std::ranges::find_if(phases, releases);
+  return engine_.device().is_cuda() && found != phases.end() ? &*found : nullptr;
 }
 
 void PhaseRunner::fit_allocator(const Phase& phase) {

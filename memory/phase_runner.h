@@ -111,7 +111,7 @@ class PhaseRunner {
   void send_away(const Phase& phase);
   void bring(const std::function<bool(const Need&)>& wanted);
   bool may_defer_before(const std::string& role, size_t upcoming) const;
-  void fit_allocator_to_rollout();
+  const Phase* phase_without_workspace() const;
   void fit_allocator(const Phase& phase);
   int64_t note_device_bytes();
   void leave();

@@ -258,10 +258,7 @@ TEST_P(ManagerContract, PrefetchedMomentsChangeNoBitAndAreCopiedOnlyOnce) {
         const int64_t held = prefetch.held_bytes();
         EXPECT_EQ(held > 0, room > 0);
         EXPECT_LE(held, room);
-        std::optional<int64_t> held_after_use;
-        prefetch.after_use([&] { held_after_use = prefetch.held_bytes(); });
         EXPECT_EQ(training.step(step).grad_norm, twin.step(step).grad_norm);
-        EXPECT_EQ(held_after_use, 0);
         EXPECT_EQ(training.engine.moved_bytes() - twin.engine.moved_bytes() - moved_before,
                   defers && !is_sharded ? 0 : held);
         ++step;
