@@ -120,7 +120,10 @@ TEST_P(Overlap, ChangesNoBitWhicheverStreamIsSlow) {
 TEST_P(Overlap, TheLastBackwardPassPrefetchesMomentsIntoWhatItFreesOnAGpu) {
   for (const int64_t freed_bytes : {mebibytes(1), mebibytes(device.is_cuda() ? 512 : 2)}) {
     TinyTraining training({.device = device, .streaming = TrainingSetup::Streaming{1001, 0, 0}});
-    const int64_t all_bytes = 2 * dtype_bytes(at::kFloat) * training.model.parameters().numel();
+    int64_t all_bytes = 0;
+    for (const auto& state : training.optimizer->state()) {
+      all_bytes += state.moments.numel() * state.moments.element_size();
+    }
     detail::MomentPrefetch prefetch(*training.optimizer, training.engine,
                                     {"early", Stream::create(device)});
     for (const bool is_last : {false, true}) {
@@ -129,11 +132,9 @@ TEST_P(Overlap, TheLastBackwardPassPrefetchesMomentsIntoWhatItFreesOnAGpu) {
       const Tensor loss = (score * at::ones({freed_bytes / 4}, score.options())).mean();
       training.ddp->backward(loss, is_last);
     }
-    if (freed_bytes > mebibytes(256)) {
-      EXPECT_GE(prefetch.held_bytes(), all_bytes);
-    } else {
-      EXPECT_EQ(prefetch.held_bytes(), 0);
-    }
+    EXPECT_EQ(prefetch.held_bytes(), freed_bytes > mebibytes(256) ? all_bytes : 0);
+    prefetch.fill(INT64_MAX);
+    EXPECT_EQ(prefetch.held_bytes(), all_bytes);
   }
 }
 
