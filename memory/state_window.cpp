@@ -15,8 +15,8 @@ StateWindow::StateWindow(CopyEngine& engine, int64_t piece_elements)
 }
 
 void StateWindow::begin_pass() {
-  // A GPU's copy engine stays with a busy stream. Weights that lost it between two of their copies
-  // would arrive only after the pass, so the pass waits for them, unless a disk may hold them up.
+  // A GPU's copy engine serves one stream for as long as that has work, so this pass could starve
+  // weights that are being copied in. It waits for them, unless they may come from a slow disk.
   if (engine_.disk_bytes() == 0) inbound_.stream.wait(engine_.inbound().record());
   for (const auto& [region, state] : served_) inbound_.stream.wait(state->last_move());
 }

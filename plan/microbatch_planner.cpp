@@ -25,7 +25,7 @@ constexpr std::array kRecomputeCosts = {std::pair{Recompute::kNone, 1.0},
 constexpr double kLoraOverheadTokens = 300;
 constexpr double kLoraRecomputeWeight = 1.5;
 
-// Beside more groups than this, one repeated prompt weighs little.
+// In a microbatch of more groups than this, computing one prompt twice costs too little to matter.
 constexpr int64_t kMostWholeGroups = 4;
 
 constexpr int64_t kLargeTokens = 20480;

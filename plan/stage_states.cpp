@@ -27,6 +27,7 @@ int64_t StageStates::window_piece_elements() const {
   const bool is_tight = std::ranges::any_of(traffic_, [](const auto& role) {
     return role.second.trained_weights > 0 || role.second.grads > 0;
   });
+  // Smaller pieces leave more memory for activations, and take more launches.
   const int64_t most = is_tight ? 6 << 20 : 32 << 20;
   return std::min(largest_bucket_,
                   std::clamp<int64_t>(round_up(largest_optimizer_ / 144, 4096), 4096, most));

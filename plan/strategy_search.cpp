@@ -71,7 +71,7 @@ class Search {
   }
 
   /// Where a rollout waits for the step, activations and optimizer state compete for the same
-  /// memory, and only the expected time tells which of them deserves it.
+  /// memory. So this tries each microbatch size and recomputation mode for the least expected time.
   void try_each_pass_choice(Strategy strategy) {
     const size_t count = placer_.pass_choice_count(strategy);
     for (size_t choice = 0; choice < count; ++choice) {
